@@ -1,0 +1,179 @@
+"""Requests to the broker: ids, time-outs, and trying again across a restart."""
+
+import os
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+import zmq
+
+from taskq.discovery import Route
+from taskq_protocol import codec, limits
+from taskq_protocol.errors import BrokerUnavailable, InvalidInput, NotReady, OutcomeUnknown
+from taskq_protocol.frames import Call, Reply
+from taskq_protocol.requests import Command, Query, Wait
+from taskq_protocol.sockets import Socket
+from taskq_protocol.units import format_size
+
+T = TypeVar("T")
+
+_RESTART_SECONDS = 5.0
+_FIRST_RESEND_SECONDS = 1.0
+_SLICE_MS = 100
+
+_replies = codec.Decoder[Reply](Reply)
+
+
+class Connection:
+    """Safe across threads and forks: each call in progress has a socket of its own."""
+
+    def __init__(self, route: Route, *, timeout: float, notify: Callable[[str], None]) -> None:
+        self.route = route
+        self._timeout = timeout
+        self._notify = notify
+        self._idle: list[Socket] = []
+        self._pid = os.getpid()
+
+    def call(self, request: Command | Query, result: type[T]) -> T:
+        """Sends `request`, and returns its result or raises its refusal."""
+        return self._call(request, result, self._timeout, undo_stop=True)
+
+    def call_patiently(self, request: Query, result: type[T], deadline: float | None = None) -> T:
+        """Like `call`, for a wait that is under way: it outlasts the broker's absence.
+
+        It gives up at `deadline` on the monotonic clock, and leaves a stopped server stopped.
+        """
+        told = False
+        while True:
+            try:
+                patience = _RESTART_SECONDS
+                if deadline is not None:
+                    patience = min(patience, max(deadline - time.monotonic(), 1.0))
+                return self._call(request, result, patience, undo_stop=False)
+            except (BrokerUnavailable, NotReady) as error:
+                if deadline is not None and time.monotonic() >= deadline:
+                    raise
+                if not told:
+                    self._notify(f"{error.message}; still waiting")
+                    told = True
+
+    def close(self) -> None:
+        while self._idle:
+            self._idle.pop().close()
+
+    def _call(
+        self, request: Command | Query, result: type[T], patience: float, *, undo_stop: bool
+    ) -> T:
+        deadline = time.monotonic() + patience
+        while True:
+            reply = self._exchange(request, patience, undo_stop)
+            if reply.refusal is None:
+                return codec.convert(reply.result, result)
+            error = reply.refusal.error()
+            if not isinstance(error, NotReady) or time.monotonic() > deadline:
+                raise error
+            time.sleep(0.05)
+
+    def _exchange(self, request: Command | Query, patience: float, undo_stop: bool) -> Reply:
+        # Ids that grow with time keep the broker's index of them compact.
+        call = Call(f"{time.time_ns():x}-{os.urandom(8).hex()}", request)
+        data = _encode(call)
+        delay = request.seconds if isinstance(request, Wait) else 0.0
+        socket = self._take_socket(undo_stop)
+        try:
+            reply = self._send_until_answered(socket, call.id, data, delay, patience, undo_stop)
+        except BaseException:
+            socket.close()  # drops what is unsent, so that it cannot take effect later
+            raise
+        if reply is None:
+            socket.close()
+            if isinstance(request, Command):
+                raise OutcomeUnknown(
+                    "the broker did not answer, so the outcome of the request is unknown",
+                    "look at `taskq list` before you repeat it",
+                )
+            raise BrokerUnavailable(f"the broker at {self.route} does not answer")
+        self._idle.append(socket)
+        return reply
+
+    def _send_until_answered(
+        self, socket: Socket, id: str, data: bytes, delay: float, patience: float, undo_stop: bool
+    ) -> Reply | None:
+        if not self._send(socket, data, min(patience, _RESTART_SECONDS), undo_stop):
+            raise self._absent()
+        deadline = time.monotonic() + delay + patience
+        pause = _FIRST_RESEND_SECONDS
+        while (left := deadline - time.monotonic()) > 0:
+            if reply := _receive(socket, id, min(delay + pause, left)):
+                return reply
+            if not self._send(socket, data, deadline - time.monotonic(), undo_stop):
+                break
+            pause *= 2
+        return None
+
+    def _send(self, socket: Socket, data: bytes, patience: float, undo_stop: bool) -> bool:
+        deadline = time.monotonic() + patience
+        while True:
+            try:
+                socket.send(data, zmq.NOBLOCK)
+                return True
+            except zmq.Again:
+                if time.monotonic() >= deadline:
+                    return False
+            if not socket.poll(_SLICE_MS, zmq.POLLOUT) and self._start_server(undo_stop):
+                deadline = time.monotonic() + patience
+
+    def _take_socket(self, undo_stop: bool) -> Socket:
+        if self._pid != os.getpid():
+            self._idle, self._pid = [], os.getpid()
+        try:
+            return self._idle.pop()
+        except IndexError:
+            self._start_server(undo_stop)
+        try:
+            return self.route.connect()
+        except OSError as error:
+            raise BrokerUnavailable(f"cannot reach {self.route}: {error.strerror}") from None
+
+    def _start_server(self, undo_stop: bool) -> bool:
+        server = self.route.server
+        if server is None or (server.was_stopped and not undo_stop) or not server.start():
+            return False
+        self._notify(f"started your personal server in {server.home.state}")
+        return True
+
+    def _absent(self) -> BrokerUnavailable:
+        server = self.route.server
+        if server is None:
+            return BrokerUnavailable(
+                f"no broker answers at {self.route}", "start it with `taskq broker`"
+            )
+        if server.pid() is None:
+            return BrokerUnavailable("the personal server is stopped", "run `taskq server start`")
+        return BrokerUnavailable(
+            f"the personal server is not working: {server.last_failure() or 'it does not answer'}",
+            f"see {server.home.server_log}",
+        )
+
+
+def _encode(call: Call) -> bytes:
+    try:
+        data = codec.encode(call)
+    except (UnicodeError, OverflowError, TypeError) as error:
+        raise InvalidInput(f"the request cannot be sent: {error}") from None
+    if len(data) > limits.MESSAGE_BYTES:
+        raise InvalidInput(
+            f"the request is {format_size(len(data))}, "
+            f"and the limit is {format_size(limits.MESSAGE_BYTES)}",
+            "submit it in parts",
+        )
+    return data
+
+
+def _receive(socket: Socket, id: str, seconds: float) -> Reply | None:
+    deadline = time.monotonic() + seconds
+    while socket.poll(max(0, round((deadline - time.monotonic()) * 1000))):
+        reply = _replies.decode(socket.recv())
+        if reply.id == id:  # others answer a call that was sent twice
+            return reply
+    return None

@@ -1,0 +1,147 @@
+"""The personal server: a broker and an agent for one user, started on first use."""
+
+import os
+import signal
+import threading
+import time
+from contextlib import suppress
+
+from taskq_protocol import locks
+from taskq_protocol.errors import BrokerUnavailable, ConfigError, TaskqError
+from taskq_protocol.home import Home
+
+_START_SECONDS = 30.0
+_STOP_SECONDS = 30.0
+_ROLES = ("server", "broker", "agent")
+
+# File locks belong to a process, so they do not keep its threads apart.
+_starting = threading.Lock()
+os.register_at_fork(after_in_child=lambda: globals().update(_starting=threading.Lock()))
+
+
+class PersonalServer:
+    def __init__(self, home: Home) -> None:
+        self.home = home
+
+    def pid(self, role: str = "server") -> int | None:
+        """The process id of the `server`, or of its `broker` or `agent`, if it is running."""
+        try:
+            return locks.holder(self.home.lock_file(role))
+        except OSError as error:
+            raise self._unusable(error) from None
+
+    @property
+    def was_stopped(self) -> bool:
+        """Whether it last ended on request, rather than by being killed."""
+        try:
+            return self.home.lock_file("server").stat().st_size == 0
+        except OSError:
+            return True
+
+    def check_config(self) -> None:
+        """Raises ConfigError if the server could not start with its present config."""
+        from taskq_protocol.config import load_config
+
+        load_config(self.home.config_file)
+
+    def start(self) -> bool:
+        """Starts the server unless it is running. Of many callers at once, one gets True."""
+        if self.pid() is not None:
+            return False
+        self._check_unmanaged()
+        self.check_config()
+        try:
+            self.home.state.mkdir(mode=0o700, parents=True, exist_ok=True)
+            if self.home.state.stat().st_uid != os.geteuid():
+                raise ConfigError(
+                    f"{self.home.state} belongs to another user",
+                    "set TASKQ_HOME to a folder of your own",
+                )
+            with _starting:
+                turn = locks.acquire(self.home.lock_file("start"), wait=True)
+                assert turn is not None
+                try:
+                    return self.pid() is None and self._spawn()
+                finally:
+                    os.close(turn)
+        except OSError as error:
+            raise self._unusable(error) from None
+
+    def stop(self) -> bool:
+        """Stops the server, and says whether it was running. Jobs run on."""
+        self._check_unmanaged()
+        pid = self.pid()
+        if pid is None:
+            return False
+        if pid <= 0:  # to kill(), these mean whole groups
+            raise TaskqError("the personal server runs in another container or on another host")
+        with suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGTERM)
+        deadline = time.monotonic() + _STOP_SECONDS
+        while self.pid() == pid:
+            if time.monotonic() > deadline:
+                raise TaskqError(f"the personal server (pid {pid}) does not stop", self._see_log)
+            time.sleep(0.01)
+        return True
+
+    def _spawn(self) -> bool:
+        import subprocess
+
+        from taskq_protocol.spawning import own_command
+
+        with open(self.home.server_log, "ab", opener=_private) as log:
+            logged = log.tell()
+            # The shell exits at once, so the server is no child of the caller's.
+            detach = ["/bin/sh", "-c", '"$@" &', "sh"]
+            subprocess.run(
+                detach + own_command("taskq_protocol.supervisor", *self.home.arguments),
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                cwd="/",
+                start_new_session=True,
+                check=False,
+            )
+        deadline = time.monotonic() + _START_SECONDS
+        while not all(self.pid(role) for role in _ROLES):
+            if time.monotonic() > deadline:
+                raise BrokerUnavailable("the personal server did not start", self._see_log)
+            if failure := self._failure_since(logged):
+                self.stop()
+                raise BrokerUnavailable(f"the personal server cannot start: {failure}")
+            time.sleep(0.01)
+        return True
+
+    def last_failure(self) -> str | None:
+        """What a daemon that cannot stay up said last."""
+        with suppress(OSError):
+            return self._failure_since(max(0, self.home.server_log.stat().st_size - 1000))
+        return None
+
+    def _failure_since(self, offset: int) -> str | None:
+        with open(self.home.server_log, "rb") as log:
+            log.seek(offset)
+            lines = log.read().decode(errors="replace").splitlines()
+        errors = [line.removeprefix("error: ") for line in lines if line.startswith("error: ")]
+        return errors[-1] if errors else None
+
+    def _check_unmanaged(self) -> None:
+        if self.home.managed_marker.exists():
+            raise TaskqError(
+                f"{self.home.state} is served by `taskq broker` and `taskq agent`",
+                f"start and stop those, or delete {self.home.managed_marker} for a personal server",
+            )
+
+    @property
+    def _see_log(self) -> str:
+        return f"see {self.home.server_log}"
+
+    def _unusable(self, error: OSError) -> ConfigError:
+        return ConfigError(
+            f"cannot use {error.filename or self.home.state}: {error.strerror}",
+            "set TASKQ_HOME to a folder that you can write",
+        )
+
+
+def _private(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)

@@ -1,0 +1,143 @@
+"""What the broker and an agent tell each other within a session.
+
+`key` names one dispatch of one attempt, and is never used again. Agents give times as ages,
+so that no two hosts' clocks are compared.
+"""
+
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from taskq_protocol.nodes import NodeReport
+from taskq_protocol.specs import Count, Seconds
+
+Key = Annotated[str, Meta(pattern=r"\A[a-z0-9-]{1,64}\Z")]
+
+
+class Allocation(Struct, frozen=True, omit_defaults=True):
+    """What an attempt holds on one node."""
+
+    gpus: tuple[str, ...] = ()  # UUIDs
+    cpus: Count = 0
+    mem: Count = 0
+
+
+class LogExtent(Struct, frozen=True, omit_defaults=True):
+    """One attempt's part of a file, which `--output` may share with others."""
+
+    path: str
+    start: Count = 0
+    end: Count | None = None
+
+
+class Outcome(Struct, frozen=True, omit_defaults=True):
+    """How an attempt ended. `reason` is None for success and `stopped` after a Stop."""
+
+    reason: str | None = None
+    message: str | None = None
+    exit_code: Count | None = None
+    signal: Count | None = None
+
+
+class _Message(Struct, tag=True, omit_defaults=True):
+    pass
+
+
+class Launch(_Message, kw_only=True):
+    key: Key
+    job: str
+    attempt: int
+    user: str
+    command: tuple[str, ...]
+    cwd: str
+    umask: int
+    environment: dict[str, str]
+    output: str | None = None
+    allocation: Allocation
+    time_limit: float | None = None
+    grace: float | None = None
+    port: int | None = None  # the job's MASTER_PORT, to be checked before it starts
+
+
+class Stop(_Message):
+    key: Key
+
+
+class SetTimeLimit(_Message):
+    key: Key
+    time_limit: float
+
+
+class Forget(_Message):
+    """The attempt's result is in the ledger."""
+
+    key: Key
+
+
+class FetchLog(_Message, kw_only=True):
+    ticket: int
+    user: str
+    log: LogExtent
+    offset: int | None = None
+    tail: int | None = None
+
+
+class Started(_Message):
+    key: Key
+    log: LogExtent
+    age: Seconds = 0.0
+
+
+class Ended(_Message, kw_only=True):
+    key: Key
+    outcome: Outcome
+    log: LogExtent | None = None
+    duration: Seconds | None = None  # None if the command never started
+    age: Seconds = 0.0
+
+
+class HandedBack(_Message):
+    """The attempt did not start and never will."""
+
+    key: Key
+    why: str
+    unfit: bool = False  # the node will do no better next time: it lacks the user or the folder
+
+
+Progress = Started | Ended | HandedBack
+
+
+class Held(Struct):
+    """An attempt that an agent knows of, and the latest news of it."""
+
+    key: Key
+    allocation: Allocation
+    progress: Progress | None = None
+
+
+class Sync(_Message):
+    """Opens a session. `boot` names one boot of one state folder."""
+
+    boot: str
+    report: NodeReport
+    held: list[Held]
+
+
+class Report(_Message):
+    report: NodeReport
+
+
+class LogData(_Message, kw_only=True):
+    ticket: int
+    data: bytes = b""
+    offset: Count = 0
+    more: bool = False
+    error: str | None = None
+
+
+class Goodbye(_Message):
+    """The agent is stopping. Its jobs run on."""
+
+
+Order = Launch | Stop | SetTimeLimit | Forget | FetchLog
+News = Sync | Report | Started | Ended | HandedBack | LogData | Goodbye

@@ -1,0 +1,92 @@
+"""Typed values to and from msgpack. Text that is not UTF-8 passes through unchanged."""
+
+from itertools import count
+from typing import Any, Generic, TypeVar
+
+import msgpack
+import msgspec
+
+from taskq_protocol import limits
+from taskq_protocol.errors import TaskqError
+
+# Raised only by a change that older peers cannot ignore; they skip fields that they do not know.
+PROTOCOL_VERSION = 1
+
+_TOO_SMALL_TO_HARM = 64 << 10
+
+T = TypeVar("T")
+
+
+class Malformed(TaskqError):
+    """Bytes that are not the message expected. `call_id` is set if the sender can be told."""
+
+    call_id: str | None = None
+
+
+def pack(value: object) -> bytes:
+    plain = msgspec.to_builtins(value, builtin_types=(bytes,))
+    return msgpack.packb(plain, unicode_errors="surrogateescape")
+
+
+def unpack(data: bytes, kind: type[T]) -> T:
+    return convert(_parse(data), kind)
+
+
+def convert(plain: object, kind: type[T]) -> T:
+    try:
+        return msgspec.convert(plain, kind, builtin_types=(bytes,))
+    except (ValueError, OverflowError, msgspec.ValidationError) as error:
+        raise Malformed(f"malformed message: {str(error)[:200]}") from None
+
+
+def encode(frame: object) -> bytes:
+    return pack((PROTOCOL_VERSION, frame))
+
+
+class Decoder(Generic[T]):
+    """Reads what `encode` wrote, as one of the frames in the union `kinds`."""
+
+    def __init__(self, kinds: Any) -> None:
+        # msgspec keeps what it works out about a Struct's fields, but not about a bare union.
+        self._envelope: Any = msgspec.defstruct(
+            "Envelope", [("version", int), ("frame", kinds)], array_like=True
+        )
+
+    def decode(self, data: bytes) -> T:
+        plain = _parse(data)
+        try:
+            match plain:
+                case [int(version), *_] if version != PROTOCOL_VERSION:
+                    raise Malformed(
+                        f"protocol versions {version} and {PROTOCOL_VERSION} cannot talk",
+                        "install the same taskq on both sides",
+                    )
+            frame: T = convert(plain, self._envelope).frame
+        except Malformed as error:
+            match plain:
+                case [_, {"id": str(call_id)}]:
+                    error.call_id = call_id[:64]
+            raise
+        return frame
+
+
+def _parse(data: bytes) -> object:
+    # A byte on the wire can become a 64-byte container, so large messages get a budget.
+    hook = _container_budget() if len(data) > _TOO_SMALL_TO_HARM else None
+    try:
+        return msgpack.unpackb(
+            data, unicode_errors="surrogateescape", list_hook=hook, object_hook=hook
+        )
+    except (ValueError, TypeError, OverflowError, msgpack.UnpackException) as error:
+        raise Malformed(f"malformed message: {str(error)[:200] or 'not msgpack'}") from None
+
+
+def _container_budget() -> Any:
+    seen = count(1)
+
+    def spend(container: T) -> T:
+        if next(seen) > limits.CONTAINERS_A_MESSAGE:
+            raise ValueError(f"more than {limits.CONTAINERS_A_MESSAGE:,} lists and maps")
+        return container
+
+    return spend

@@ -1,0 +1,41 @@
+"""The errors that taskq raises on purpose."""
+
+
+class TaskqError(Exception):
+    """The base of every taskq error: a cause for a person to read, and often a remedy."""
+
+    def __init__(self, message: str, hint: str | None = None) -> None:
+        super().__init__(message, hint)
+        self.message = message
+        self.hint = hint
+
+    def __str__(self) -> str:
+        return f"{self.message} ({self.hint})" if self.hint else self.message
+
+
+class InvalidInput(TaskqError, ValueError):
+    """An option, id or file is malformed. Nothing was sent."""
+
+
+class ConfigError(TaskqError):
+    """`config.toml` or a state folder cannot be used as it is."""
+
+
+class Refused(TaskqError):
+    """The broker turned the request down. Nothing changed."""
+
+
+class NotReady(Refused):
+    """The broker cannot answer yet, but expects to within seconds. Clients ask again."""
+
+
+class BrokerUnavailable(TaskqError):
+    """No broker answered."""
+
+
+class OutcomeUnknown(BrokerUnavailable):
+    """A request was sent but never answered, so it may or may not have taken effect."""
+
+
+class WaitTimeout(TaskqError, TimeoutError):
+    """The time given to `wait` ran out. The jobs go on."""

@@ -1,0 +1,17 @@
+"""Bounds on what one request or user may ask of the broker, well above real use."""
+
+MESSAGE_BYTES = 32 << 20
+CONTAINERS_A_MESSAGE = 500_000
+JOBS_A_REQUEST = 200_000
+DEPENDENCIES_A_JOB = 100_000
+PENDING_JOBS_A_USER = 1_000_000
+RETRIES = 1_000
+NAME_LENGTH = 256
+
+# Linux itself takes about 2 MiB of arguments and environment.
+COMMAND_BYTES = 2 << 20
+ENVIRONMENT_BYTES = 2 << 20
+
+# The largest job number, array index, priority or count.
+NUMBER = 10**15
+LOG_CHUNK_BYTES = 1 << 20

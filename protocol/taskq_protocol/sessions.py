@@ -1,0 +1,76 @@
+"""Sessions between an agent and the broker.
+
+Within a session, messages arrive once and in order, or the session ends. Each new one opens
+with a Sync of all that the agent holds, so nothing depends on one message arriving.
+"""
+
+from taskq_protocol.attempts import News, Order
+from taskq_protocol.frames import Frame, Token
+from taskq_protocol.nodes import NodeName
+
+HEARTBEAT_SECONDS = 2.0
+SILENCE_SECONDS = 10.0
+
+
+class Hello(Frame):
+    """Asks for a session. It changes nothing, so a late copy does no harm."""
+
+    node: NodeName
+    state_id: Token
+    nonce: Token
+
+
+class Welcome(Frame):
+    nonce: Token
+    session: Token
+
+
+class Unwelcome(Frame):
+    nonce: Token
+    why: str
+
+
+class NewsBatch(Frame):
+    """From the agent. An empty one is a heartbeat, which the broker answers."""
+
+    session: Token
+    sequence: int
+    news: list[News] = []
+
+
+class OrderBatch(Frame):
+    session: Token
+    sequence: int
+    orders: list[Order] = []
+
+
+class SessionOver(Frame):
+    """The broker does not know this session. The agent asks for another."""
+
+    session: Token
+
+
+class SequenceGap(Exception):
+    """A batch went missing, and the session cannot go on."""
+
+
+class Session:
+    """One end's count of the batches sent and received."""
+
+    def __init__(self, token: str) -> None:
+        self.token = token
+        self._sent = 0
+        self._received = 0
+
+    def next_sequence(self) -> int:
+        self._sent += 1
+        return self._sent
+
+    def accept(self, sequence: int) -> bool:
+        """Whether this batch is the next one, rather than a repeat."""
+        if sequence > self._received + 1:
+            raise SequenceGap
+        if sequence <= self._received:
+            return False
+        self._received = sequence
+        return True

@@ -1,0 +1,43 @@
+"""Starting taskq's own processes, from a virtual environment or a zip file alike."""
+
+import os
+import sys
+
+_PR_SET_PDEATHSIG = 1
+_PR_SET_NAME = 15
+_PR_SET_CHILD_SUBREAPER = 36
+
+_BOOTSTRAP = (
+    "import sys; sys.path[:] = sys.argv[2].split(':'); "
+    "__import__(sys.argv[1], fromlist=['main']).main(sys.argv[3:])"
+)
+
+
+def own_command(module: str, *arguments: str) -> list[str]:
+    """The argv that runs `module.main(arguments)` on this process's code, whatever the cwd."""
+    # The first entry is often the calling script's folder, which may hold a user's `random.py`.
+    path = [entry for entry in (*sys.path[1:], *sys.path[:1]) if os.path.isabs(entry)]
+    interpreter = [sys.executable, "-I", "-S", "-X", "utf8"]
+    return [*interpreter, "-c", _BOOTSTRAP, module, ":".join(path), *arguments]
+
+
+def set_process_name(name: str) -> None:
+    """Shows in `top`, and keeps a user's `pkill python` away from us."""
+    _prctl(_PR_SET_NAME, name.encode())
+
+
+def end_with_parent(signal: int) -> None:
+    _prctl(_PR_SET_PDEATHSIG, signal)
+
+
+def adopt_orphans() -> None:
+    """Makes this process the parent of any descendant that loses its own."""
+    _prctl(_PR_SET_CHILD_SUBREAPER, 1)
+
+
+def _prctl(option: int, value: int | bytes) -> None:
+    import ctypes  # clients import this module, and never need it
+
+    argument = value if isinstance(value, bytes) else ctypes.c_ulong(value)
+    if ctypes.CDLL(None, use_errno=True).prctl(option, argument, 0, 0, 0):
+        raise OSError(ctypes.get_errno(), "prctl failed")

@@ -1,0 +1,62 @@
+"""What a user asks to have run."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from taskq_protocol import limits
+
+Count = Annotated[int, Meta(ge=0, le=limits.NUMBER)]
+Positive = Annotated[int, Meta(ge=1, le=limits.NUMBER)]
+Seconds = Annotated[float, Meta(ge=0, le=limits.NUMBER)]
+Argv = Annotated[tuple[str, ...], Meta(min_length=1)]
+
+DEFAULT_PRIORITY = 100
+
+# Slurm's kinds, and `afterstart`: unlike `after`, it is not met by a job that never ran.
+DependencyKind = Literal["afterok", "afterany", "afternotok", "after", "afterstart"]
+
+
+class Dependency(Struct, frozen=True):
+    kind: DependencyKind
+    id: str
+
+
+class GpuExclusion(Struct, frozen=True):
+    """A GPU index to avoid, on the node named or on all."""
+
+    index: Count
+    node: str | None = None
+
+
+class JobSpec(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """A job, or the template of an array. Sizes are bytes and durations are seconds."""
+
+    command: Argv
+    name: Annotated[str, Meta(min_length=1, max_length=limits.NAME_LENGTH)]
+    cwd: str
+    umask: Annotated[int, Meta(ge=0, le=0o777)] = 0o022
+    env: dict[str, str] = {}  # given by name, so it wins over what taskq would set
+    output: str | None = None  # absolute or relative to `cwd`; may hold {id} and {name}
+    gpus: Count = 0
+    exclude_gpus: tuple[GpuExclusion, ...] = ()
+    cpus: Count = 1
+    mem: Positive | None = None
+    on: tuple[str, ...] = ()  # node names in order of preference; `local` is any node
+    time_limit: Seconds | None = None
+    grace: Seconds | None = None
+    priority: Positive = DEFAULT_PRIORITY
+    retries: Annotated[int, Meta(ge=0, le=limits.RETRIES)] = 0
+
+
+class Variation(Struct, frozen=True, omit_defaults=True):
+    """How one task of an array differs from the template."""
+
+    shell_text: str | None = None  # replaces the last word of the template's `SHELL -c TEXT`
+    gpus: Count | None = None
+
+
+class ArraySpec(Struct, frozen=True, omit_defaults=True):
+    indices: Annotated[list[Count], Meta(min_length=1)]
+    variations: list[Variation] | None = None  # one for each index
+    limit: Positive | None = None  # tasks running at once

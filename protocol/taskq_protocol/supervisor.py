@@ -1,0 +1,75 @@
+"""The personal server's parent process: it runs a broker and an agent, and restarts either."""
+
+import logging
+import os
+import signal
+import subprocess
+import time
+from contextlib import suppress
+
+from taskq_protocol import locks
+from taskq_protocol.daemons import log_as
+from taskq_protocol.home import Home
+from taskq_protocol.spawning import own_command, set_process_name
+
+log = logging.getLogger(__name__)
+
+_SIGNALS = {signal.SIGCHLD, signal.SIGTERM, signal.SIGINT}
+_STEADY_SECONDS = 5.0
+_LONGEST_PAUSE = 30.0
+
+
+class _Daemon:
+    def __init__(self, role: str, home: Home) -> None:
+        self._role, self._home = role, home
+        self._process: subprocess.Popen[bytes] | None = None
+        self._started = self._pause = 0.0
+        self.due = 0.0
+
+    def keep_running(self, now: float) -> None:
+        if self._process and self._process.poll() is not None:
+            steady = now - self._started > _STEADY_SECONDS
+            self._pause = 0.0 if steady else min(self._pause * 2 + 0.1, _LONGEST_PAUSE)
+            log.warning("the %s ended (status %d); restarting", self._role, self._process.poll())
+            self._process, self.due = None, now + self._pause
+        if self._process is None and now >= self.due:
+            self._started = now
+            self._process = subprocess.Popen(
+                own_command(f"taskq_{self._role}.daemon", *self._home.arguments),
+                preexec_fn=lambda: signal.pthread_sigmask(signal.SIG_SETMASK, ()),
+            )
+
+    def stop(self) -> None:
+        if self._process:
+            self._process.terminate()
+            with suppress(subprocess.TimeoutExpired):
+                self._process.wait(10)
+            self._process.kill()
+            self._process.wait()
+
+
+def main(arguments: list[str]) -> None:
+    home = Home.from_arguments(arguments)
+    lock_file = home.lock_file("server")
+    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, _SIGNALS)
+    lock = locks.acquire(lock_file)
+    if lock is None:
+        return
+    set_process_name("taskq-server")
+    log_as("server")
+    # The file is empty after a deliberate stop, which tells waiting clients not to undo it.
+    os.ftruncate(lock, 1)
+    daemons = [_Daemon("agent", home), _Daemon("broker", home)]
+    while os.fstat(lock).st_nlink:  # a server whose home was deleted can serve no one
+        now = time.monotonic()
+        for daemon in daemons:
+            daemon.keep_running(now)
+        pause = min((daemon.due - now for daemon in daemons if daemon.due > now), default=2.0)
+        received = signal.sigtimedwait(_SIGNALS, pause)
+        if received and received.si_signo != signal.SIGCHLD:
+            break
+    os.ftruncate(lock, 0)
+    for daemon in daemons:
+        daemon.stop()
+    log.info("stopped; jobs run on")
