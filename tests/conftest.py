@@ -1,0 +1,80 @@
+"""The fixtures that all tests share. Each is a thin wrapper around something in harness/."""
+
+import hypothesis
+import pytest
+
+from tests.harness import accounts, gpus, processes
+from tests.harness.cluster import Cluster
+from tests.harness.personal import PersonalServer
+from tests.harness.sandbox import Sandbox, public_folder
+
+hypothesis.settings.register_profile(
+    "repeatable",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=[hypothesis.HealthCheck.too_slow],
+)
+hypothesis.settings.load_profile("repeatable")
+
+
+@pytest.fixture(scope="session")
+def tools():
+    """A folder for what is built once."""
+    with public_folder() as folder:
+        yield folder
+
+
+@pytest.fixture
+def sandbox(tools, monkeypatch):
+    """Makes a new folder the test's whole world, and ends every process that the test started."""
+    processes.adopt_orphans()
+    with public_folder() as folder:
+        box = Sandbox(folder, tools)
+        box.enter(monkeypatch)
+        gpus.hide_real_driver(tools, monkeypatch)
+        yield box
+        box.close()
+
+
+@pytest.fixture
+def cluster(sandbox):
+    """A running broker with no nodes yet."""
+    return Cluster(sandbox)
+
+
+@pytest.fixture
+def node(cluster):
+    """A node without GPUs in `cluster`."""
+    return cluster.add_node()
+
+
+@pytest.fixture
+def personal(sandbox):
+    """A home in which nothing has run yet, so that the first command starts a server."""
+    return PersonalServer(sandbox)
+
+
+@pytest.fixture
+def gate(sandbox):
+    return sandbox.gate()
+
+
+@pytest.fixture
+def alice(tools):
+    """An ordinary user other than the one who runs the tests, who must be root."""
+    return accounts.ordinary("daemon", tools)
+
+
+@pytest.fixture
+def bob(tools):
+    return accounts.ordinary("nobody", tools)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    box = (getattr(item, "funcargs", None) or {}).get("sandbox")
+    if report.failed and report.when != "teardown" and box:
+        report.sections.extend(box.read_logs().items())
+    return report

@@ -1,0 +1,66 @@
+"""A broker or an agent in the foreground, and the config that it reads."""
+
+import json
+import subprocess
+
+import psutil
+
+from tests.harness import processes
+from tests.harness.waiting import PATIENCE, eventually
+
+AGENT_SETTINGS = {
+    "cpus": 64,
+    "allow_root": True,
+    "kill_grace": "1s",
+    "foreign_cooldown": "0s",
+}
+
+
+def write_config(home, **sections):
+    """`write_config(home, agent={"cpus": 2})`. A value of None leaves its key out."""
+    lines = []
+    for section, settings in sections.items():
+        lines.append(f"[{section}]")
+        lines += [f"{key} = {json.dumps(v)}" for key, v in settings.items() if v is not None]
+    path = home / "config.toml"
+    path.write_text("\n".join(lines) + "\n")
+    path.chmod(0o644)
+
+
+class Daemon:
+    def __init__(self, shell, role, *arguments, ready):
+        self._shell, self._command, self._ready = shell, (role, *arguments), ready
+        self._log_file = shell.home / f"{role}.daemon.log"
+        self._child = None
+        self.process = None
+
+    @property
+    def running(self):
+        return self._child is not None and self._child.poll() is None
+
+    @property
+    def log(self):
+        return self._log_file.read_text(errors="replace")
+
+    def start(self, *, wait=True):
+        assert not self.running
+        with self._log_file.open("ab") as log:
+            self._child = self._shell.start(*self._command, stdout=log, stderr=subprocess.STDOUT)
+        self.process = psutil.Process(self._child.pid)
+        if wait:
+            eventually(lambda: not self.running or self._ready(), describe=lambda: self.log)
+            assert self.running, self.log
+
+    def kill(self):
+        """SIGKILL, to the daemon alone."""
+        processes.end(self.process)
+        self._child.wait()
+
+    def stop(self):
+        """SIGTERM. Returns the exit status."""
+        self._child.terminate()
+        return self._child.wait(PATIENCE)
+
+    def restart(self):
+        self.stop()
+        self.start()
