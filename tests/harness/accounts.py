@@ -1,6 +1,5 @@
 """Other Unix users, and a copy of taskq that they can run wherever the checkout is."""
 
-import importlib.metadata
 import importlib.util
 import os
 import pwd
@@ -11,14 +10,12 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from packaging.requirements import Requirement
-
+from tests.harness.environments import PYTHON, new_environment, required_by
 from tests.harness.requirements import require, require_root
 
 ME = pwd.getpwuid(os.geteuid()).pw_name
 
 _PACKAGES = ("taskq", "taskq_agent", "taskq_broker", "taskq_cli", "taskq_protocol")
-_PYTHON = f"python{sys.version_info.major}.{sys.version_info.minor}"
 _SYSTEM_PATH = "/usr/local/bin:/usr/bin:/bin"
 
 
@@ -44,18 +41,14 @@ def ordinary(name, tools):
 
 @cache
 def _public_taskq(tools):
-    candidates = [os.path.realpath(sys.executable), shutil.which(_PYTHON, path=_SYSTEM_PATH)]
+    candidates = [os.path.realpath(sys.executable), shutil.which(PYTHON, path=_SYSTEM_PATH)]
     python = next(filter(_is_public, filter(None, candidates)), None)
-    require(python, f"a {_PYTHON} that every user can run")
+    require(python, f"a {PYTHON} that every user can run")
 
     venv = tools / "public"
-    site = venv / "lib" / _PYTHON / "site-packages"
-    subprocess.run([python, "-m", "venv", "--without-pip", venv], check=True)
+    site = new_environment(venv, required_by("taskq-gpu"), python=python)
     for package in _PACKAGES:
         shutil.copytree(Path(importlib.util.find_spec(package).origin).parent, site / package)
-    for file in _files_needed_by("taskq-gpu"):
-        (site / file).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy2(file.locate(), site / file)
     taskq = venv / "bin" / "taskq"
     taskq.write_text(f"#!{venv}/bin/python\nfrom taskq_cli.main import main\nexit(main())\n")
     taskq.chmod(0o755)
@@ -65,11 +58,3 @@ def _public_taskq(tools):
 
 def _is_public(python):
     return all(path.stat().st_mode & 0o001 for path in (Path(python), *Path(python).parents))
-
-
-def _files_needed_by(distribution):
-    for requirement in map(Requirement, importlib.metadata.requires(distribution) or []):
-        if not requirement.marker or requirement.marker.evaluate({"extra": ""}):
-            files = importlib.metadata.files(requirement.name)
-            yield from (file for file in files if ".." not in file.parts and file.locate().exists())
-            yield from _files_needed_by(requirement.name)
