@@ -1,0 +1,3 @@
+from taskq_cli.main import main
+
+main()

@@ -1,0 +1,26 @@
+"""Every command, in the order of `--help`.
+
+Each is `module:name` in this package: a function with Typer's annotations, or a Typer app.
+Only the module of the command that runs is imported.
+"""
+
+COMMANDS = {
+    "submit": "submit:submit",
+    "run": "run:run",
+    "list": "list_jobs:list_jobs",
+    "show": "show:show",
+    "status": "status:status",
+    "logs": "logs:logs",
+    "wait": "wait:wait",
+    "cancel": "changes:cancel",
+    "hold": "changes:hold",
+    "release": "changes:release",
+    "priority": "changes:priority",
+    "update": "changes:update",
+    "retry": "changes:retry",
+    "graph": "graph:graph",
+    "nodes": "nodes:nodes",
+    "server": "server:server",
+    "broker": "daemons:broker",
+    "agent": "daemons:agent",
+}

@@ -1,0 +1,67 @@
+"""`taskq run`: a job that behaves like a command in the foreground."""
+
+import signal
+from typing import NoReturn
+
+import typer
+
+from taskq import Job
+from taskq.text import note, tell
+from taskq_cli.job_options import Submitter, job_command
+from taskq_cli.outcomes import describe, exit_code
+from taskq_cli.output import write_log
+
+
+class _Foreground:
+    """Ctrl-C cancels the job, and a second one leaves. Other signals leave it running.
+
+    The first Ctrl-C raises nothing, so that it can neither lose the id of a job that is being
+    submitted nor cut off what the job prints as it stops.
+    """
+
+    def __init__(self) -> None:
+        self._job: Job | None = None
+        self.interrupted = False
+        signal.signal(signal.SIGINT, self._interrupt)
+        for number in (signal.SIGHUP, signal.SIGTERM):
+            if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
+                signal.signal(number, self.detach)
+
+    def attach(self, job: Job) -> None:
+        self._job = job
+        if self.interrupted:
+            job.cancel()
+
+    def detach(self, number: int, _frame: object = None) -> NoReturn:
+        if self._job and not self.interrupted:
+            note(f"job {self._job} goes on; follow it with `taskq logs -f {self._job}`")
+        raise typer.Exit(128 + number)
+
+    def _interrupt(self, *_: object) -> None:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        self.interrupted = True
+        note(f"cancelling job {self._job or 'once it is queued'}; Ctrl-C again stops waiting")
+        if self._job:
+            self._job.cancel()
+
+
+@job_command
+def run(submit_job: Submitter) -> None:
+    """Queue a job, stream its log, and exit as it did.
+
+    It takes the options of `submit`. Ctrl-C cancels the job; after a hang-up, the job goes on.
+    """
+    foreground = _Foreground()
+    job = submit_job()
+    foreground.attach(job)
+    try:
+        write_log(job.stream_logs(follow=True))
+    except BrokenPipeError:
+        foreground.detach(signal.SIGPIPE)
+    ended = job.wait()
+    if foreground.interrupted:
+        note(describe(ended))
+        raise typer.Exit(128 + signal.SIGINT)
+    if ended.state != "succeeded":
+        tell("error", describe(ended))
+    raise typer.Exit(exit_code(ended))

@@ -1,0 +1,18 @@
+"""`taskq show`."""
+
+import typer
+
+from taskq_cli.output import print_json
+from taskq_cli.parameters import JobId, Json, open_client
+
+
+def show(ctx: typer.Context, id: JobId, json: Json = False) -> None:
+    """Show everything about a job, and why it waits."""
+    job = open_client(ctx).job(id).info()
+    if json:
+        print_json(job)
+    else:
+        from taskq_cli.drawing.job_details import job_details
+        from taskq_cli.drawing.terminal import draw
+
+        draw(job_details(job))

@@ -1,0 +1,17 @@
+"""`taskq submit`."""
+
+from taskq_cli.job_options import Submitter, job_command
+
+
+@job_command
+def submit(submit_job: Submitter) -> None:
+    """Queue a job, and print its id.
+
+    Options end at the command's first word. The command runs as given, without a shell, in this
+    folder and with this environment.
+
+    \b
+      a=$(taskq submit --gpus 2 python train.py)
+      taskq submit --after $a -c 'python eval.py | tee scores.txt'
+    """
+    print(submit_job().id)

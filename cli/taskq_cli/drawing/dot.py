@@ -1,0 +1,29 @@
+"""A dependency graph in Graphviz's language."""
+
+from taskq import JobInfo
+from taskq.text import printable
+
+_FILLS = {
+    "pending": "lightyellow",
+    "running": "lightblue",
+    "succeeded": "palegreen",
+    "failed": "lightpink",
+    "cancelled": "lightgray",
+}
+
+
+def to_dot(jobs: list[JobInfo]) -> str:
+    lines = ["digraph taskq {", '  node [shape=box, style="rounded,filled"];']
+    for job in jobs:
+        label = f"{job.id} {_escaped(job.name)}\\n{job.state}"
+        lines.append(f'  "{job.id}" [label="{label}", fillcolor={_FILLS[job.state]}];')
+    for job in jobs:
+        for dependency in job.dependencies:
+            source, is_task, _ = dependency.id.partition("_")
+            label = f"{dependency.kind} {dependency.id}" if is_task else dependency.kind
+            lines.append(f'  "{source}" -> "{job.id}" [label="{label}"];')
+    return "\n".join([*lines, "}"])
+
+
+def _escaped(text: str) -> str:
+    return printable(text).replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;")

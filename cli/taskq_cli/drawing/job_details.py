@@ -1,0 +1,92 @@
+"""The page of `taskq show`."""
+
+import shlex
+from datetime import datetime
+
+from rich.text import Text
+
+from taskq import AttemptInfo, JobInfo
+from taskq_cli.drawing.phrases import conditions, ending, place, run_time, signal_name
+from taskq_cli.drawing.table import Column, table
+from taskq_cli.drawing.terminal import cell, state_cell
+from taskq_cli.outcomes import tally
+from taskq_protocol.units import MIB, counted, format_duration, format_size
+
+_FACTS = (Column(), Column(least=20, wraps=True))
+_ATTEMPTS = (
+    Column("ATTEMPT"),
+    Column("STATE"),
+    Column("STARTED"),
+    Column("TIME", right=True),
+    Column("WHERE", least=10),
+    Column("DETAIL", least=16, wraps=True),
+)
+
+
+def job_details(job: JobInfo) -> list[Text]:
+    rows = [
+        (cell(label, "dim"), value if isinstance(value, Text) else cell(value))
+        for label, value in _facts(job).items()
+        if value not in (None, "")
+    ]
+    lines = table(_FACTS, rows)
+    attempts = job.attempts or []
+    if len(attempts) > 1 or (attempts and job.state == "pending" and attempts[0].ended_at):
+        lines += [Text(), *table(_ATTEMPTS, [_attempt(attempt) for attempt in attempts])]
+    return lines
+
+
+def _facts(job: JobInfo) -> dict[str, object]:
+    reason = cell(f" ({job.reason})" if job.reason else "")
+    return {
+        "array" if job.task_counts else "job": cell(job.id, "bold"),
+        "name": job.name,
+        "user": job.user,
+        "state": state_cell(job.state) + reason,
+        "why": job.message,
+        "tasks": job.task_counts and f"{tally(job.task_counts)}; see `taskq list {job.id}`",
+        "command": _command(job),
+        "folder": job.cwd,
+        "asks for": _request(job),
+        "priority": job.priority,
+        "retries": job.retries or None,
+        "starts": conditions(job.dependencies),
+        "attempt": job.attempt,
+        "where": job.node and place(job.node, job.gpu_indices),
+        "submitted": _local(job.submitted_at),
+        "started": _local(job.started_at),
+        "ended": _local(job.ended_at),
+        "run time": run_time(job),
+        "exit code": job.exit_code,
+        "signal": job.signal and signal_name(job.signal),
+        "log": job.log_path,
+    }
+
+
+def _command(job: JobInfo) -> str:
+    from_task_file = job.task_counts and job.command[1:] == ["-c", ""]
+    return "one for each task" if from_task_file else shlex.join(job.command)
+
+
+def _request(job: JobInfo) -> str:
+    parts = [counted(job.gpus, "GPU"), counted(job.cpus, "CPU")]
+    if job.mem_mib:
+        parts.append(f"{format_size(job.mem_mib * MIB)} of memory")
+    if job.time_limit_seconds:
+        parts.append(f"at most {format_duration(job.time_limit_seconds)}")
+    return ", ".join(parts)
+
+
+def _attempt(attempt: AttemptInfo) -> list[Text]:
+    return [
+        cell(attempt.attempt),
+        state_cell(attempt.state),
+        cell(_local(attempt.started_at)),
+        cell(run_time(attempt)),
+        cell(" ".join(place(part.node, part.gpu_indices) for part in attempt.placements)),
+        cell(attempt.message if attempt.reason in ("launch", "lost") else ending(attempt)),
+    ]
+
+
+def _local(moment: datetime | None) -> str | None:
+    return moment.astimezone().strftime("%Y-%m-%d %H:%M:%S") if moment else None

@@ -1,0 +1,66 @@
+"""The table of `taskq list`."""
+
+from rich.text import Text
+
+from taskq import JobInfo, TaskCounts
+from taskq_cli.drawing.phrases import conditions, ending, place, run_time
+from taskq_cli.drawing.table import Column, table, wrapped
+from taskq_cli.drawing.terminal import cell, state_cell
+
+_COLUMNS = (
+    Column("ID"),
+    Column("NAME", least=12),
+    Column("USER", least=8),
+    Column("STATE"),
+    Column("GPUS", right=True),
+    Column("TIME", right=True),
+    Column("DETAIL", least=16),
+)
+_PLAIN_FROM_THE_ROW = ("dependency", "held", "starting")
+
+
+def job_table(jobs: list[JobInfo]) -> list[Text]:
+    """One row a job. Why a job waits goes below it, unless the line above says the same."""
+    heading, *rows = table(_COLUMNS, [_cells(job) for job in jobs])
+    lines, said = [heading], None
+    for job, row in zip(jobs, rows, strict=True):
+        lines.append(row)
+        why = _why_it_waits(job)
+        if why and why != said:
+            lines.append(wrapped(cell(f"└ {why}", "dim"), indent=2))
+        said = why
+    return lines
+
+
+def _why_it_waits(job: JobInfo) -> str | None:
+    waits = job.state == "pending" and job.reason not in _PLAIN_FROM_THE_ROW
+    return job.message if waits else None
+
+
+def _cells(job: JobInfo) -> list[Text]:
+    return [
+        cell(job.id, "bold"),
+        cell(job.name),
+        cell(job.user),
+        state_cell(job.state),
+        cell(job.gpus or "-"),
+        cell(run_time(job) or "-"),
+        cell(_detail(job)),
+    ]
+
+
+def _detail(job: JobInfo) -> str | None:
+    if job.state == "pending":
+        why = conditions(job.dependencies) if job.reason == "dependency" else job.reason
+        return f"{job.task_counts.total:,} tasks, {why}" if job.task_counts else why
+    if job.task_counts:
+        return _progress(job.task_counts)
+    if job.state == "running" and job.node:
+        return place(job.node, job.gpu_indices)
+    return ending(job)
+
+
+def _progress(counts: TaskCounts) -> str:
+    others = {"failed": counts.failed, "running": counts.running, "cancelled": counts.cancelled}
+    parts = [f"{count} {state}" for state, count in others.items() if count]
+    return ", ".join([f"{counts.succeeded}/{counts.total} ok", *parts])

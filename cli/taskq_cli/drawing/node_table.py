@@ -1,0 +1,120 @@
+"""The table of `taskq nodes`."""
+
+import re
+from collections import Counter
+from itertools import islice
+
+from rich.text import Text
+
+from taskq import GpuInfo, NodeInfo
+from taskq_cli.drawing.table import Column, table, wrapped
+from taskq_cli.drawing.terminal import cell, screen_width, state_cell
+from taskq_protocol.units import MIB, format_size
+
+_WIDE = 100
+_BAR = 10
+_HOT_CELSIUS = 85
+
+
+def node_table(nodes: list[NodeInfo]) -> list[Text]:
+    """A line for each node, and its GPUs below, in columns that line up across nodes."""
+    wide = screen_width() >= _WIDE
+    columns = [
+        Column("GPU", right=True),
+        Column("MODEL", least=16),
+        Column("TEMP", right=True),
+        *([Column("POWER", right=True)] if wide else []),
+        Column("LOAD", right=True),
+        Column("MEMORY", right=True),
+        *([Column()] if wide else []),
+        Column("STATE"),
+        Column("USED BY", least=20, wraps=True),
+    ]
+    cells = [_gpu(node, gpu, wide) for node in nodes for gpu in node.gpus]
+    heading, *rows = table(columns, cells)
+    remaining = iter(rows)
+    lines: list[Text] = []
+    for node in nodes:
+        if lines:
+            lines.append(Text())
+        lines.append(wrapped(_summary(node), indent=0))
+        if node.message:
+            lines.append(wrapped(cell(node.message, "yellow"), indent=2))
+        if node.gpus:
+            lines += [heading, *islice(remaining, len(node.gpus))]
+    return lines
+
+
+def _summary(node: NodeInfo) -> Text:
+    free = sum(gpu.state == "free" for gpu in node.gpus)
+    gpus = f"{free}/{len(node.gpus)} GPUs, " if node.gpus else ""
+    memory = f"{_gib(node.memory_free_mib)}/{_gib(node.memory_total_mib)}G"
+    parts = [
+        cell(node.name, "bold"),
+        state_cell(node.state),
+        cell(f"free: {gpus}{node.cpus_free}/{node.cpus} CPUs, {memory} RAM"),
+    ]
+    if node.driver:
+        parts.append(cell(f"driver {node.driver}", "dim"))
+    elif not node.gpus:
+        parts.append(cell("no GPUs", "dim"))
+    return Text("  ").join(parts)
+
+
+def _gpu(node: NodeInfo, gpu: GpuInfo, wide: bool) -> list[Text]:
+    hot = (gpu.temperature or 0) >= _HOT_CELSIUS
+    return [
+        cell(gpu.index, "bold"),
+        cell(re.sub(r"^(NVIDIA |GeForce |Tesla )+", "", gpu.model or "-"), "blue"),
+        _reading(gpu.temperature, "°C", "bold red" if hot else ""),
+        *([_reading(gpu.power_watts, "W")] if wide else []),
+        _reading(gpu.utilization, "%", "green" if gpu.utilization else "dim"),
+        _memory(gpu),
+        *([_memory_bar(gpu)] if wide else []),
+        state_cell(gpu.state),
+        _users(node, gpu),
+    ]
+
+
+def _reading(value: int | None, unit: str, style: str = "") -> Text:
+    return cell("-", "dim") if value is None else cell(f"{value}{unit}", style)
+
+
+def _memory(gpu: GpuInfo) -> Text:
+    if gpu.memory_total_mib is None:
+        return cell("-", "dim")
+    used = "?" if gpu.memory_used_mib is None else f"{gpu.memory_used_mib / 1024:.1f}"
+    return cell(used, "dim" if used == "0.0" else "yellow") + f"/{_gib(gpu.memory_total_mib)}G"
+
+
+def _memory_bar(gpu: GpuInfo) -> Text:
+    if not gpu.memory_total_mib or gpu.memory_used_mib is None:
+        return Text()
+    filled = min(_BAR, round(_BAR * gpu.memory_used_mib / gpu.memory_total_mib))
+    return cell("█" * filled, "yellow") + cell("░" * (_BAR - filled), "dim")
+
+
+def _gib(mib: int) -> str:
+    return f"{mib / 1024:.0f}" if mib >= 10 * 1024 else f"{round(mib / 1024, 1):g}"
+
+
+def _users(node: NodeInfo, gpu: GpuInfo) -> Text:
+    """`alice job 12 (40G), bob (2G)`; or else why the GPU is not free."""
+    by_job = Counter(dict.fromkeys(gpu.jobs, 0))
+    by_outsider = Counter[str]()
+    for process in gpu.processes:
+        if process.job:
+            by_job[process.job] += process.memory_mib or 0
+        elif not process.graphics:
+            by_outsider[process.user or f"pid {process.pid}"] += process.memory_mib or 0
+    parts = [
+        *(_user(f"{node.jobs.get(id, '')} job {id}", mib, "cyan") for id, mib in by_job.items()),
+        *(_user(name, mib, "magenta") for name, mib in by_outsider.items()),
+    ]
+    if gpu.message and (not parts or gpu.state == "unhealthy"):
+        parts.append(cell(gpu.message, "dim"))
+    return Text(", ").join(parts)
+
+
+def _user(name: str, mib: int, style: str) -> Text:
+    return cell(name.strip(), style) + cell(f" ({format_size(mib * MIB)})" if mib else "", "dim")

@@ -1,0 +1,62 @@
+"""Short phrases about a job, which the tables share."""
+
+import signal
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from itertools import groupby
+
+from taskq import AttemptInfo, JobInfo
+from taskq_protocol.specs import Dependency
+from taskq_protocol.units import format_duration
+
+_CONDITIONS = {
+    "afterok": "after",
+    "afterany": "after the end of",
+    "afternotok": "after the failure of",
+    "after": "after the start or cancellation of",
+    "afterstart": "after the start of",
+}
+
+
+def run_time(run: JobInfo | AttemptInfo) -> str | None:
+    if run.started_at is None or run.state == "pending":
+        return None
+    seconds = ((run.ended_at or datetime.now(UTC)) - run.started_at).total_seconds()
+    return format_duration(max(0.0, seconds))
+
+
+def ending(run: JobInfo | AttemptInfo) -> str | None:
+    """`exit 3`, `SIGSEGV` or `timeout`."""
+    if run.reason == "exit":
+        return f"exit {run.exit_code}"
+    if run.reason == "signal" and run.signal:
+        return signal_name(run.signal)
+    return {"user": "on request", "launch": "could not start"}.get(run.reason or "", run.reason)
+
+
+def signal_name(number: int) -> str:
+    try:
+        return signal.Signals(number).name
+    except ValueError:
+        return f"signal {number}"
+
+
+def place(node: str, gpu_indices: list[int] | None) -> str:
+    """`gpu1:0-3,6`."""
+    return f"{node}:{ranges(gpu_indices)}" if gpu_indices else node
+
+
+def ranges(numbers: Iterable[int]) -> str:
+    parts = []
+    for _, pairs in groupby(enumerate(sorted(numbers)), lambda pair: pair[1] - pair[0]):
+        run = [str(number) for _, number in pairs]
+        parts += [f"{run[0]}-{run[-1]}"] if len(run) > 2 else run
+    return ",".join(parts)
+
+
+def conditions(dependencies: Iterable[Dependency]) -> str:
+    """`after 1, 2; after the end of 3`."""
+    by_kind: dict[str, list[str]] = {}
+    for dependency in dependencies:
+        by_kind.setdefault(dependency.kind, []).append(dependency.id)
+    return "; ".join(f"{_CONDITIONS[kind]} {', '.join(ids)}" for kind, ids in by_kind.items())

@@ -1,0 +1,33 @@
+"""Results on stdout that need no drawing: JSON, and the bytes of a log."""
+
+import sys
+from collections.abc import Iterable
+from datetime import UTC, datetime
+
+import msgspec
+
+
+def to_json(value: object, *, one_line: bool = False) -> str:
+    # Unlike msgspec's encoder, this one can spell a byte that is not UTF-8: as \udcXX.
+    import json
+
+    plain = msgspec.to_builtins(value, builtin_types=(datetime,))
+    return json.dumps(plain, default=_timestamp, indent=None if one_line else 2)
+
+
+def print_json(value: object) -> None:
+    print(to_json(value))
+
+
+def _timestamp(moment: datetime) -> str:
+    return moment.astimezone(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+
+
+def write_log(pieces: Iterable[bytes]) -> bool:
+    """Copies a log to stdout as it arrives, and says whether it held anything."""
+    written = False
+    for piece in pieces:
+        sys.stdout.buffer.write(piece)
+        sys.stdout.buffer.flush()
+        written = True
+    return written

@@ -1,0 +1,64 @@
+"""The arguments and options that several commands share, and the client that they lead to."""
+
+from typing import Annotated
+
+import typer
+
+from taskq import Client, TaskqError
+from taskq.discovery import find_route
+from taskq.selection import STATE_NAMES
+
+
+def open_client(ctx: typer.Context) -> Client:
+    """A client that is closed when the command ends."""
+    return ctx.with_resource(Client(personal=_is_personal(ctx)))
+
+
+def _is_personal(ctx: typer.Context) -> bool:
+    return bool(ctx.find_root().params.get("personal"))
+
+
+def complete_ids(ctx: typer.Context) -> list[tuple[str, str]]:
+    """Recent ids, each with its state. Pressing Tab must start no server and print no error."""
+    personal = _is_personal(ctx)
+    try:
+        server = find_route(personal=personal).server
+        if server is not None and server.pid() is None:
+            return []
+        with Client(personal=personal, timeout=1, notify=lambda _: None) as client:
+            jobs = client.jobs(limit=500, recent=30, fold_arrays=True)
+    except TaskqError:
+        return []
+    return [(job.id, job.state) for job in jobs]
+
+
+def _complete_states() -> list[str]:
+    return list(STATE_NAMES)
+
+
+JobId = Annotated[
+    str,
+    typer.Argument(
+        metavar="ID", autocompletion=complete_ids, help="A job or array (12), or a task (12_3)."
+    ),
+]
+job_ids = typer.Argument(
+    metavar="ID...",
+    autocompletion=complete_ids,
+    help="Jobs or arrays (12), tasks (12_3) and ranges (12-20).",
+)
+JobIds = Annotated[list[str], job_ids]
+States = Annotated[
+    list[str] | None,
+    typer.Option(
+        "-s",
+        "--state",
+        metavar="STATE",
+        autocompletion=_complete_states,
+        help=f"Only jobs in this state: {', '.join(STATE_NAMES)}. Repeatable.",
+    ),
+]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
+Loop = Annotated[
+    str | None, typer.Option("-l", "--loop", metavar="SECONDS", help="Redraw until Ctrl-C.")
+]

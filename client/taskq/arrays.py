@@ -1,0 +1,46 @@
+"""The indices of an array, as `--array` gives them."""
+
+import re
+from collections.abc import Iterable, Iterator
+from itertools import chain, islice
+
+from taskq.values import listed, whole_number
+from taskq_protocol import limits
+from taskq_protocol.errors import InvalidInput
+from taskq_protocol.specs import ArraySpec
+
+_FORMS = "write 0-99, 0-99:10 (every tenth), 1,4,9 or 0-99%4 (four at a time)"
+
+
+def parse_array(array: str | Iterable[int]) -> ArraySpec:
+    indices: Iterator[int]
+    limit = None
+    if isinstance(array, str):
+        ranges, percent, at_once = array.partition("%")
+        indices = chain.from_iterable(map(_range, listed(ranges)))
+        if percent:
+            limit = whole_number("--array's %LIMIT", at_once, least=1)
+    elif isinstance(array, Iterable):
+        indices = (whole_number("--array", index) for index in array)
+    else:
+        raise InvalidInput(f"--array takes text or indices, not {array!r}", _FORMS)
+    taken = list(islice(indices, limits.JOBS_A_REQUEST + 1))
+    if len(taken) > limits.JOBS_A_REQUEST:
+        raise InvalidInput(
+            f"--array has more than {limits.JOBS_A_REQUEST:,} tasks", "submit it in parts"
+        )
+    if not taken:
+        raise InvalidInput("--array has no tasks")
+    return ArraySpec(sorted(set(taken)), limit=limit)
+
+
+def _range(text: str) -> range:
+    match = re.fullmatch(r"(\d{1,15})(?:-(\d{1,15})(?::(\d{1,15}))?)?", text, re.ASCII)
+    if not match:
+        raise InvalidInput(f"--array: {text!r} is not an index or a range", _FORMS)
+    first, last, step = int(match[1]), int(match[2] or match[1]), int(match[3] or 1)
+    if last < first:
+        raise InvalidInput(f"--array: {text} runs backwards", "put the smaller index first")
+    if step == 0:
+        raise InvalidInput(f"--array: the step of {text} is zero", _FORMS)
+    return range(first, last + 1, step)

@@ -1,0 +1,194 @@
+"""The queue, as a Python program sees it."""
+
+import copy
+import os
+from collections.abc import Callable
+from typing import NamedTuple, Self, TypeVar, Unpack
+
+from taskq.command import Command
+from taskq.connection import Connection
+from taskq.discovery import find_route
+from taskq.job import Job
+from taskq.listing import list_jobs
+from taskq.selection import Id, Ids, States, job_states, one_id, selectors
+from taskq.submission import SubmitOptions, build_submission
+from taskq.text import note, wire_text
+from taskq.values import Duration, time_limit, whole_number
+from taskq.waiting import Progress, Timeout, wait_for
+from taskq_protocol import requests
+from taskq_protocol.jobs import JobInfo, TaskCounts
+from taskq_protocol.nodes import NodeInfo
+from taskq_protocol.requests import BrokerInfo, Changed, Waited
+
+T = TypeVar("T")
+
+RECENT_JOBS = 1000
+
+_Change = (
+    requests.Cancel
+    | requests.Hold
+    | requests.Release
+    | requests.Retry
+    | requests.SetPriority
+    | requests.Update
+)
+
+
+class Graph(NamedTuple):
+    """Jobs linked by their `dependencies`. It is not `complete` if it was too large to send."""
+
+    jobs: list[JobInfo]
+    complete: bool
+
+
+class Client:
+    """Talks to the broker that the CLI would find, and starts the personal server if need be.
+
+    Wherever a method takes `ids`, they may be Jobs, strings or integers, singly or in an
+    iterable; a string may hold commas and ranges, as in `"3,12-20"`.
+    """
+
+    def __init__(
+        self,
+        home: str | os.PathLike[str] | None = None,
+        *,
+        personal: bool = False,
+        timeout: float = 30.0,
+        notify: Callable[[str], None] | None = None,
+    ) -> None:
+        """Nothing is started or sent before the first request.
+
+        `home` stands in for TASKQ_HOME. `timeout` is the seconds that a request may go
+        unanswered. `notify` gets the notes that would otherwise go to stderr.
+        """
+        self._notify = notify or note
+        route = find_route(home, personal=personal)
+        self._connection = Connection(route, timeout=timeout, notify=self._notify)
+        self._patient = False
+        self._mentioned_gpus = False
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Closes the sockets. It cancels nothing."""
+        self._connection.close()
+
+    def patiently(self) -> Self:
+        """This client for a monitor: listings wait for an absent broker, and undo no stop."""
+        patient = copy.copy(self)
+        patient._patient = True
+        return patient
+
+    def submit(self, command: Command | None = None, **options: Unpack[SubmitOptions]) -> Job:
+        """Queues a job, and returns once it is on disk.
+
+        A string goes to the shell, and a sequence is the argv. The keywords are the options of
+        `taskq submit`, as `SubmitOptions` lists them.
+        """
+        request = build_submission(command, options)
+        submitted = self._connection.call(request, requests.Submitted)
+        gpus_left_out = options.get("gpus") is None and options.get("file") is None
+        if gpus_left_out and submitted.cluster_has_gpus and not self._mentioned_gpus:
+            self._mentioned_gpus = True
+            self._notify(f"job {submitted.id} gets no GPU; ask with --gpus N, or say --gpus 0")
+        return self.job(submitted.id)
+
+    def job(self, id: Id) -> Job:
+        """A handle on a job that exists. An unknown id is refused when the handle is used."""
+        return Job(one_id(id), self._connection, self._notify)
+
+    def jobs(
+        self,
+        state: States | None = None,
+        user: str | None = None,
+        limit: int | None = None,
+        all: bool = False,
+        *,
+        recent: int = RECENT_JOBS,
+        array: Id | None = None,
+        fold_arrays: bool = False,
+    ) -> list[JobInfo]:
+        """Unfinished jobs and the `recent` latest that ended, or `all`, in order of id.
+
+        `state` also takes `queuing` and `done`. Each task of an array has an entry, unless
+        `fold_arrays`; `array` lists the tasks of that one alone.
+        """
+        request = requests.ListJobs(
+            states=job_states(state),
+            user=None if user is None else wire_text("--user", user),
+            array=None if array is None else one_id(array),
+            recent=None if all or array is not None else whole_number("recent", recent),
+            fold_arrays=fold_arrays,
+            limit=None if limit is None else whole_number("limit", limit, least=1),
+        )
+        return list(list_jobs(self._ask, request))
+
+    def graph(self, id: Id) -> Graph:
+        """What the job depends on and what depends on it, at any distance, with arrays folded."""
+        page = self._ask(requests.ShowGraph(one_id(id)), requests.JobPage)
+        return Graph(page.jobs, complete=page.next is None)
+
+    def nodes(self) -> list[NodeInfo]:
+        return self._ask(requests.ListNodes(), requests.NodeList).nodes
+
+    def ping(self) -> BrokerInfo:
+        return self._ask(requests.Ping(), BrokerInfo)
+
+    def wait(
+        self, ids: Ids, timeout: Timeout = None, *, progress: Progress | None = None
+    ) -> Waited:
+        """Returns once all have ended, well or not, or raises WaitTimeout after `timeout` seconds.
+
+        `progress` is given the count in each state a few times a second.
+        """
+        if named := selectors(ids):
+            return wait_for(self._connection, named, timeout, progress)
+        return Waited(TaskCounts())
+
+    def cancel(self, ids: Ids, force: bool = False, *, state: States | None = None) -> Changed:
+        """Cancels the jobs, or those of them in `state`.
+
+        One that runs stays `running` until its processes are gone. Here and below, `force`
+        lets an administrator change another user's job.
+        """
+        states = job_states(state)
+        return self._change(requests.Cancel(ids=selectors(ids), force=force, states=states))
+
+    def cancel_all(self, state: States | None = None) -> Changed:
+        """Cancels all of one's own unfinished jobs, or those in `state`."""
+        states = job_states(("pending", "running") if state is None else state)
+        return self._connection.call(requests.Cancel(states=states), Changed)
+
+    def hold(self, ids: Ids, force: bool = False) -> Changed:
+        """Keeps pending jobs from starting until they are released."""
+        return self._change(requests.Hold(ids=selectors(ids), force=force))
+
+    def release(self, ids: Ids, force: bool = False) -> Changed:
+        return self._change(requests.Release(ids=selectors(ids), force=force))
+
+    def retry(self, ids: Ids, force: bool = False) -> Changed:
+        """Gives ended jobs a new attempt; of an array, only the tasks that did not succeed."""
+        return self._change(requests.Retry(ids=selectors(ids), force=force))
+
+    def set_priority(self, ids: Ids, priority: int, force: bool = False) -> Changed:
+        """A smaller number runs first."""
+        number = whole_number("the priority", priority, least=1)
+        return self._change(requests.SetPriority(ids=selectors(ids), force=force, priority=number))
+
+    def update(self, ids: Ids, *, time: Duration, force: bool = False) -> Changed:
+        """Sets the time limit, also of jobs that are running."""
+        seconds = time_limit(time)
+        return self._change(requests.Update(ids=selectors(ids), force=force, time_limit=seconds))
+
+    def _change(self, request: _Change) -> Changed:
+        # An empty list must mean no jobs; to the broker it can mean all of them.
+        return self._connection.call(request, Changed) if request.ids else Changed([], 0)
+
+    def _ask(self, query: requests.Query, result: type[T]) -> T:
+        if self._patient:
+            return self._connection.call_patiently(query, result)
+        return self._connection.call(query, result)

@@ -1,0 +1,55 @@
+"""A job's command line, and the name that it suggests."""
+
+import os
+import re
+from collections.abc import Iterable, Sequence
+
+from taskq.text import OsText, byte_length, wire_text
+from taskq_protocol import limits
+from taskq_protocol.errors import InvalidInput
+from taskq_protocol.units import format_size
+
+Command = str | Sequence[OsText]
+
+_LAUNCHER = r"python[\d.]*|(ba|z|da)?sh|torchrun|accelerate|deepspeed|uv|Rscript|julia|node|perl"
+_SCRIPT_SUFFIXES = (".py", ".sh", ".bash", ".R", ".jl", ".js", ".pl")
+
+
+def shell_argv(text: str) -> tuple[str, ...]:
+    return ("/bin/bash" if os.path.exists("/bin/bash") else "/bin/sh", "-c", text)
+
+
+def to_argv(command: Command) -> tuple[str, ...]:
+    """A string goes to the shell, and a sequence runs as it is."""
+    if isinstance(command, bytes) or not isinstance(command, Iterable):
+        raise InvalidInput(f"the command must be a string or a list of words, not {command!r}")
+    parts = [command] if isinstance(command, str) else command
+    words = tuple(wire_text("the command", part) for part in parts)
+    if not words or not words[0].strip():
+        raise InvalidInput("the command is empty")
+    if sum(byte_length(word) + 1 for word in words) > limits.COMMAND_BYTES:
+        raise InvalidInput(
+            f"the command is longer than {format_size(limits.COMMAND_BYTES)}",
+            "put it in a script, or its data in a file",
+        )
+    return shell_argv(words[0]) if isinstance(command, str) else words
+
+
+def default_name(argv: Sequence[str]) -> str:
+    """`train.py` for `python -u src/train.py`, and otherwise the program's own name."""
+    if len(argv) == 3 and argv[0].endswith("sh") and argv[1] == "-c":
+        words = re.findall(r"""[^\s;&|()'"]+""", argv[2])
+        argv = [word for word in words if not re.match(r"\w+=", word)] or argv
+    names = [os.path.basename(word) for word in argv]
+    return (_script(names) or names[0] or "job")[: limits.NAME_LENGTH]
+
+
+def _script(names: list[str]) -> str | None:
+    launched = False
+    for previous, name in zip(["", *names], names, strict=False):
+        if launched and name == "-c":
+            break
+        if launched and (previous == "-m" or name.endswith(_SCRIPT_SUFFIXES)):
+            return name
+        launched = launched or bool(re.fullmatch(_LAUNCHER, name))
+    return None

@@ -1,0 +1,161 @@
+"""What a job inherits from its submitter: variables, the working folder and the umask."""
+
+import os
+import re
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+
+from taskq.text import OsText, byte_length, wire_text
+from taskq_protocol import limits
+from taskq_protocol.errors import InvalidInput
+from taskq_protocol.units import format_size
+
+Variables = Mapping[str, OsText | int] | Iterable[str]
+
+_SET_BY_TASKQ = {
+    "CUDA_VISIBLE_DEVICES",
+    "TASKQ_JOB_ID",
+    "TASKQ_ATTEMPT",
+    "TASKQ_ARRAY_INDEX",
+    "TASKQ_GPUS",
+}
+
+# Left in, these would tell the job that it is some other job, or on some other host.
+_FOREIGN_NAMES = _SET_BY_TASKQ | {
+    name
+    for names in (
+        "GPU_DEVICE_ORDINAL ROCR_VISIBLE_DEVICES ZE_AFFINITY_MASK",
+        "MASTER_ADDR MASTER_PORT NNODES NODE_RANK RANK WORLD_SIZE LOCAL_RANK LOCAL_WORLD_SIZE",
+        "GROUP_RANK GROUP_WORLD_SIZE ROLE_NAME ROLE_RANK ROLE_WORLD_SIZE",
+        "JOB_ID JOB_NAME JOB_SCRIPT NHOSTS NQUEUES NSLOTS PE_HOSTFILE",
+        "SSH_CLIENT SSH_CONNECTION SSH_TTY TMUX TMUX_PANE STY HOSTNAME XDG_SESSION_ID",
+        "NOTIFY_SOCKET JOURNAL_STREAM INVOCATION_ID SYSTEMD_EXEC_PID WATCHDOG_PID WATCHDOG_USEC",
+        "LISTEN_FDS LISTEN_PID LISTEN_FDNAMES",
+    )
+    for name in names.split()
+}
+_FOREIGN_PREFIXES = (
+    *("SLURM_", "SLURMD_", "SGE_", "PBS_", "LSB_"),
+    *("PET_", "TORCHELASTIC_", "OMPI_COMM_WORLD_", "PMI_", "PMIX_"),
+)
+# These say where a scheduler is, so a job that submits to it needs them.
+_SCHEDULER_SETTINGS = {
+    *("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT"),
+    *("SGE_ROOT", "SGE_CELL", "SGE_CLUSTER_NAME", "SGE_QMASTER_PORT", "SGE_EXECD_PORT"),
+    *("PBS_CONF_FILE", "PBS_DEFAULT", "PBS_EXEC", "PBS_HOME", "PBS_SERVER"),
+}
+
+_LOGIN_NAMES = ("HOME", "USER", "LOGNAME", "SHELL", "LANG", "TASKQ_HOME")
+_STANDARD_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+
+def inherited_variables(cwd: str, *, clean: bool) -> dict[str, str]:
+    own = _own_variables()
+    if own.get("TASKQ_HOME") and not own["TASKQ_HOME"].startswith(("/", "~")):
+        own["TASKQ_HOME"] = working_folder(os.environ["TASKQ_HOME"])
+    if clean:
+        return {name: own[name] for name in _LOGIN_NAMES if name in own} | {"PATH": _STANDARD_PATH}
+    kept = {name: value for name, value in own.items() if not _is_foreign(name)}
+    return _within_limit("the environment", kept | {"PWD": cwd})
+
+
+def _is_foreign(name: str) -> bool:
+    return name in _FOREIGN_NAMES or (
+        name.startswith(_FOREIGN_PREFIXES) and name not in _SCHEDULER_SETTINGS
+    )
+
+
+def _own_variables() -> dict[str, str]:
+    variables = dict(os.environb)
+    # In the C locale, Python sets LC_CTYPE for itself. The kernel has what it was started with.
+    if variables.get(b"LC_CTYPE") in (b"C.UTF-8", b"C.utf8", b"UTF-8"):
+        with suppress(OSError), open("/proc/self/environ", "rb") as file:
+            original = re.search(rb"(?:^|\0)LC_CTYPE=([^\0]*)", file.read())
+            if original:
+                variables[b"LC_CTYPE"] = original[1]
+            else:
+                del variables[b"LC_CTYPE"]
+    return {
+        name.decode(errors="surrogateescape"): value.decode(errors="surrogateescape")
+        for name, value in variables.items()
+        if name and b"=" not in name
+    }
+
+
+def given_variables(variables: Variables) -> dict[str, str]:
+    """What `--env` names: a mapping, or `NAME=VALUE` and `NAME` strings."""
+    if isinstance(variables, Mapping):
+        pairs = list(variables.items())
+    elif isinstance(variables, Iterable):
+        pairs = list(map(_assignment, [variables] if isinstance(variables, str) else variables))
+    else:
+        raise InvalidInput(f"--env takes a mapping or NAME=VALUE strings, not {variables!r}")
+    given = {
+        _settable(name): wire_text(f"--env {name}", str(value) if isinstance(value, int) else value)
+        for name, value in pairs
+    }
+    return _within_limit("--env", given)
+
+
+def _assignment(text: str) -> tuple[str, str]:
+    name, equals, value = str(text).partition("=")
+    if equals:
+        return name, value
+    if _settable(name) not in os.environ:
+        raise InvalidInput(f"--env: {name} is not set here", f"give it a value: --env {name}=VALUE")
+    return name, os.environ[name]
+
+
+def _settable(name: object) -> str:
+    if not (isinstance(name, str) and name.isascii() and name.isidentifier()):
+        raise InvalidInput(f"--env: {name!r} is not a variable's name", "write --env NAME=VALUE")
+    if name in _SET_BY_TASKQ:
+        hint = "ask for GPUs with --gpus, and avoid some with --exclude-gpus"
+        raise InvalidInput(f"--env: taskq sets {name} itself", hint if "CUDA" in name else None)
+    return name
+
+
+def _within_limit(subject: str, variables: dict[str, str]) -> dict[str, str]:
+    length = byte_length("".join([*variables, *variables.values()])) + 2 * len(variables)
+    if length > limits.ENVIRONMENT_BYTES:
+        raise InvalidInput(
+            f"{subject} is larger than {format_size(limits.ENVIRONMENT_BYTES)}",
+            "pass large values in a file",
+        )
+    return variables
+
+
+def working_folder(given: OsText | None) -> str:
+    """An absolute path. It need not exist yet: an earlier job may make it."""
+    path = "." if given is None else wire_text("--cwd", given)
+    if not path:
+        raise InvalidInput("--cwd is empty")
+    path = os.path.expanduser(path)
+    if not os.path.isabs(path):
+        path = os.path.join(wire_text("the current folder", _current_folder()), path)
+    # After a symbolic link, `..` is not the folder that precedes it in the path.
+    return path if ".." in path.split("/") else os.path.normpath(path)
+
+
+def _current_folder() -> str:
+    """As the shell spells it, since the physical path of a network home differs between hosts."""
+    logical = os.environ.get("PWD", "")
+    with suppress(OSError):
+        if os.path.isabs(logical) and os.path.samefile(logical, "."):
+            return logical
+    try:
+        return os.getcwd()
+    except OSError:
+        raise InvalidInput(
+            "the current folder no longer exists", "change to another, or give an absolute --cwd"
+        ) from None
+
+
+def current_umask() -> int:
+    # os.umask() reads only by setting, which other threads would see.
+    with suppress(OSError), open("/proc/self/status", "rb") as status:
+        if found := re.search(rb"^Umask:\s*([0-7]+)", status.read(), re.MULTILINE):
+            return int(found[1], 8)
+    mask = os.umask(0o077)
+    os.umask(mask)
+    return mask

@@ -1,0 +1,68 @@
+"""A handle on one job."""
+
+from collections.abc import Callable, Iterator
+
+from taskq.connection import Connection
+from taskq.logs import LogReader
+from taskq.values import whole_number
+from taskq.waiting import Timeout, wait_for
+from taskq_protocol.jobs import JobInfo
+from taskq_protocol.requests import Cancel, Changed, ShowJob
+
+
+class Job:
+    """A job, a whole array or one of its tasks. It keeps no state: each call asks the broker."""
+
+    def __init__(self, id: str, connection: Connection, notify: Callable[[str], None]) -> None:
+        self.id = id
+        self._connection = connection
+        self._notify = notify
+
+    def info(self) -> JobInfo:
+        """The job as it is now, with its attempts."""
+        return self._connection.call(ShowJob(self.id), JobInfo)
+
+    def wait(self, timeout: Timeout = None) -> JobInfo:
+        """The job once it has ended, well or not. Raises WaitTimeout after `timeout` seconds."""
+        wait_for(self._connection, [self.id], timeout)
+        return self._connection.call_patiently(ShowJob(self.id), JobInfo)
+
+    def logs(self, tail: int | None = None, attempt: int | None = None) -> str:
+        """The log so far, as text. Bytes that are not UTF-8 become U+FFFD."""
+        return b"".join(self.stream_logs(tail=tail, attempt=attempt)).decode(errors="replace")
+
+    def stream_logs(
+        self, *, follow: bool = False, tail: int | None = None, attempt: int | None = None
+    ) -> Iterator[bytes]:
+        """The bytes of the latest attempt's log, or of its last `tail` lines, piece by piece.
+
+        With `follow` it goes on until the job ends, through later attempts unless `attempt`
+        names one. An array gives the log of each task in turn.
+        """
+        reader = LogReader(
+            self._connection,
+            self._notify,
+            follow=follow,
+            tail=None if tail is None else whole_number("--tail", tail),
+            attempt=None if attempt is None else whole_number("--attempt", attempt, least=1),
+        )
+        return reader.read(self.id)
+
+    def cancel(self) -> Changed:
+        """Cancels the job. One that runs stays `running` until its processes are gone."""
+        return self._connection.call(Cancel(ids=[self.id]), Changed)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Job) and self._key() == other._key()
+
+    def __hash__(self) -> int:
+        return hash(self._key())
+
+    def _key(self) -> tuple[str, str]:
+        return str(self._connection.route), self.id
+
+    def __str__(self) -> str:
+        return self.id
+
+    def __repr__(self) -> str:
+        return f"<Job {self.id}>"

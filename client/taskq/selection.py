@@ -1,0 +1,56 @@
+"""Naming jobs: by id, by range or by state."""
+
+from collections.abc import Iterable
+from typing import Protocol
+
+from taskq.values import listed
+from taskq_protocol import limits
+from taskq_protocol.errors import InvalidInput
+from taskq_protocol.ids import parse_id, parse_selector
+from taskq_protocol.jobs import ENDED_STATES, JOB_STATES, JobState
+
+
+class HasId(Protocol):
+    """A `Job` or a `JobInfo`."""
+
+    @property
+    def id(self) -> str: ...
+
+
+Id = HasId | str | int
+Ids = Id | Iterable[Id]
+States = str | Iterable[str]
+
+STATE_NAMES: dict[str, tuple[JobState, ...]] = {
+    **{state: (state,) for state in JOB_STATES},
+    "queuing": ("pending",),
+    "done": ENDED_STATES,
+}
+
+
+def one_id(job: Id) -> str:
+    return str(parse_id(_text(job)))
+
+
+def selectors(jobs: Ids) -> list[str]:
+    """The ids and ranges in `jobs`, checked and without repeats."""
+    items = jobs if isinstance(jobs, Iterable) and not isinstance(jobs, str | bytes) else [jobs]
+    texts = list(dict.fromkeys(listed(map(_text, items))))
+    if len(texts) > limits.JOBS_A_REQUEST:
+        raise InvalidInput(f"more than {limits.JOBS_A_REQUEST:,} ids", "use ranges, such as 12-20")
+    for text in texts:
+        parse_selector(text)
+    return texts
+
+
+def _text(job: object) -> str:
+    return str(getattr(job, "id", job))
+
+
+def job_states(names: States | None) -> list[JobState]:
+    states: list[JobState] = []
+    for name in listed(() if names is None else names):
+        if name.lower() not in STATE_NAMES:
+            raise InvalidInput(f"{name!r} is not a state", f"use {', '.join(STATE_NAMES)}")
+        states += STATE_NAMES[name.lower()]
+    return list(dict.fromkeys(states))

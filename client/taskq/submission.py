@@ -1,0 +1,185 @@
+"""From the options of `submit` to a request that is known to be well formed."""
+
+import os
+import re
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any, TypedDict
+
+from taskq import values
+from taskq.arrays import parse_array
+from taskq.command import Command, default_name, shell_argv, to_argv
+from taskq.dependencies import depending_on, parse_dependency
+from taskq.environment import (
+    Variables,
+    current_umask,
+    given_variables,
+    inherited_variables,
+    working_folder,
+)
+from taskq.selection import Ids
+from taskq.text import OsText, wire_text
+from taskq.values import Duration, listed, whole_number
+from taskq_protocol import limits
+from taskq_protocol.errors import InvalidInput
+from taskq_protocol.requests import Submit
+from taskq_protocol.specs import ArraySpec, Dependency, GpuExclusion, JobSpec
+
+_NODE_NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}"
+
+
+class SubmitOptions(TypedDict, total=False):
+    """The options of `taskq submit`, as keywords. None is the same as leaving one out."""
+
+    gpus: int | str | None
+    exclude_gpus: int | str | Iterable[int | str] | None  # 0, or "gpu2:3" for one node
+    cpus: int | None
+    mem: str | None  # "10G"
+    time: Duration | None  # "2h30m"
+    grace: Duration | None
+    on: str | Iterable[str] | None
+    wait_for_node: bool
+
+    after: Ids | None
+    after_any: Ids | None
+    after_fail: Ids | None
+    after_start: Ids | None
+    dependency: str | Iterable[str] | None  # "afterok:1:2,afterany:3"
+    priority: int | None
+    hold: bool
+    retries: int | None
+
+    array: str | Iterable[int] | None  # "0-99%4", or the indices
+    file: OsText | None
+
+    name: str | None
+    cwd: OsText | None
+    env: Variables | None
+    clean_env: bool
+    output: OsText | None
+
+
+def build_submission(command: Command | None, options: SubmitOptions) -> Submit:
+    _refuse_unknown(options)
+    given: dict[str, Any] = {key: value for key, value in options.items() if value is not None}
+    fields = {field: read(given[key]) for key, (field, read) in _FIELDS.items() if key in given}
+    cwd = working_folder(given.get("cwd"))
+    array: ArraySpec | None
+    if "file" in given:
+        array = _tasks_in(given["file"], command, given.get("array"))
+        argv = shell_argv("")
+        fields = {"gpus": 1, "name": _file_name(given["file"])} | fields
+    elif command is None:
+        raise InvalidInput("there is no command to run", "give one, or a task file with --file")
+    else:
+        array = parse_array(given["array"]) if "array" in given else None
+        argv = to_argv(command)
+        fields = {"name": default_name(argv)} | fields
+    return Submit(
+        spec=JobSpec(command=argv, cwd=cwd, umask=current_umask(), **fields),
+        environment=inherited_variables(cwd, clean=bool(given.get("clean_env"))),
+        array=array,
+        dependencies=_dependencies(given),
+        hold=bool(given.get("hold")),
+        wait_for_node=bool(given.get("wait_for_node")),
+    )
+
+
+def _refuse_unknown(options: Iterable[str]) -> None:
+    for key in options:
+        if key not in SubmitOptions.__annotations__:
+            from difflib import get_close_matches
+
+            nearest = get_close_matches(key, SubmitOptions.__annotations__, 1)
+            hint = f"did you mean {nearest[0]!r}?" if nearest else None
+            raise InvalidInput(f"submit does not support the option {key!r}", hint)
+
+
+def _tasks_in(file: OsText, command: Command | None, array: object) -> ArraySpec:
+    from taskq.task_file import read_task_file
+
+    if command is not None:
+        raise InvalidInput("--file holds the commands, so no other can be given")
+    if array is not None:
+        raise InvalidInput("--file makes an array of its own", "leave out --array")
+    wire_text("--file", file)
+    return read_task_file(file)
+
+
+def _file_name(file: OsText) -> str:
+    name = os.path.basename(wire_text("--file", file))
+    return "tasks" if name == "-" else name
+
+
+def _dependencies(given: dict[str, Any]) -> list[Dependency]:
+    found = [
+        *depending_on("--after", "afterok", given.get("after", ())),
+        *depending_on("--after-any", "afterany", given.get("after_any", ())),
+        *depending_on("--after-fail", "afternotok", given.get("after_fail", ())),
+        *depending_on("--after-start", "afterstart", given.get("after_start", ())),
+        *parse_dependency(given.get("dependency", ())),
+    ]
+    if len(found) > limits.DEPENDENCIES_A_JOB:
+        raise InvalidInput(
+            f"a job can have at most {limits.DEPENDENCIES_A_JOB:,} dependencies",
+            "depend on a whole array instead",
+        )
+    return list(dict.fromkeys(found))
+
+
+def _gpus(count: object) -> int:
+    if re.fullmatch(r"\d*\.\d*[1-9]\d*", str(count)):
+        raise InvalidInput(f"--gpus {count}: sharing a GPU is not supported", "ask for whole GPUs")
+    return whole_number("--gpus", count)
+
+
+def _exclusions(gpus: object) -> tuple[GpuExclusion, ...]:
+    exclusions = []
+    for text in listed(gpus):
+        match = re.fullmatch(rf"(?:({_NODE_NAME}):)?([0-9]{{1,9}})", text)
+        if not match:
+            raise InvalidInput(
+                f"--exclude-gpus: {text!r} is not a GPU's index",
+                "write 0,1 for every node, or gpu2:3 for one",
+            )
+        exclusions.append(GpuExclusion(int(match[2]), match[1]))
+    return tuple(dict.fromkeys(exclusions))
+
+
+def _nodes(nodes: object) -> tuple[str, ...]:
+    names = tuple(dict.fromkeys(listed(nodes)))
+    for name in names:
+        if not re.fullmatch(_NODE_NAME, name):
+            raise InvalidInput(f"--on: {name!r} is not a node's name", "`taskq nodes` lists them")
+    return names
+
+
+def _name(given: str) -> str:
+    name = wire_text("--name", given)
+    if not 0 < len(name) <= limits.NAME_LENGTH:
+        raise InvalidInput(f"--name must have 1 to {limits.NAME_LENGTH} characters")
+    return name
+
+
+def _output(given: OsText) -> str:
+    path = wire_text("--output", given)
+    if not os.path.basename(path):
+        raise InvalidInput(f"--output: {path!r} names no file", "write, say, logs/{id}.log")
+    return os.path.expanduser(path)
+
+
+# For each option that sets one field of the JobSpec: the field, and how to read the value.
+_FIELDS: dict[str, tuple[str, Callable[[Any], Any]]] = {
+    "gpus": ("gpus", _gpus),
+    "exclude_gpus": ("exclude_gpus", _exclusions),
+    "cpus": ("cpus", partial(whole_number, "--cpus")),
+    "mem": ("mem", partial(values.size, "--mem")),
+    "time": ("time_limit", values.time_limit),
+    "grace": ("grace", partial(values.duration, "--grace")),
+    "on": ("on", _nodes),
+    "priority": ("priority", partial(whole_number, "--priority", least=1)),
+    "retries": ("retries", partial(whole_number, "--retries", most=limits.RETRIES)),
+    "name": ("name", _name),
+    "env": ("env", given_variables),
+    "output": ("output", _output),
+}

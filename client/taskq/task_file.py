@@ -1,0 +1,78 @@
+"""Task files: one shell command a line, as `command[;gpus]`."""
+
+import os
+import re
+import sys
+
+from taskq.text import OsText, byte_length
+from taskq.values import blaming, whole_number
+from taskq_protocol import limits
+from taskq_protocol.errors import InvalidInput
+from taskq_protocol.specs import ArraySpec, Variation
+from taskq_protocol.text import decode_text
+from taskq_protocol.units import format_size
+
+# The parts of a line in which the shell gives `;` no meaning.
+_INERT = re.compile(
+    r"""
+      \\.
+    | \$'(?:\\.|[^'\\])*+'
+    | '[^']*+'
+    | "(?:\\.|\$\([^()]*+\)|[^"\\])*+"
+    | (?P<comment>(?<!\S)\#.*)
+    """,
+    re.VERBOSE,
+)
+_COUNT = re.compile(r";\s*([-+]?\d[\d.,]*|[-+]?\.\d+|)\s*$")
+
+
+def read_task_file(path: OsText) -> ArraySpec:
+    """An array with one task for each command, counted from 1. `-` is standard input."""
+    name = os.fsdecode(path)
+    try:
+        with open(sys.stdin.fileno() if name == "-" else path, "rb", closefd=name != "-") as file:
+            data = file.read(2 * limits.MESSAGE_BYTES + 1)
+    except OSError as error:
+        raise InvalidInput(f"--file: cannot read {name}: {error.strerror}") from None
+    return parse_tasks(data, "standard input" if name == "-" else name)
+
+
+def parse_tasks(data: bytes, source: str) -> ArraySpec:
+    if len(data) > 2 * limits.MESSAGE_BYTES:  # UTF-16 halves on the wire
+        raise InvalidInput(f"{source} is too large for a task file", "submit it in parts")
+    try:
+        lines = decode_text(data).split("\n")
+    except UnicodeError:
+        raise InvalidInput(f"{source} is not a text file", "save it as UTF-8") from None
+    tasks = []
+    for number, line in enumerate(map(str.strip, lines), 1):
+        if line and not line.startswith("#"):
+            with blaming(f"{source}, line {number}"):
+                tasks.append(_task(line))
+    if not tasks:
+        raise InvalidInput(f"{source} holds no commands", "write one shell command a line")
+    if len(tasks) > limits.JOBS_A_REQUEST:
+        raise InvalidInput(
+            f"{source} has more than {limits.JOBS_A_REQUEST:,} tasks", "submit it in parts"
+        )
+    return ArraySpec(list(range(1, len(tasks) + 1)), tasks)
+
+
+def _task(line: str) -> Variation:
+    if "\0" in line:
+        raise InvalidInput("it holds a NUL byte", "save the file as plain text")
+    if byte_length(line) > limits.COMMAND_BYTES:
+        raise InvalidInput(f"it is longer than {format_size(limits.COMMAND_BYTES)}")
+    code = _INERT.sub(lambda inert: "" if inert["comment"] else "_" * len(inert[0]), line)
+    if quote := re.search("['\"]", code):
+        raise InvalidInput(f"the quote {quote[0]} is never closed", "a command must fit one line")
+    if code.endswith("\\"):
+        raise InvalidInput("it ends in a backslash", "a command must fit one line")
+    # The count may stand before a comment, or at the end of one.
+    count = _COUNT.search(code) or _COUNT.search(line, len(code))
+    if count is None:
+        return Variation(line)
+    command = line[: count.start()].rstrip()
+    if not command.strip("; "):
+        raise InvalidInput("there is no command before the `;`", "write COMMAND;GPUS")
+    return Variation(command, whole_number("the GPU count", count[1]) if count[1] else None)
