@@ -51,6 +51,8 @@ class LogReader:
             chunk = self._ask(request, LogChunk)
             if chunk.offset is not None:
                 request = ReadLog(id=id, attempt=chunk.attempt, offset=chunk.offset)
+            else:  # there is no log yet, so all of it will be news
+                request = ReadLog(id=id, attempt=request.attempt)
             if chunk.data:
                 pause = _SHORTEST_PAUSE
                 yield chunk.data

@@ -64,6 +64,8 @@ def _task(line: str) -> Variation:
     if byte_length(line) > limits.COMMAND_BYTES:
         raise InvalidInput(f"it is longer than {format_size(limits.COMMAND_BYTES)}")
     code = _INERT.sub(lambda inert: "" if inert["comment"] else "_" * len(inert[0]), line)
+    if "\x1b" in code:
+        raise InvalidInput("it holds a terminal's colour code", "save the file as plain text")
     if quote := re.search("['\"]", code):
         raise InvalidInput(f"the quote {quote[0]} is never closed", "a command must fit one line")
     if code.endswith("\\"):

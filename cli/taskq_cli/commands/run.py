@@ -5,7 +5,7 @@ from typing import NoReturn
 
 import typer
 
-from taskq import Job
+from taskq import Job, TaskqError
 from taskq.text import note, tell
 from taskq_cli.job_options import Submitter, job_command
 from taskq_cli.outcomes import describe, exit_code
@@ -41,8 +41,12 @@ class _Foreground:
         signal.signal(signal.SIGINT, signal.default_int_handler)
         self.interrupted = True
         note(f"cancelling job {self._job or 'once it is queued'}; Ctrl-C again stops waiting")
-        if self._job:
-            self._job.cancel()
+        try:
+            if self._job:
+                self._job.cancel()
+        except TaskqError as error:  # the wait that we interrupted would take it for its own
+            tell("error", f"job {self._job} may not be cancelled: {error}")
+            raise typer.Exit(128 + signal.SIGINT) from None
 
 
 @job_command

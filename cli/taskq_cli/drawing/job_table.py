@@ -25,16 +25,15 @@ def job_table(jobs: list[JobInfo]) -> list[Text]:
     lines, said = [heading], None
     for job, row in zip(jobs, rows, strict=True):
         lines.append(row)
-        why = _why_it_waits(job)
+        why = _explanation(job)
         if why and why != said:
             lines.append(wrapped(cell(f"└ {why}", "dim"), indent=2))
         said = why
     return lines
 
 
-def _why_it_waits(job: JobInfo) -> str | None:
-    waits = job.state == "pending" and job.reason not in _PLAIN_FROM_THE_ROW
-    return job.message if waits else None
+def _explanation(job: JobInfo) -> str | None:
+    return None if job.ended or job.reason in _PLAIN_FROM_THE_ROW else job.message
 
 
 def _cells(job: JobInfo) -> list[Text]:

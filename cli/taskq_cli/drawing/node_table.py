@@ -99,7 +99,7 @@ def _gib(mib: int) -> str:
 
 
 def _users(node: NodeInfo, gpu: GpuInfo) -> Text:
-    """`alice job 12 (40G), bob (2G)`; or else why the GPU is not free."""
+    """`job 12 alice(40G), bob(2G)`; or else why the GPU is not free."""
     by_job = Counter(dict.fromkeys(gpu.jobs, 0))
     by_outsider = Counter[str]()
     for process in gpu.processes:
@@ -108,7 +108,7 @@ def _users(node: NodeInfo, gpu: GpuInfo) -> Text:
         elif not process.graphics:
             by_outsider[process.user or f"pid {process.pid}"] += process.memory_mib or 0
     parts = [
-        *(_user(f"{node.jobs.get(id, '')} job {id}", mib, "cyan") for id, mib in by_job.items()),
+        *(_user(f"job {id} {node.jobs.get(id, '')}", mib, "cyan") for id, mib in by_job.items()),
         *(_user(name, mib, "magenta") for name, mib in by_outsider.items()),
     ]
     if gpu.message and (not parts or gpu.state == "unhealthy"):
@@ -117,4 +117,4 @@ def _users(node: NodeInfo, gpu: GpuInfo) -> Text:
 
 
 def _user(name: str, mib: int, style: str) -> Text:
-    return cell(name.strip(), style) + cell(f" ({format_size(mib * MIB)})" if mib else "", "dim")
+    return cell(name.strip(), style) + cell(f"({format_size(mib * MIB)})" if mib else "", "dim")
