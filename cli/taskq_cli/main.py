@@ -1,5 +1,6 @@
 """The entry point: it runs one command, and turns whatever stops it into an exit code."""
 
+import gc
 import io
 import os
 import signal
@@ -62,6 +63,7 @@ def _taskq(
 
 
 def main() -> NoReturn:
+    gc.freeze()  # spares each collection, and the one at exit, a walk over all that is imported
     _prepare_streams()
     try:
         code = _invoke(sys.argv[1:])

@@ -87,7 +87,7 @@ def new_app(
 @contextmanager
 def _parsing(ctx: Any) -> Iterator[None]:
     # Typer converts values with pydantic, whose import alone would double our start-up time.
-    for parameter in ctx.command.params:
+    for parameter in ctx.command.get_params(ctx):
         parameter.process_value = partial(_process_value, parameter)
     with _usage_errors(ctx):
         yield
