@@ -14,4 +14,3 @@ ENVIRONMENT_BYTES = 2 << 20
 
 # The largest job number, array index, priority or count.
 NUMBER = 10**15
-LOG_CHUNK_BYTES = 1 << 20

@@ -6,7 +6,8 @@ from msgspec import Meta, Struct
 
 from taskq_protocol.specs import Count
 
-NodeName = Annotated[str, Meta(pattern=r"\A[A-Za-z0-9][A-Za-z0-9._-]{0,63}\Z")]
+NODE_NAME = r"\A[A-Za-z0-9][A-Za-z0-9._-]{0,63}\Z"
+NodeName = Annotated[str, Meta(pattern=NODE_NAME)]
 
 
 class GpuProcess(Struct, kw_only=True):
@@ -44,6 +45,7 @@ class NodeReport(Struct, kw_only=True):
     memory: Count  # bytes
     gpus: list[GpuInfo] = []
     driver: str | None = None
+    problem: str | None = None  # why it can start no job at all
     gpu_problem: str | None = None  # why NVML tells nothing
     probing: bool = False  # NVML has yet to give its first answer
     only_user: str | None = None  # an agent without root runs its own user's jobs alone

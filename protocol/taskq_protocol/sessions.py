@@ -4,12 +4,18 @@ Within a session, messages arrive once and in order, or the session ends. Each n
 with a Sync of all that the agent holds, so nothing depends on one message arriving.
 """
 
+from collections.abc import Callable
+from typing import TypeVar
+
+from taskq_protocol import codec, limits
 from taskq_protocol.attempts import News, Order
 from taskq_protocol.frames import Frame, Token
 from taskq_protocol.nodes import NodeName
 
 HEARTBEAT_SECONDS = 2.0
 SILENCE_SECONDS = 10.0
+
+T = TypeVar("T")
 
 
 class Hello(Frame):
@@ -62,9 +68,13 @@ class Session:
         self._sent = 0
         self._received = 0
 
-    def next_sequence(self) -> int:
+    def pack(self, batch: Callable[[str, int, list[T]], Frame], items: list[T]) -> list[bytes]:
+        """The next batches to send: one, unless `items` are too large for a message."""
+        data = codec.encode(batch(self.token, self._sent + 1, items))
+        if len(data) > limits.MESSAGE_BYTES and (half := len(items) // 2):
+            return self.pack(batch, items[:half]) + self.pack(batch, items[half:])
         self._sent += 1
-        return self._sent
+        return [data]
 
     def accept(self, sequence: int) -> bool:
         """Whether this batch is the next one, rather than a repeat."""

@@ -1,0 +1,37 @@
+"""The core's two links to the ledger: what it must write, and what it may look up."""
+
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from taskq_broker.core.jobs import Job
+from taskq_broker.core.nodes import NodeRecord
+from taskq_broker.core.submissions import Submission
+from taskq_broker.core.tally import Tally
+from taskq_protocol.ids import JobId
+
+
+@dataclass(slots=True)
+class Changes:
+    """What must be on disk before anyone hears of it."""
+
+    created: dict[int, Submission] = field(default_factory=dict)
+    updated: dict[int, Submission] = field(default_factory=dict)
+    jobs: dict[JobId, Job] = field(default_factory=dict)
+    nodes: dict[str, NodeRecord] = field(default_factory=dict)
+    environments: dict[bytes, bytes] = field(default_factory=dict)  # by digest
+    receipts: dict[tuple[str, str], bytes] = field(default_factory=dict)  # (call, user): reply
+
+    def __bool__(self) -> bool:
+        return bool(self.updated or self.nodes or self.receipts)
+
+
+class Archive(Protocol):
+    """The ledger as of the last commit, which is up to date for all that is not in memory."""
+
+    def submission(self, number: int, *, with_jobs: bool) -> Submission | None: ...
+    def job(self, id: JobId) -> Job | None: ...
+    def tally(self, number: int) -> Tally | None: ...
+    def numbers(self, first: int, last: int, most: int) -> list[int]: ...
+    def tasks(self, number: int, first: int, last: int) -> list[int]: ...
+    def dependents(self, number: int) -> list[int]: ...
+    def environment(self, digest: bytes) -> bytes | None: ...

@@ -1,0 +1,221 @@
+"""All the broker's state, and the bookkeeping that every rule shares."""
+
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from taskq_broker.core.changes import Archive, Changes
+from taskq_broker.core.dependencies import (
+    DependencyGraph,
+    Edge,
+    Standing,
+    Verdict,
+    describe_failure,
+)
+from taskq_broker.core.jobs import Attempt, Job, Placement
+from taskq_broker.core.nodes import Node, NodeRecord, Tenant
+from taskq_broker.core.submissions import Submission
+from taskq_broker.core.tally import Tally
+from taskq_broker.scheduler.backlog import Backlog
+from taskq_broker.scheduler.reservation import Reservation
+from taskq_protocol.attempts import Order
+from taskq_protocol.ids import JobId
+from taskq_protocol.jobs import JobState
+
+
+class Instant(NamedTuple):
+    wall: float  # for the record
+    monotonic: float  # for deadlines
+
+
+class Caller(NamedTuple):
+    user: str
+    admin: bool = False
+
+
+class Cluster:
+    """`epoch` must differ at each start: it keeps the keys of attempts unique."""
+
+    def __init__(self, archive: Archive, now: Instant, epoch: str, last_number: int) -> None:
+        self.archive = archive
+        self.now = self.started = now
+        self.last_number = last_number
+        self.submissions: dict[int, Submission] = {}
+        self.nodes: dict[str, Node] = {}
+        self.backlog = Backlog()
+        self.reservation: Reservation | None = None
+        self.unfinished_by_user: Counter[str] = Counter()
+        self.needs_pass = True
+
+        self.changes = Changes()
+        self.orders: defaultdict[str, list[Order]] = defaultdict(list)
+        self.events: list[str] = []  # for the operator's log
+
+        self._epoch = epoch
+        self._keys_made = 0
+        self._graph = DependencyGraph()
+        self._moved: deque[JobId] = deque()
+
+    # Looking jobs up
+
+    def tally(self, id: JobId) -> Tally | None:
+        submission = self.submissions.get(id.number)
+        if id.task is None:
+            return submission.tally if submission else self.archive.tally(id.number)
+        job = submission.jobs.get(id.task) if submission else self.archive.job(id)
+        return Tally.of(job) if job else None
+
+    def load(self, number: int) -> Submission:
+        """A submission that is known to exist, in memory at least until the next commit."""
+        if number not in self.submissions:
+            submission = self.archive.submission(number, with_jobs=True)
+            assert submission is not None
+            self.adopt(submission)
+        return self.submissions[number]
+
+    def dependents(self, number: int) -> set[int]:
+        """The submissions, finished or not, that depend on this one or on a task of it."""
+        unsaved = {
+            submission.number
+            for submission in self.changes.created.values()
+            if any(edge.target.number == number for edge in submission.template.edges)
+        }
+        return unsaved.union(self.archive.dependents(number))
+
+    def verdict(self, edge: Edge) -> Verdict:
+        tally = self.tally(edge.target)
+        # Only a finished job's targets can have been pruned, and it was past them by then.
+        return Standing.of(tally).verdict(edge.kind) if tally else Verdict.MET
+
+    def obstacle(self, submission: Submission) -> str | None:
+        """Why the dependencies of `submission` can no longer be met, if so."""
+        for edge in submission.unmet:
+            if self.verdict(edge) is Verdict.NEVER:
+                return describe_failure(edge, self.tally(edge.target) or Tally())
+        return None
+
+    # Entering and leaving memory
+
+    def restore(self, nodes: Iterable[NodeRecord], submissions: Iterable[Submission]) -> None:
+        self.nodes = {record.name: Node(record, self.now.monotonic) for record in nodes}
+        for submission in submissions:
+            self.adopt(submission)
+
+    def adopt(self, submission: Submission) -> None:
+        self.submissions[submission.number] = submission
+        self.unfinished_by_user[submission.user] += submission.tally.unfinished
+        if not submission.live:
+            self.changes.updated[submission.number] = submission  # so that it leaves again
+        edges = submission.template.edges
+        self._graph.link(submission.number, edges)
+        submission.unmet = {edge: None for edge in edges if self.verdict(edge) is not Verdict.MET}
+        for job in submission.jobs.values():
+            self.backlog.enter(submission, job)
+            for attempt in job.attempts:
+                for placement in attempt.placements:
+                    if not placement.released:
+                        self.occupy(job, attempt, placement)
+        self.needs_pass = True
+
+    def committed(self) -> None:
+        """The changes are on disk, so what has finished can leave memory."""
+        for submission in self.changes.updated.values():
+            if not submission.live:
+                del self.submissions[submission.number]
+                self._graph.unlink(submission.number, submission.template.edges)
+                self.backlog.forget(submission)
+        self.changes = Changes()
+
+    # Changing jobs
+
+    @contextmanager
+    def editing(self, job: Job) -> Iterator[None]:
+        """Every change to a job is made in here, which keeps all else in step with it."""
+        submission = self.submissions[job.number]
+        tally = submission.tally
+        watched = JobId(job.number) in self._graph
+        standing, unfinished = Standing.of(tally) if watched else None, tally.unfinished
+        self.backlog.leave(submission, job)
+        tally.count(job, -1)
+        yield
+        tally.count(job)
+        self.backlog.enter(submission, job)
+
+        self.unfinished_by_user[submission.user] += tally.unfinished - unfinished
+        if tally.unfinished:
+            submission.ended_at = None
+        elif unfinished:
+            submission.ended_at = max(each.ended_at or 0.0 for each in submission.jobs.values())
+        if watched and Standing.of(tally) != standing:
+            self._moved.append(JobId(job.number))
+        if job.task is not None and job.id in self._graph:
+            self._moved.append(job.id)
+        self.changes.jobs[job.id] = job
+        self.changes.updated[job.number] = submission
+        self.needs_pass = True
+
+    def finish(
+        self,
+        job: Job,
+        state: JobState,
+        reason: str | None,
+        message: str | None,
+        at: float | None = None,
+    ) -> None:
+        with self.editing(job):
+            job.enter(state)
+            job.reason, job.message, job.ended_at = reason, message, at or self.now.wall
+
+    def cancel_blocked(self, submission: Submission, why: str) -> None:
+        for job in submission.jobs.values():
+            if job.waiting and not job.started:
+                self.finish(job, "cancelled", "dependency", why)
+
+    def settle(self) -> None:
+        """Passes changes down the dependency graph. A loop, since chains can be long."""
+        while self._moved:
+            target = self._moved.popleft()
+            tally = self.tally(target)
+            assert tally is not None
+            standing = Standing.of(tally)
+            for number, edge in self._graph.dependents(target):
+                dependent, verdict = self.submissions[number], standing.verdict(edge.kind)
+                self._set_met(dependent, edge, verdict is Verdict.MET)
+                if verdict is Verdict.NEVER and dependent.tally.pending:
+                    self.cancel_blocked(dependent, describe_failure(edge, tally))
+
+    def _set_met(self, submission: Submission, edge: Edge, met: bool) -> None:
+        flips = (
+            len(submission.unmet) == 1 and edge in submission.unmet if met else not submission.unmet
+        )
+        jobs = submission.jobs.values() if flips else ()
+        for job in jobs:
+            self.backlog.leave(submission, job)
+        if met:
+            submission.unmet.pop(edge, None)
+        else:
+            submission.unmet[edge] = None
+        for job in jobs:
+            self.backlog.enter(submission, job)
+
+    # Holding resources
+
+    def new_key(self) -> str:
+        self._keys_made += 1
+        return f"{self._epoch}-{self._keys_made:x}"
+
+    def occupy(self, job: Job, attempt: Attempt, placement: Placement) -> None:
+        self.nodes[placement.node].admit(attempt.key, Tenant(placement.allocation, job, attempt))
+        self.submissions[job.number].placements_held += 1
+
+    def vacate(self, job: Job, attempt: Attempt, placement: Placement) -> None:
+        """To be called while editing `job`."""
+        self.nodes[placement.node].evict(attempt.key)
+        self.submissions[job.number].placements_held -= 1
+        placement.released = True
+
+    def order(self, node: str, order: Order) -> None:
+        """An order for an absent node is dropped: reconciling gives it again."""
+        if self.nodes[node].connected:
+            self.orders[node].append(order)

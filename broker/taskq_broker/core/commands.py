@@ -1,0 +1,195 @@
+"""What users do to jobs that exist: cancel, hold, release, reorder, update and retry."""
+
+import heapq
+from collections.abc import Callable
+
+from taskq_broker.core import attempts
+from taskq_broker.core.cluster import Caller, Cluster
+from taskq_broker.core.jobs import Job
+from taskq_broker.core.selection import select, without_overlap
+from taskq_broker.core.submissions import Submission
+from taskq_protocol.attempts import SetTimeLimit
+from taskq_protocol.errors import Refused
+from taskq_protocol.ids import JobId
+from taskq_protocol.requests import (
+    Cancel,
+    Changed,
+    Hold,
+    JobChange,
+    Release,
+    Retry,
+    SetPriority,
+    Update,
+)
+from taskq_protocol.units import counted
+
+_NOTES_SHOWN = 10
+
+# Changes a job and returns None, or says why not, reading on from "job 12 ".
+Action = Callable[[Job], str | None]
+
+
+def on_cancel(cluster: Cluster, caller: Caller, request: Cancel) -> Changed:
+    def cancel(job: Job) -> str | None:
+        if job.ended or (request.states and job.state not in request.states):
+            return _state_of(job)
+        attempts.cancel(cluster, job, caller.user)
+        return None
+
+    if request.ids:
+        chosen = _choose(cluster, caller, request)
+    else:
+        own = (each for each in cluster.submissions.values() if each.user == caller.user)
+        chosen = [JobId(submission.number) for submission in own if request.states]
+    # A job that has ended is as the caller wants it, so that is no reason to refuse.
+    changed = _apply(cluster, chosen, cancel)
+    return changed if request.ids else Changed(changed.ids, changed.count)
+
+
+def on_hold(cluster: Cluster, caller: Caller, request: Hold | Release) -> Changed:
+    def set_held(job: Job) -> str | None:
+        if not job.waiting:
+            return _state_of(job)
+        with cluster.editing(job):
+            job.held = isinstance(request, Hold)
+        return None
+
+    changed = _apply(cluster, _choose(cluster, caller, request), set_held)
+    return _require(changed, "only a job that waits can be held or released")
+
+
+def on_set_priority(cluster: Cluster, caller: Caller, request: SetPriority) -> Changed:
+    def set_priority(job: Job) -> str | None:
+        if job.ended:
+            return _state_of(job)
+        with cluster.editing(job):
+            job.priority = request.priority
+        return None
+
+    return _require(_apply(cluster, _choose(cluster, caller, request), set_priority))
+
+
+def on_update(cluster: Cluster, caller: Caller, request: Update) -> Changed:
+    def update(job: Job) -> str | None:
+        if job.state == "succeeded":  # one that failed may be about to be retried
+            return _state_of(job)
+        with cluster.editing(job):
+            job.time_limit = request.time_limit
+        if attempt := job.attempt:
+            for placement in attempt.placements:
+                cluster.order(placement.node, SetTimeLimit(attempt.key, request.time_limit))
+        return None
+
+    return _require(_apply(cluster, _choose(cluster, caller, request), update))
+
+
+def on_retry(cluster: Cluster, caller: Caller, request: Retry) -> Changed:
+    obstacles: dict[int, str | None] = {}
+
+    def retry(job: Job) -> str | None:
+        if job.state not in ("failed", "cancelled"):
+            return _state_of(job)
+        if job.number not in obstacles:
+            cluster.settle()  # what it depends on may have been retried a moment ago
+            obstacles[job.number] = cluster.obstacle(cluster.submissions[job.number])
+        if obstacle := obstacles[job.number]:
+            return f"cannot run: {obstacle}"
+        _reopen(cluster, job)
+        return None
+
+    chosen = sorted(_choose(cluster, caller, request), key=lambda id: id.number)
+    changed = _require(
+        _apply(cluster, chosen, retry),
+        "retry takes a job that failed or was cancelled, once what it depends on is retried",
+    )
+    if revived := _revive_dependents(cluster, {id.number for id in chosen}):
+        waits = "waits" if revived == 1 else "wait"
+        changed.notes.append(f"{counted(revived, 'dependent job')} {waits} again")
+    return changed
+
+
+def _reopen(cluster: Cluster, job: Job) -> None:
+    with cluster.editing(job):
+        job.enter("pending")
+        job.held = job.held and job.reason == "dependency"
+        job.reason = job.message = job.ended_at = job.cancelled_by = None
+        job.started, job.retries_used, job.unfit_nodes = False, 0, {}
+
+
+def _revive_dependents(cluster: Cluster, retried: set[int]) -> int:
+    """Reopens what was cancelled for want of the retried jobs, oldest first."""
+    revived = 0
+    seen = set().union(*map(cluster.dependents, retried))
+    queue = sorted(seen)
+    while queue:
+        number = heapq.heappop(queue)
+        if not (tally := cluster.tally(JobId(number))) or not tally.cancelled:
+            continue
+        cluster.settle()
+        submission = cluster.load(number)
+        jobs = [job for job in submission.jobs.values() if job.reason == "dependency"]
+        if not jobs or cluster.obstacle(submission):
+            continue
+        for job in jobs:
+            _reopen(cluster, job)
+        revived += len(jobs)
+        for dependent in cluster.dependents(number) - seen:
+            seen.add(dependent)
+            heapq.heappush(queue, dependent)
+    return revived
+
+
+def _choose(cluster: Cluster, caller: Caller, request: JobChange) -> list[JobId]:
+    """The jobs named, all of which the caller may change. A range skips other users' jobs."""
+    chosen, refusal = [], None
+    for id, named in without_overlap(select(cluster, request.ids)).items():
+        submission = cluster.submissions.get(id.number)
+        submission = submission or cluster.archive.submission(id.number, with_jobs=False)
+        assert submission is not None
+        if submission.user == caller.user or (caller.admin and request.force):
+            chosen.append(id)
+        else:
+            refusal = _not_yours(submission, caller)
+            if named:
+                raise refusal
+    if refusal and not chosen:
+        raise refusal
+    return chosen
+
+
+def _not_yours(submission: Submission, caller: Caller) -> Refused:
+    hint = "add --force" if caller.admin else "only its owner or an administrator can change it"
+    return Refused(f"job {submission.number} belongs to {submission.user}", hint)
+
+
+def _apply(cluster: Cluster, chosen: list[JobId], action: Action) -> Changed:
+    changed, passed_over = Changed([], 0), []
+    for id in chosen:
+        submission = cluster.load(id.number)
+        jobs = submission.jobs.values() if id.task is None else [submission.jobs[id.task]]
+        excuses = [action(job) for job in jobs]
+        if count := excuses.count(None):
+            changed.ids.append(str(id))
+            changed.count += count
+        elif len(set(excuses)) == 1:
+            passed_over.append(f"job {id} {excuses[0]}")
+        else:
+            passed_over.append(f"no task of job {id} is in a state for that")
+    changed.notes = passed_over[:_NOTES_SHOWN]
+    if len(passed_over) > _NOTES_SHOWN:
+        changed.notes.append(f"{len(passed_over) - _NOTES_SHOWN:,} more were passed over")
+    return changed
+
+
+def _require(changed: Changed, hint: str | None = None) -> Changed:
+    if not changed.count:
+        raise Refused(changed.notes[0] if changed.notes else "no job was named", hint)
+    return changed
+
+
+def _state_of(job: Job) -> str:
+    if job.ended:
+        return "was already cancelled" if job.state == "cancelled" else f"has already {job.state}"
+    if job.cancelled_by:
+        return "is still being stopped"
+    return "is pending" if job.waiting else "is running"

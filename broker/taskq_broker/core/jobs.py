@@ -1,0 +1,87 @@
+"""Jobs and their attempts. The ledger stores these as they are: add fields, and change none."""
+
+from msgspec import Struct
+
+from taskq_protocol.attempts import Allocation, LogExtent, Outcome
+from taskq_protocol.ids import JobId
+from taskq_protocol.jobs import ENDED_STATES, JobState
+from taskq_protocol.specs import Variation
+
+TRANSITIONS: dict[JobState, set[JobState]] = {
+    "pending": {"running", "succeeded", "failed", "cancelled"},
+    "running": {"pending", "succeeded", "failed", "cancelled"},
+    "succeeded": set(),
+    "failed": {"pending"},
+    "cancelled": {"pending"},
+}
+
+
+class Placement(Struct, kw_only=True, omit_defaults=True):
+    """An attempt's share of one node. It holds its allocation until the agent lets go."""
+
+    node: str
+    boot: str
+    allocation: Allocation
+    gpu_indices: tuple[int, ...] = ()
+    log: LogExtent | None = None
+    started: bool = False
+    released: bool = False
+
+
+class Attempt(Struct, kw_only=True, omit_defaults=True):
+    """One try at a job.
+
+    It may have an outcome while a placement is unreleased: the broker gave up on a silent
+    node, and will stop the processes there when it returns.
+    """
+
+    key: str
+    placements: list[Placement]
+    port: int | None = None
+    dispatched_at: float
+    started_at: float | None = None
+    ended_at: float | None = None
+    outcome: Outcome | None = None
+
+    def placement_on(self, node: str) -> Placement:
+        return next(placement for placement in self.placements if placement.node == node)
+
+
+class Job(Struct, kw_only=True, omit_defaults=True):
+    number: int
+    task: int | None = None
+    variation: Variation | None = None
+    priority: int
+    time_limit: float | None = None
+
+    state: JobState = "pending"
+    reason: str | None = None  # why it ended; why it waits is worked out when asked
+    message: str | None = None
+    ended_at: float | None = None
+    held: bool = False
+    started: bool = False  # since it was submitted, or last retried by hand
+    cancelled_by: str | None = None  # set while its processes are still being stopped, too
+    retries_used: int = 0
+    unfit_nodes: dict[str, str] = {}  # why each cannot run it
+    attempts: list[Attempt] = []
+
+    @property
+    def id(self) -> JobId:
+        return JobId(self.number, self.task)
+
+    @property
+    def ended(self) -> bool:
+        return self.state in ENDED_STATES
+
+    @property
+    def attempt(self) -> Attempt | None:
+        """The attempt that is under way."""
+        return self.attempts[-1] if self.attempts and self.attempts[-1].outcome is None else None
+
+    @property
+    def waiting(self) -> bool:
+        return self.state == "pending" and self.attempt is None
+
+    def enter(self, state: JobState) -> None:
+        assert state == self.state or state in TRANSITIONS[self.state], (self.state, state)
+        self.state = state

@@ -1,0 +1,135 @@
+"""Nodes coming, reporting and falling silent."""
+
+from msgspec.structs import replace
+
+from taskq_broker.core import attempts
+from taskq_broker.core.cluster import Cluster
+from taskq_broker.core.launching import launch_order
+from taskq_broker.core.nodes import Node, NodeRecord, Tenant
+from taskq_protocol.attempts import (
+    Ended,
+    Forget,
+    HandedBack,
+    Outcome,
+    Progress,
+    SetTimeLimit,
+    Started,
+    Stop,
+    Sync,
+)
+from taskq_protocol.nodes import GpuInfo, NodeReport
+from taskq_protocol.sessions import SILENCE_SECONDS
+from taskq_protocol.units import counted, format_duration
+
+
+def on_sync(cluster: Cluster, name: str, sync: Sync) -> None:
+    """Brings the broker and an agent to one view, from all that each of them holds."""
+    node = cluster.nodes.get(name)
+    if node is None:
+        record = cluster.changes.nodes[name] = NodeRecord(name=name, report=sync.report)
+        node = cluster.nodes[name] = Node(record, cluster.now.monotonic)
+    node.boot = sync.boot
+    cluster.orders.pop(name, None)
+    on_report(cluster, node, sync.report)
+    cluster.needs_pass = True
+    cluster.events.append(f"node {name} is up, with {counted(len(node.report.gpus), 'GPU')}")
+
+    held = {each.key for each in sync.held}
+    for key in [key for key in node.tenants if key not in held]:
+        _on_missing(cluster, node, key)
+    for each in sync.held:
+        if each.key not in node.tenants:
+            node.admit(each.key, Tenant(each.allocation))
+        if each.progress:
+            on_progress(cluster, node, each.progress)
+        if each.key in node.tenants:
+            _repeat_orders(cluster, node, each.key)
+
+
+def on_progress(cluster: Cluster, node: Node, news: Progress) -> None:
+    if isinstance(news, Started):
+        attempts.on_started(cluster, node, news)
+        return
+    if isinstance(news, Ended):
+        attempts.on_ended(cluster, node, news)
+    else:
+        attempts.on_handed_back(cluster, node, news)
+    cluster.order(node.name, Forget(news.key))
+
+
+def on_report(cluster: Cluster, node: Node, report: NodeReport) -> None:
+    before = node.report
+    if not report.gpus and (report.gpu_problem or report.probing):
+        why = report.gpu_problem or "the driver has not answered yet"
+        report = replace(report, gpus=[_out_of_sight(gpu, why) for gpu in before.gpus])
+    node.record.report = report
+    if _capacity(report) != _capacity(before):
+        cluster.changes.nodes[node.name] = node.record
+        cluster.needs_pass = True
+    states = [gpu.state for gpu in report.gpus], report.problem
+    if states != ([gpu.state for gpu in before.gpus], before.problem):
+        cluster.needs_pass = True
+
+
+def on_disconnected(cluster: Cluster, node: Node, why: str) -> None:
+    if node.connected:
+        node.boot = None
+        cluster.orders.pop(node.name, None)
+        cluster.needs_pass = True
+        cluster.events.append(f"node {node.name} is unreachable: {why}")
+
+
+def on_silence(cluster: Cluster, node: Node, lost_after: float) -> None:
+    """A silent node's jobs wait for the truth, unless they are cancelled or can be run again."""
+    silence = cluster.now.monotonic - node.heard_at
+    if silence < SILENCE_SECONDS:
+        return
+    why = f"{node.name} has been silent for {format_duration(silence)}"
+    for _, job, attempt in list(node.tenants.values()):
+        if job is None or attempt is not job.attempt:
+            continue
+        if job.cancelled_by or (silence >= lost_after and attempts.has_retries_left(cluster, job)):
+            attempts.abandon(cluster, job, why)
+
+
+def _on_missing(cluster: Cluster, node: Node, key: str) -> None:
+    """The broker counts on an attempt that the agent does not have."""
+    _, job, attempt = node.tenants[key]
+    if job is None or attempt is None:
+        node.evict(key)
+        return
+    placement = attempt.placement_on(node.name)
+    if placement.boot != node.boot or placement.started:
+        why = f"{node.name} has no record of it: the machine restarted, or its state was wiped"
+        attempts.on_ended(cluster, node, Ended(key=key, outcome=Outcome("lost", why)))
+    elif attempt is job.attempt and not job.cancelled_by:
+        cluster.order(node.name, launch_order(cluster, job, attempt, placement))
+    else:
+        attempts.on_handed_back(cluster, node, HandedBack(key, "it never arrived"))
+
+
+def _repeat_orders(cluster: Cluster, node: Node, key: str) -> None:
+    _, job, attempt = node.tenants[key]
+    if job is None:
+        cluster.events.append(f"node {node.name} runs attempt {key}, which is not in the ledger")
+    elif attempt is not job.attempt or job.cancelled_by:
+        cluster.order(node.name, Stop(key))
+    elif job.time_limit is not None:
+        cluster.order(node.name, SetTimeLimit(key, job.time_limit))
+
+
+def _out_of_sight(gpu: GpuInfo, why: str) -> GpuInfo:
+    return GpuInfo(
+        index=gpu.index,
+        uuid=gpu.uuid,
+        model=gpu.model,
+        memory_total_mib=gpu.memory_total_mib,
+        state="excluded" if gpu.state == "excluded" else "unhealthy",
+        message=gpu.message if gpu.state == "excluded" else f"unhealthy: {why}",
+    )
+
+
+def _capacity(report: NodeReport) -> object:
+    """The part of a report that is worth a write to the ledger."""
+    gpus = [(gpu.index, gpu.uuid, gpu.state == "excluded") for gpu in report.gpus]
+    return gpus, report.cpus, report.memory, report.only_user, report.allow_root, report.probing

@@ -1,0 +1,53 @@
+"""From ids and ranges, as users write them, to the jobs that exist."""
+
+from collections.abc import Iterable
+
+from taskq_broker.core.cluster import Cluster
+from taskq_protocol import limits
+from taskq_protocol.errors import Refused
+from taskq_protocol.ids import IdRange, JobId, parse_selector
+
+
+def select(cluster: Cluster, selectors: Iterable[str]) -> dict[JobId, bool]:
+    """Each job once, and whether it was named rather than swept up by a range."""
+    chosen: dict[JobId, bool] = {}
+    looked_at = 0
+    for text in selectors:
+        selector = parse_selector(text)
+        if isinstance(selector, JobId):
+            if cluster.tally(selector) is None:
+                raise unknown_job(cluster, selector)
+            chosen[selector] = True
+            looked_at += 1
+        elif ids := _expand(cluster, selector):
+            chosen.update((id, False) for id in ids if id not in chosen)
+            looked_at += len(ids)
+        else:
+            raise Refused(f"there is no job in the range {text}", "see `taskq list --all`")
+        if looked_at > limits.JOBS_A_REQUEST:
+            raise Refused(f"a request may name at most {limits.JOBS_A_REQUEST:,} jobs")
+    return chosen
+
+
+def without_overlap(chosen: dict[JobId, bool]) -> dict[JobId, bool]:
+    """Leaves out tasks whose whole array was chosen too."""
+    return {id: named for id, named in chosen.items() if id.task is None or id.whole not in chosen}
+
+
+def unknown_job(cluster: Cluster, id: JobId) -> Refused:
+    if id.task is not None and cluster.tally(id.whole):
+        return Refused(f"job {id.number} has no task {id.task}", f"see `taskq show {id.number}`")
+    return Refused(f"there is no job {id}", "see `taskq list --all`")
+
+
+def _expand(cluster: Cluster, span: IdRange) -> list[JobId]:
+    within = range(span.first, span.last + 1)
+    if span.array is None:
+        numbers = cluster.archive.numbers(span.first, span.last, limits.JOBS_A_REQUEST + 1)
+        numbers += [number for number in cluster.changes.created if number in within]
+        return [JobId(number) for number in numbers]
+    if unsaved := cluster.changes.created.get(span.array):
+        tasks = [task for task in unsaved.jobs if task is not None and task in within]
+    else:
+        tasks = cluster.archive.tasks(span.array, span.first, span.last)
+    return [JobId(span.array, task) for task in tasks]

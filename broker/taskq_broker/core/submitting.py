@@ -1,0 +1,125 @@
+"""Taking a new job or array in."""
+
+from hashlib import blake2b
+
+from taskq_broker.core.cluster import Caller, Cluster
+from taskq_broker.core.dependencies import Edge
+from taskq_broker.core.jobs import Job
+from taskq_broker.core.selection import select
+from taskq_broker.core.submissions import Submission, Template
+from taskq_broker.scheduler.demand import Demand
+from taskq_broker.scheduler.explaining import impossibility
+from taskq_protocol import codec, limits
+from taskq_protocol.errors import NotReady, Refused
+from taskq_protocol.requests import Submit, Submitted
+from taskq_protocol.specs import ArraySpec, JobSpec
+
+# An agent that was started together with the broker is connected by then.
+_FIRST_NODE_SECONDS = 5.0
+
+
+def on_submit(cluster: Cluster, caller: Caller, request: Submit) -> Submitted:
+    spec, array = request.spec, request.array
+    environment = codec.pack(request.environment)
+    _check_size(spec, environment)
+    if array:
+        _check_array(spec, array)
+    _check_quota(cluster, caller, len(array.indices) if array else 1)
+
+    limit = array.limit if array else None
+    submission = Submission(
+        number=cluster.last_number + 1,
+        user=caller.user,
+        template=Template(spec, _edges(cluster, request), bool(array), limit),
+        environment=blake2b(environment, digest_size=20).digest(),
+        submitted_at=cluster.now.wall,
+    )
+    _make_jobs(submission, array, held=request.hold)
+    if not request.wait_for_node:
+        for demand in {Demand.of(submission, job) for job in submission.jobs.values()}:
+            _check_possible(cluster, demand)
+
+    cluster.last_number = submission.number
+    changes = cluster.changes
+    changes.created[submission.number] = changes.updated[submission.number] = submission
+    changes.jobs.update((job.id, job) for job in submission.jobs.values())
+    changes.environments[submission.environment] = environment
+    cluster.adopt(submission)
+    if obstacle := cluster.obstacle(submission):
+        cluster.cancel_blocked(submission, obstacle)
+    has_gpus = any(node.report.gpus for node in cluster.nodes.values())
+    return Submitted(str(submission.number), has_gpus)
+
+
+def _make_jobs(submission: Submission, array: ArraySpec | None, *, held: bool) -> None:
+    spec = submission.spec
+    for position, task in enumerate(array.indices if array else [None]):
+        job = submission.jobs[task] = Job(
+            number=submission.number,
+            task=task,
+            variation=array.variations[position] if array and array.variations else None,
+            priority=spec.priority,
+            time_limit=spec.time_limit,
+            held=held,
+        )
+        submission.tally.count(job)
+
+
+def _edges(cluster: Cluster, request: Submit) -> tuple[Edge, ...]:
+    edges: dict[Edge, None] = {}
+    for kind in dict.fromkeys(dependency.kind for dependency in request.dependencies):
+        ids = (dependency.id for dependency in request.dependencies if dependency.kind == kind)
+        try:
+            edges.update((Edge(kind, target), None) for target in select(cluster, ids))
+        except Refused as error:
+            raise Refused(f"bad dependency: {error.message}", error.hint) from None
+    if len(edges) > limits.DEPENDENCIES_A_JOB:
+        raise Refused(
+            f"a job may have at most {limits.DEPENDENCIES_A_JOB:,} dependencies",
+            "depend on a whole array instead",
+        )
+    return tuple(edges)
+
+
+def _check_size(spec: JobSpec, environment: bytes) -> None:
+    if len(codec.pack(spec)) > limits.COMMAND_BYTES:
+        raise Refused("the command and its options are too long", "put the arguments in a file")
+    if len(environment) > limits.ENVIRONMENT_BYTES:
+        raise Refused("the environment is too large", "use --clean-env, and --env for the rest")
+
+
+def _check_array(spec: JobSpec, array: ArraySpec) -> None:
+    count = len(array.indices)
+    if count > limits.JOBS_A_REQUEST:
+        raise Refused(f"an array may have at most {limits.JOBS_A_REQUEST:,} tasks", "split it")
+    if len(set(array.indices)) != count:
+        raise Refused("an array index is given twice")
+    if array.variations is not None and len(array.variations) != count:
+        raise Refused("an array needs one variation for each index")
+    if any(len(each.shell_text or "") > limits.COMMAND_BYTES for each in array.variations or ()):
+        raise Refused("a task's command is too long", "put it in a script")
+    if count > 1 and spec.output not in (None, "/dev/null") and "{id}" not in (spec.output or ""):
+        raise Refused(
+            "every task of the array would write to the same output file",
+            "put {id} in the path, as in -o 'logs/{id}.log'",
+        )
+
+
+def _check_quota(cluster: Cluster, caller: Caller, count: int) -> None:
+    if cluster.unfinished_by_user[caller.user] + count > limits.PENDING_JOBS_A_USER:
+        raise Refused(
+            f"a user may have at most {limits.PENDING_JOBS_A_USER:,} unfinished jobs",
+            "wait for some to end, or cancel them",
+        )
+
+
+def _check_possible(cluster: Cluster, demand: Demand) -> None:
+    refusal = impossibility(demand, cluster.nodes.values())
+    if refusal is None:
+        return
+    if demand.gpus and any(node.report.probing for node in cluster.nodes.values()):
+        raise NotReady("the GPU driver has not answered yet", "see `taskq nodes`")
+    young = cluster.now.monotonic - cluster.started.monotonic < _FIRST_NODE_SECONDS
+    if young and not any(node.connected for node in cluster.nodes.values()):
+        raise NotReady(refusal.message, refusal.hint)
+    raise refusal

@@ -1,0 +1,69 @@
+"""The schema, as numbered steps. A released step is never edited: add the next one."""
+
+import sqlite3
+
+# "tskq", so that no other program's database is taken for a ledger.
+APPLICATION_ID = 0x74736B71
+
+# Blobs are msgpack. Users' text lives only in them, since it need not be UTF-8.
+MIGRATIONS = [
+    """
+    CREATE TABLE submissions (
+        number INTEGER PRIMARY KEY AUTOINCREMENT,
+        live INTEGER NOT NULL,
+        started_at REAL,
+        ended_at REAL,
+        pending INTEGER NOT NULL,
+        running INTEGER NOT NULL,
+        succeeded INTEGER NOT NULL,
+        failed INTEGER NOT NULL,
+        cancelled INTEGER NOT NULL,
+        started INTEGER NOT NULL,
+        never_started INTEGER NOT NULL,
+        user TEXT NOT NULL,
+        submitted_at REAL NOT NULL,
+        environment BLOB NOT NULL,
+        template BLOB NOT NULL
+    );
+    CREATE INDEX live_submissions ON submissions (number) WHERE live;
+    CREATE INDEX ended_submissions ON submissions (ended_at) WHERE ended_at IS NOT NULL;
+
+    CREATE TABLE jobs (
+        number INTEGER NOT NULL,
+        task INTEGER NOT NULL,  -- -1 outside an array
+        state TEXT NOT NULL,
+        record BLOB NOT NULL,
+        PRIMARY KEY (number, task)
+    ) WITHOUT ROWID;
+
+    CREATE TABLE dependencies (
+        target INTEGER NOT NULL,
+        dependent INTEGER NOT NULL,
+        PRIMARY KEY (target, dependent)
+    ) WITHOUT ROWID;
+
+    CREATE TABLE environments (digest BLOB PRIMARY KEY, variables BLOB NOT NULL);
+    CREATE TABLE nodes (name TEXT PRIMARY KEY, record BLOB NOT NULL);
+
+    CREATE TABLE receipts (
+        call TEXT NOT NULL,
+        user TEXT NOT NULL,
+        written_at REAL NOT NULL,
+        reply BLOB NOT NULL,
+        PRIMARY KEY (call, user)
+    ) WITHOUT ROWID;
+    """,
+]
+
+
+def version_of(db: sqlite3.Connection) -> int:
+    return int(db.execute("PRAGMA user_version").fetchone()[0])
+
+
+def migrate(db: sqlite3.Connection) -> None:
+    """Each step is one transaction, so a crash leaves a whole version behind."""
+    for version in range(version_of(db) + 1, len(MIGRATIONS) + 1):
+        db.executescript(
+            f"BEGIN; {MIGRATIONS[version - 1]}"
+            f"PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {version}; COMMIT;"
+        )

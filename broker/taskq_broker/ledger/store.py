@@ -1,0 +1,168 @@
+"""Reading and writing the ledger."""
+
+import sqlite3
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from msgspec.structs import astuple
+
+from taskq_broker.core.changes import Changes
+from taskq_broker.core.jobs import Job
+from taskq_broker.core.nodes import NodeRecord
+from taskq_broker.core.submissions import Submission, Template
+from taskq_broker.core.tally import Tally
+from taskq_broker.ledger import sql
+from taskq_protocol.codec import pack, unpack
+from taskq_protocol.ids import JobId
+from taskq_protocol.jobs import JOB_STATES, JobState
+
+NO_TASK = -1
+
+
+class Ledger:
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self.db = db
+
+    def close(self) -> None:
+        self.db.close()
+
+    @contextmanager
+    def transaction(self) -> Iterator[sqlite3.Connection]:
+        self.db.execute("BEGIN IMMEDIATE")
+        with self.db:
+            yield self.db
+
+    def commit(self, changes: Changes, now: float) -> None:
+        """Returns once all the changes are on disk, or raises and leaves none."""
+        updated = (each for n, each in changes.updated.items() if n not in changes.created)
+        edges = (
+            (edge.target.number, each.number)
+            for each in changes.created.values()
+            for edge in each.template.edges
+        )
+        with self.transaction() as db:
+            db.executemany(sql.ADD_ENVIRONMENT, changes.environments.items())
+            db.executemany(sql.ADD_SUBMISSION, map(_submission_row, changes.created.values()))
+            db.executemany(sql.UPDATE_SUBMISSION, map(_progress_row, updated))
+            db.executemany(sql.ADD_DEPENDENCY, edges)
+            db.executemany(sql.PUT_JOB, map(_job_row, changes.jobs.values()))
+            db.executemany(sql.PUT_NODE, ((n, pack(each)) for n, each in changes.nodes.items()))
+            db.executemany(sql.ADD_RECEIPT, ((*k, now, r) for k, r in changes.receipts.items()))
+
+    def check_writable(self) -> None:
+        """Raises unless there is room for a good many commits."""
+        with self.transaction() as db:
+            db.execute(sql.ADD_ENVIRONMENT, (b"", bytes(256 << 10)))
+        with self.transaction() as db:
+            db.execute(sql.DROP_ENVIRONMENT, (b"",))
+
+    def drop_receipts(self, before: float) -> None:
+        self.db.execute(sql.DROP_RECEIPTS, (before,))
+
+    # Starting up
+
+    def last_number(self) -> int:
+        return int(self._value(sql.LAST_NUMBER) or 0)
+
+    def nodes(self) -> list[NodeRecord]:
+        return [unpack(record, NodeRecord) for record in self._column(sql.NODES)]
+
+    def live_submissions(self) -> Iterator[Submission]:
+        for row in self.db.execute(sql.LIVE_SUBMISSIONS):
+            yield self._with_jobs(_submission(row))
+
+    # The core's archive
+
+    def submission(self, number: int, *, with_jobs: bool) -> Submission | None:
+        row = self.db.execute(sql.SUBMISSION, (number,)).fetchone()
+        if row is None:
+            return None
+        return self._with_jobs(_submission(row)) if with_jobs else _submission(row)
+
+    def job(self, id: JobId) -> Job | None:
+        record = self._value(sql.JOB, id.number, NO_TASK if id.task is None else id.task)
+        return unpack(record, Job) if record else None
+
+    def tally(self, number: int) -> Tally | None:
+        row = self.db.execute(sql.TALLY, (number,)).fetchone()
+        return Tally(*row) if row else None
+
+    def numbers(self, first: int, last: int, most: int) -> list[int]:
+        return self._column(sql.NUMBERS, first, last, most)
+
+    def tasks(self, number: int, first: int, last: int) -> list[int]:
+        return self._column(sql.TASKS, number, first, last)
+
+    def dependents(self, number: int) -> list[int]:
+        return self._column(sql.DEPENDENTS, number)
+
+    def environment(self, digest: bytes) -> bytes | None:
+        variables: bytes | None = self._value(sql.ENVIRONMENT, digest)
+        return variables
+
+    # Answering clients
+
+    def receipt(self, call: str, user: str) -> bytes | None:
+        reply: bytes | None = self._value(sql.RECEIPT, call, user)
+        return reply
+
+    def jobs(self, number: int, states: Sequence[JobState], after: int, most: int) -> list[Job]:
+        """A submission's jobs in `states` (or in any), from the task after `after`."""
+        records = self._column(sql.JOBS, number, after, ",".join(states or JOB_STATES), most)
+        return [unpack(record, Job) for record in records]
+
+    def listing(
+        self,
+        first: int,
+        states: Sequence[JobState],
+        user: str | None,
+        recent: int | None,
+        most: int,
+    ) -> list[int]:
+        """Submissions from `first` on that have a job in `states` (or in any)."""
+        parameters: dict[str, bool] = {state: not states or state in states for state in JOB_STATES}
+        rows = self.db.execute(
+            sql.LIST_ALL if recent is None else sql.LIST_RECENT,
+            {**parameters, "first": first, "user": user, "recent": recent, "most": most},
+        )
+        return [number for (number,) in rows]
+
+    def _with_jobs(self, submission: Submission) -> Submission:
+        jobs = self.jobs(submission.number, (), NO_TASK - 1, -1)
+        submission.jobs = {job.task: job for job in jobs}
+        return submission
+
+    def _value(self, query: str, *parameters: object) -> Any:
+        row = self.db.execute(query, parameters).fetchone()
+        return row[0] if row else None
+
+    def _column(self, query: str, *parameters: object) -> list[Any]:
+        return [value for (value,) in self.db.execute(query, parameters)]
+
+
+def _progress_row(each: Submission) -> tuple[object, ...]:
+    return each.live, each.started_at, each.ended_at, *astuple(each.tally), each.number
+
+
+def _submission_row(each: Submission) -> tuple[object, ...]:
+    fixed = each.user, each.submitted_at, each.environment, pack(each.template)
+    return *_progress_row(each), *fixed
+
+
+def _job_row(job: Job) -> tuple[object, ...]:
+    return job.number, NO_TASK if job.task is None else job.task, job.state, pack(job)
+
+
+def _submission(row: Sequence[Any]) -> Submission:
+    number, user, template, environment, submitted_at, started_at, ended_at, *tally = row
+    return Submission(
+        number,
+        user,
+        unpack(template, Template),
+        environment,
+        submitted_at,
+        started_at,
+        ended_at,
+        Tally(*tally),
+    )

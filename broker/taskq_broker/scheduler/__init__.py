@@ -1,0 +1,1 @@
+"""Which waiting job goes where, and why the others wait."""

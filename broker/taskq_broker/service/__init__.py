@@ -1,0 +1,1 @@
+"""The shell around the core: callers, sessions, queries, and committing before replying."""

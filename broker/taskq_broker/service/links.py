@@ -1,0 +1,122 @@
+"""The broker's end of its sessions with agents."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from taskq_broker.core import membership
+from taskq_broker.core.cluster import Cluster
+from taskq_broker.scheduler.demand import ANY_NODE
+from taskq_broker.service.calls import Recipient
+from taskq_protocol import codec
+from taskq_protocol.attempts import Goodbye, LogData, News, Order, Report, Sync
+from taskq_protocol.sessions import (
+    SILENCE_SECONDS,
+    Hello,
+    NewsBatch,
+    OrderBatch,
+    SequenceGap,
+    Session,
+    SessionOver,
+    Unwelcome,
+    Welcome,
+)
+
+
+@dataclass(slots=True)
+class _Link:
+    node: str
+    state_id: str
+    agent: Recipient
+    session: Session
+
+
+class Links:
+    """A session is offered on Hello, and replaces the node's last one when its Sync arrives."""
+
+    def __init__(self, cluster: Cluster, on_log_data: Callable[[str, LogData], None]) -> None:
+        self._cluster = cluster
+        self._on_log_data = on_log_data
+        self._by_token: dict[str, _Link] = {}
+        self._offered: dict[str, _Link] = {}
+        self._open: dict[str, _Link] = {}
+
+    def on_hello(self, agent: Recipient, hello: Hello) -> None:
+        if why := self._objection(hello):
+            agent.send(codec.encode(Unwelcome(hello.nonce, why)))
+            return
+        if earlier := self._offered.get(hello.node):
+            del self._by_token[earlier.session.token]
+        link = _Link(hello.node, hello.state_id, agent, Session(self._cluster.new_key()))
+        self._offered[hello.node] = self._by_token[link.session.token] = link
+        agent.send(codec.encode(Welcome(hello.nonce, link.session.token)))
+
+    def on_batch(self, agent: Recipient, batch: NewsBatch) -> None:
+        link = self._by_token.get(batch.session)
+        if link is None or link.agent != agent:
+            agent.send(codec.encode(SessionOver(batch.session)))
+            return
+        try:
+            if not link.session.accept(batch.sequence):
+                return
+        except SequenceGap:
+            self._close(link, "a message went missing")
+            return
+        for news in batch.news:
+            self._on_news(link, news)
+        if self._open.get(link.node) is link:
+            self._cluster.nodes[link.node].heard_at = self._cluster.now.monotonic
+            self._cluster.orders.setdefault(link.node, [])  # even none tells it that we are here
+
+    def send_orders(self) -> None:
+        while self._cluster.orders:
+            node, orders = self._cluster.orders.popitem()
+            if (link := self._open.get(node)) and not self._send(link, orders):
+                self._close(link, "its agent has gone, or does not read")
+
+    def close_silent(self) -> None:
+        for link in list(self._open.values()):
+            if (
+                self._cluster.now.monotonic - self._cluster.nodes[link.node].heard_at
+                > SILENCE_SECONDS
+            ):
+                self._close(link, "its agent is silent")
+
+    def _objection(self, hello: Hello) -> str | None:
+        if hello.node == ANY_NODE:
+            return f"no node can be named {ANY_NODE}; give another with --name"
+        rival = self._open.get(hello.node)
+        if rival and rival.state_id != hello.state_id:
+            self._cluster.orders.setdefault(hello.node, [])  # sending shows if it has gone
+            return f"another agent is connected as {hello.node}; give this one its own --name"
+        return None
+
+    def _on_news(self, link: _Link, news: News) -> None:
+        if isinstance(news, Sync) and self._offered.get(link.node) is link:
+            if earlier := self._open.get(link.node):
+                del self._by_token[earlier.session.token]
+            self._open[link.node] = self._offered.pop(link.node)
+            membership.on_sync(self._cluster, link.node, news)
+        if self._open.get(link.node) is not link or isinstance(news, Sync):
+            return
+        node = self._cluster.nodes[link.node]
+        match news:
+            case Report():
+                membership.on_report(self._cluster, node, news.report)
+            case LogData():
+                self._on_log_data(link.node, news)
+            case Goodbye():
+                self._close(link, "its agent was stopped")
+            case _:
+                membership.on_progress(self._cluster, node, news)
+
+    def _send(self, link: _Link, orders: list[Order]) -> bool:
+        return all(map(link.agent.send, link.session.pack(OrderBatch, orders)))
+
+    def _close(self, link: _Link, why: str) -> None:
+        del self._by_token[link.session.token]
+        link.agent.send(codec.encode(SessionOver(link.session.token)))
+        if self._open.get(link.node) is link:
+            del self._open[link.node]
+            membership.on_disconnected(self._cluster, self._cluster.nodes[link.node], why)
+        else:
+            del self._offered[link.node]

@@ -1,0 +1,59 @@
+"""Clients that wait for jobs to end. They are answered as it happens; no one polls."""
+
+from dataclasses import dataclass
+from itertools import islice
+
+from taskq_broker.core.cluster import Cluster
+from taskq_broker.core.selection import select, without_overlap
+from taskq_broker.service.calls import OpenCall
+from taskq_broker.service.queries import JobReader
+from taskq_protocol.ids import JobId
+from taskq_protocol.jobs import JOB_STATES, TaskCounts
+from taskq_protocol.requests import Wait, Waited
+
+_FAILURES_SHOWN = 10
+
+
+@dataclass(slots=True)
+class _Waiter:
+    ids: list[JobId]
+    deadline: float
+    remaining: list[JobId]  # only the last is watched, so a round costs little
+
+
+class Waiters:
+    def __init__(self) -> None:
+        self._waiters: dict[OpenCall, _Waiter] = {}
+
+    def add(self, cluster: Cluster, call: OpenCall, request: Wait) -> None:
+        ids = list(without_overlap(select(cluster, request.ids)))
+        self._waiters[call] = _Waiter(ids, cluster.now.monotonic + request.seconds, ids.copy())
+
+    @property
+    def next_deadline(self) -> float:
+        return min((waiter.deadline for waiter in self._waiters.values()), default=float("inf"))
+
+    def answer_due(self, cluster: Cluster, reader: JobReader) -> None:
+        for call, waiter in list(self._waiters.items()):
+            while waiter.remaining and _has_ended(cluster, waiter.remaining[-1]):
+                waiter.remaining.pop()
+            if not waiter.remaining or cluster.now.monotonic >= waiter.deadline:
+                del self._waiters[call]
+                call.answer(_summary(cluster, reader, waiter.ids))
+
+
+def _has_ended(cluster: Cluster, id: JobId) -> bool:
+    tally = cluster.tally(id) if id.number in cluster.submissions else None
+    return not (tally and tally.unfinished)
+
+
+def _summary(cluster: Cluster, reader: JobReader, ids: list[JobId]) -> Waited:
+    counts, unsuccessful = TaskCounts(), []
+    for id in ids:
+        if tally := cluster.tally(id):
+            for state in JOB_STATES:
+                counts.add(state, getattr(tally, state))
+            if tally.state != "succeeded":
+                unsuccessful.append(id)
+    shown = islice(unsuccessful, 0 if counts.unfinished else _FAILURES_SHOWN)
+    return Waited(counts, [reader.show(id, with_attempts=False) for id in shown])
