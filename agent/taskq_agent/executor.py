@@ -1,0 +1,34 @@
+"""What the agent needs of anything that runs attempts."""
+
+from collections.abc import Callable
+from typing import Protocol
+
+from taskq_protocol.attempts import FetchLog, Held, Launch, News
+from taskq_protocol.nodes import NodeReport
+
+Tell = Callable[[News], None]
+
+
+class Executor(Protocol):
+    """No method blocks. What comes of one is passed to the `Tell` given to `recover`.
+
+    Every order may be given twice, or for an attempt that is not held.
+    """
+
+    def recover(self, tell: Tell) -> None:
+        """Takes up the attempts that an earlier run of the agent left."""
+
+    def report(self) -> NodeReport: ...
+
+    def held(self) -> list[Held]:
+        """Every attempt from `start` until `forget`. One that is left out may be sent again."""
+
+    def start(self, launch: Launch) -> None: ...
+
+    def stop(self, key: str) -> None: ...
+
+    def set_time_limit(self, key: str, seconds: float) -> None: ...
+
+    def forget(self, key: str) -> None: ...
+
+    def fetch_log(self, order: FetchLog) -> None: ...

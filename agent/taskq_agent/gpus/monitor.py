@@ -1,0 +1,146 @@
+"""Judging from each sample which GPUs are free of outsiders.
+
+Which job holds a GPU is the broker's business, so one with only its job on it is `free` here.
+"""
+
+import logging
+import os
+import time
+from typing import Protocol
+
+from taskq_agent import processes
+from taskq_agent.gpus.inventory import Inventory
+from taskq_agent.gpus.locks import lock_holder
+from taskq_agent.gpus.probe import Probe
+from taskq_agent.gpus.readings import ProcessReading, Reading, Sample
+from taskq_agent.loop import Callback, Loop
+from taskq_protocol.accounts import user_name
+from taskq_protocol.config import AgentConfig
+from taskq_protocol.nodes import GpuInfo, GpuProcess
+from taskq_protocol.units import MIB, format_duration, format_size
+
+log = logging.getLogger(__name__)
+
+# For this long after a job, a pid that is gone and a load that lingers are taken to be its own.
+_AFTERMATH_SECONDS = 5.0
+_AFTERMATH_PERIOD_SECONDS = 0.25
+
+
+class Tenants(Protocol):
+    def job_holding(self, uuid: str) -> str | None: ...
+    def job_of(self, pid: int) -> str | None: ...
+
+
+class GpuMonitor:
+    def __init__(
+        self, loop: Loop, config: AgentConfig, tenants: Tenants, changed: Callback
+    ) -> None:
+        self.gpus: dict[str, GpuInfo] = {}
+        self.driver: str | None = None
+        self.problem: str | None = None
+        self.probing = True
+        self.inventory = Inventory(config.exclude_gpus, os.environ.get("CUDA_VISIBLE_DEVICES"))
+        self.probe = Probe(loop, config.probe_timeout, self._on_sample)
+        self._config, self._tenants, self._changed = config, tenants, changed
+        self._last_job: dict[str, tuple[str, float]] = {}
+        self._outsiders: dict[str, str] = {}
+        self._cooldowns: dict[str, tuple[str, float]] = {}
+
+    def note_release(self, uuid: str, job: str) -> None:
+        self._last_job[uuid] = job, time.monotonic()
+        self.probe.hurry(_AFTERMATH_PERIOD_SECONDS)
+
+    def _on_sample(self, sample: Sample) -> None:
+        before = self.gpus, self.driver, self.problem, self.probing
+        gpus = [self._judge(reading) for reading in self.inventory.complete(sample)]
+        self._log_health(gpus, sample.problem)
+        self.gpus = {gpu.uuid: gpu for gpu in gpus}
+        self.driver, self.problem, self.probing = sample.driver, sample.problem, False
+        if any(gpu.state == "foreign" and self._recent_job(gpu.uuid) for gpu in gpus):
+            self.probe.hurry(_AFTERMATH_PERIOD_SECONDS)
+        if before != (self.gpus, self.driver, self.problem, self.probing):
+            self._changed()
+
+    def _judge(self, reading: Reading) -> GpuInfo:
+        uuid = str(reading.uuid)
+        holder = self._tenants.job_holding(uuid)
+        presumed = holder or self._recent_job(uuid)
+        gpu = GpuInfo(
+            index=reading.index,
+            uuid=uuid,
+            model=reading.model,
+            state="free",
+            memory_total_mib=reading.memory_total_mib,
+            memory_used_mib=reading.memory_used_mib,
+            utilization=reading.utilization,
+            temperature=reading.temperature,
+            power_watts=reading.power_watts,
+            processes=[self._identify(each, presumed) for each in reading.processes or ()],
+        )
+        if why := self.inventory.exclusion(reading):
+            gpu.state, gpu.message = "excluded", why
+        elif reading.error:
+            gpu.state, gpu.message = "unhealthy", f"unhealthy: {reading.error}"
+        elif reading.processes is None and reading.memory_used_mib is None:
+            gpu.state, gpu.message = (
+                "unhealthy",
+                "unhealthy: the driver does not tell if it is used",
+            )
+        elif why := self._other_use(gpu, holder):
+            gpu.state, gpu.message = "foreign", why
+        return gpu
+
+    def _identify(self, reading: ProcessReading, presumed: str | None) -> GpuProcess:
+        """A pid that we cannot see has just exited, or is from outside the agent's container."""
+        uid, job = processes.real_uid(reading.pid), self._tenants.job_of(reading.pid)
+        status = processes.read_status(reading.pid)
+        if job is None and not reading.graphics and (status is None or status.dead):
+            job = presumed
+        return GpuProcess(
+            pid=reading.pid,
+            user=None if uid is None else user_name(uid),
+            memory_mib=reading.memory_mib,
+            job=job,
+            graphics=reading.graphics,
+        )
+
+    def _other_use(self, gpu: GpuInfo, holder: str | None) -> str | None:
+        now = time.monotonic()
+        compute = [process for process in gpu.processes if not process.graphics]
+        locked_for = None if holder else lock_holder(gpu.uuid)
+        if locked_for:
+            return f"used by {locked_for} through another taskq server"
+        if outsiders := {each.user or "someone" for each in compute if each.job is None}:
+            who = self._outsiders[gpu.uuid] = " and ".join(sorted(outsiders))
+            return f"used by {who} outside taskq"
+        if strays := [each.job for each in compute if each.job != holder]:
+            return f"used by job {strays[0]}, which does not hold it"
+        if left := self._outsiders.pop(gpu.uuid, None):
+            self._cooldowns[gpu.uuid] = left, now + self._config.foreign_cooldown
+        who, until = self._cooldowns.get(gpu.uuid, ("", 0.0))
+        if now < until:
+            cooldown = format_duration(self._config.foreign_cooldown)
+            return f"kept {cooldown} for {who}, who just used it outside taskq"
+        return None if holder else self._unexplained_use(gpu)
+
+    def _unexplained_use(self, gpu: GpuInfo) -> str | None:
+        if gpu.memory_total_mib and gpu.memory_used_mib:
+            memory = gpu.memory_used_mib - sum(each.memory_mib or 0 for each in gpu.processes)
+            if 100 * memory / gpu.memory_total_mib >= self._config.foreign_memory_percent:
+                return f"used outside taskq ({format_size(memory * MIB)} of memory)"
+        if (gpu.utilization or 0) >= self._config.foreign_load_percent:
+            return f"used outside taskq ({gpu.utilization}% load)"
+        return None
+
+    def _recent_job(self, uuid: str) -> str | None:
+        job, ended = self._last_job.get(uuid, (None, 0.0))
+        return job if time.monotonic() - ended < _AFTERMATH_SECONDS else None
+
+    def _log_health(self, gpus: list[GpuInfo], problem: str | None) -> None:
+        if problem != self.problem:
+            log.warning("%s", problem or "the NVIDIA driver works again")
+        elif not problem:
+            for gpu in gpus:
+                was_ill = gpu.uuid in self.gpus and self.gpus[gpu.uuid].state == "unhealthy"
+                if was_ill != (gpu.state == "unhealthy"):
+                    log.warning("GPU %d is %s", gpu.index, "well again" if was_ill else gpu.message)

@@ -1,0 +1,31 @@
+"""What the probe reads from NVML. None is a value that the driver does not give."""
+
+from msgspec import Struct
+
+
+class ProcessReading(Struct):
+    pid: int
+    memory_mib: int | None
+    graphics: bool
+
+
+class Reading(Struct, omit_defaults=True):
+    index: int
+    uuid: str | None = None
+    bus: str | None = None
+    model: str | None = None
+    memory_total_mib: int | None = None
+    memory_used_mib: int | None = None
+    utilization: int | None = None
+    temperature: int | None = None
+    power_watts: int | None = None
+    processes: list[ProcessReading] | None = None
+    mig: bool = False
+    error: str | None = None
+
+
+class Sample(Struct, omit_defaults=True):
+    gpus: list[Reading] = []
+    driver: str | None = None
+    problem: str | None = None  # why there are no readings, unless there is no driver at all
+    last: bool = False  # the probe exits: only a new process can load the library again

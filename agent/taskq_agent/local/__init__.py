@@ -1,0 +1,1 @@
+"""Running attempts as processes on this machine."""

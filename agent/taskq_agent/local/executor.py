@@ -1,0 +1,257 @@
+"""The executor that runs attempts on this machine."""
+
+import logging
+import os
+import time
+
+from msgspec.structs import replace
+
+from taskq_agent import processes
+from taskq_agent.executor import Tell
+from taskq_agent.gpus.monitor import GpuMonitor
+from taskq_agent.local import cgroups
+from taskq_agent.local.account import Account
+from taskq_agent.local.keepers import Keeper, Keepers
+from taskq_agent.local.launcher import Declined, Launcher
+from taskq_agent.local.outcomes import outcome_of
+from taskq_agent.local.readers import Readers
+from taskq_agent.local.runs import Run
+from taskq_agent.local.spool import End, Spool
+from taskq_agent.loop import Loop, Timer
+from taskq_agent.reporter import Identity
+from taskq_protocol.accounts import user_name
+from taskq_protocol.attempts import (
+    Allocation,
+    Ended,
+    FetchLog,
+    HandedBack,
+    Held,
+    Launch,
+    LogData,
+    Report,
+    Started,
+)
+from taskq_protocol.config import AgentConfig
+from taskq_protocol.home import Home
+from taskq_protocol.nodes import NodeReport
+
+log = logging.getLogger(__name__)
+
+_CHECK_SECONDS = 0.2
+_TIDY_SECONDS = 2.0
+_OUT_OF_ORDER_SECONDS = 3.0
+# A job that ends sooner is reported once, which saves the broker a commit.
+_ANNOUNCE_SECONDS = 0.02
+
+
+class LocalExecutor:
+    """An attempt is first `checking`, then one of the `runs`, then one of the `results`."""
+
+    def __init__(
+        self, loop: Loop, home: Home, config: AgentConfig, identity: Identity, *, personal: bool
+    ) -> None:
+        self._loop, self._identity = loop, identity
+        self._own_user = user_name(os.geteuid())
+        self._logs = str(home.state / os.path.expanduser(config.log_dir or "logs"))
+        self._machine = NodeReport(
+            cpus=config.cpus or cgroups.usable_cpus(),
+            memory=int(config.mem or cgroups.usable_memory()),
+            only_user=self._own_user if personal or os.geteuid() else None,
+            allow_root=config.allow_root or personal,
+        )
+        self._spool = Spool(home.agent_state / "spool")
+        self._cgroups = cgroups.Cgroups(identity.state_id)
+        self._keepers = Keepers(loop, self._cgroups)
+        self._gpus = GpuMonitor(loop, config, self, self._tell_report)
+        self._launcher = Launcher(
+            identity, config.kill_grace, self._spool, self._keepers, self._gpus
+        )
+        self._problem: str | None = None
+        self._check_timer: Timer | None = None
+
+        self._checking: dict[str, Launch] = {}
+        self._runs: dict[str, Run] = {}
+        self._keeper_of: dict[str, Keeper] = {}
+        self._results: dict[str, tuple[Ended | HandedBack, float]] = {}  # and when
+
+    def recover(self, tell: Tell) -> None:
+        self._tell = tell
+        self._readers = Readers(self._loop, tell)
+        for claim in self._spool.claims():
+            run = self._runs[claim.key] = Run(claim, self._spool, None, self._on_change)
+            if claim.boot != self._identity.boot:
+                run.recover_from_earlier_boot()
+        self._check_runs()
+        self._loop.every(_TIDY_SECONDS, self._tidy)
+
+    def close(self) -> None:
+        self._keepers.dismiss_idle(after=0)
+        time.sleep(0.05)  # for them to leave their cgroups
+        self._tidy()
+
+    def report(self) -> NodeReport:
+        gpus = self._gpus
+        return replace(
+            self._machine,
+            gpus=list(gpus.gpus.values()),
+            driver=gpus.driver,
+            gpu_problem=gpus.problem,
+            probing=gpus.probing,
+            problem=self._problem,
+        )
+
+    def held(self) -> list[Held]:
+        return [
+            *(Held(key, order.allocation) for key, order in self._checking.items()),
+            *(Held(key, run.claim.allocation, _started(run)) for key, run in self._runs.items()),
+            *(Held(key, Allocation(), self._result(key)) for key in self._results),
+        ]
+
+    def start(self, launch: Launch) -> None:
+        key = launch.key
+        if key in self._checking or key in self._runs or key in self._results:
+            return
+        self._checking[key] = launch
+        if launch.allocation.gpus:
+            self._gpus.probe.refresh(lambda: self._launch(key))
+        else:
+            self._launch(key)
+
+    def stop(self, key: str) -> None:
+        if self._checking.pop(key, None):
+            self._conclude(HandedBack(key, "it was stopped"))
+        elif run := self._runs.get(key):
+            run.stop()
+
+    def set_time_limit(self, key: str, seconds: float) -> None:
+        if order := self._checking.get(key):
+            order.time_limit = seconds
+        elif run := self._runs.get(key):
+            run.set_time_limit(seconds)
+
+    def forget(self, key: str) -> None:
+        if self._results.pop(key, None):
+            self._spool.remove(key)
+
+    def fetch_log(self, order: FetchLog) -> None:
+        try:
+            self._readers.fetch(self._account(order.user), order)
+        except (Declined, OSError) as error:
+            self._tell(LogData(ticket=order.ticket, error=str(error)))
+
+    def job_holding(self, uuid: str) -> str | None:
+        claims = (run.claim for run in self._runs.values())
+        return next((claim.job for claim in claims if uuid in claim.allocation.gpus), None)
+
+    def job_of(self, pid: int) -> str | None:
+        family = set(processes.lineage(pid))
+        for run in self._runs.values():
+            if run.claim.keeper in family or (run.orphans and run.orphans.members & family):
+                return run.claim.job
+        return None
+
+    def _account(self, user: str) -> Account:
+        node = self._identity.name
+        if self._machine.only_user not in (None, user):
+            raise Declined(f"{node} runs only {self._own_user}'s jobs", unfit=True)
+        account = Account.look_up(user, self._own_user, self._logs)
+        if account is None:
+            raise Declined(f"there is no user {user} on {node}", unfit=True)
+        if account.uid == 0 and not self._machine.allow_root:
+            raise Declined(f"{node} does not run root's jobs", unfit=True)
+        return account
+
+    def _launch(self, key: str) -> None:
+        order = self._checking.pop(key, None)
+        if order is None:
+            return
+        try:
+            run, keeper = self._launcher.launch(order, self._account(order.user), self._on_change)
+        except Declined as declined:
+            self._conclude(HandedBack(key, str(declined), declined.unfit))
+        except OSError as error:
+            self._hand_back_for_a_fault(key, f"cannot start jobs: {error.strerror}")
+        else:
+            self._runs[key], self._keeper_of[key] = run, keeper
+            self._check_timer = self._check_timer or self._loop.later(
+                _CHECK_SECONDS, self._check_runs
+            )
+
+    def _check_runs(self) -> None:
+        for run in list(self._runs.values()):
+            run.check()
+        self._check_timer = (
+            self._loop.later(_CHECK_SECONDS, self._check_runs) if self._runs else None
+        )
+
+    def _on_change(self, run: Run) -> None:
+        if run.end:
+            self._on_end(run, run.end)
+        else:
+            self._loop.later(_ANNOUNCE_SECONDS, lambda: self._announce(run))
+
+    def _announce(self, run: Run) -> None:
+        if not run.end and (started := _started(run)):
+            self._tell(started)
+
+    def _on_end(self, run: Run, end: End) -> None:
+        claim, key = run.claim, run.claim.key
+        del self._runs[key]
+        keeper = self._keeper_of.pop(key, None)
+        for uuid in claim.allocation.gpus:
+            self._gpus.note_release(uuid, claim.job)
+        if end.cause == "spool":
+            self._hand_back_for_a_fault(key, f"cannot write its spool: {end.message}")
+        elif end.cause == "unstarted" and keeper:
+            self._hand_back_for_a_fault(key, "a keeper died before it could start a job")
+        elif end.cause in ("unfit", "unstarted") or (
+            end.cause == "stopped" and end.duration is None
+        ):
+            why = (end.message or "it never started")[:2000]
+            self._conclude(HandedBack(key, why, unfit=end.cause == "unfit"))
+        else:
+            extent = end.log or (run.start.log if run.start else None)
+            result = Ended(
+                key=key, outcome=outcome_of(claim, end), log=extent, duration=end.duration
+            )
+            self._conclude(result, end.at)
+        if keeper:
+            clean = end.status is not None and not claim.allocation.mem
+            self._keepers.give_back(keeper, reusable=clean)
+
+    def _conclude(self, result: Ended | HandedBack, at: float | None = None) -> None:
+        self._results[result.key] = result, at or time.monotonic()
+        self._tell(self._result(result.key))
+
+    def _result(self, key: str) -> Ended | HandedBack:
+        result, at = self._results[key]
+        return replace(result, age=_age(at)) if isinstance(result, Ended) else result
+
+    def _hand_back_for_a_fault(self, key: str, problem: str) -> None:
+        """The node takes no jobs for a while, or the broker would send this one straight back."""
+        if self._problem is None:
+            log.error("%s", problem)
+            self._set_problem(problem)
+            self._loop.later(_OUT_OF_ORDER_SECONDS, lambda: self._set_problem(None))
+        self._conclude(HandedBack(key, problem))
+
+    def _set_problem(self, problem: str | None) -> None:
+        self._problem = problem
+        self._tell_report()
+
+    def _tell_report(self) -> None:
+        self._tell(Report(self.report()))
+
+    def _tidy(self) -> None:
+        self._keepers.dismiss_idle()
+        self._readers.dismiss_idle()
+        in_use = {run.claim.cgroup for run in self._runs.values()} | self._keepers.idle_cgroups
+        self._cgroups.remove_unused(in_use)
+
+
+def _started(run: Run) -> Started | None:
+    return Started(run.claim.key, run.start.log, _age(run.start.at)) if run.start else None
+
+
+def _age(moment: float) -> float:
+    return max(0.0, time.monotonic() - moment)

@@ -1,0 +1,57 @@
+"""The agent's side of its keepers. An idle one takes the same user's next attempt."""
+
+import time
+from collections.abc import Callable
+
+from taskq_agent.children import Child
+from taskq_agent.local.account import Account
+from taskq_agent.local.cgroups import Cgroups
+from taskq_agent.loop import Loop
+
+_IDLE_SECONDS = 5.0
+# A keeper has the groups that its user had when it started.
+_OLDEST_SECONDS = 300.0
+
+
+class Keeper:
+    def __init__(self, loop: Loop, account: Account, cgroup: str | None) -> None:
+        self.account, self.cgroup = account, cgroup
+        self.born = self.idle_since = time.monotonic()
+        self.on_entry: Callable[[bytes], None] = lambda line: None
+        self.on_exit: Callable[[], None] = lambda: None
+        self.child = Child(
+            loop,
+            "taskq_agent.local.keeper",
+            [cgroup or "", *account.arguments],
+            on_message=lambda line: self.on_entry(line),
+            on_exit=lambda: self.on_exit(),
+        )
+
+
+class Keepers:
+    def __init__(self, loop: Loop, cgroups: Cgroups) -> None:
+        self._loop, self._cgroups = loop, cgroups
+        self._idle: list[Keeper] = []
+
+    @property
+    def idle_cgroups(self) -> set[str | None]:
+        return {keeper.cgroup for keeper in self._idle}
+
+    def take(self, account: Account, *, fresh: bool) -> Keeper:
+        for keeper in () if fresh else reversed(self._idle):
+            if keeper.account == account and keeper.child.connected:
+                self._idle.remove(keeper)
+                return keeper
+        return Keeper(self._loop, account, self._cgroups.create())
+
+    def give_back(self, keeper: Keeper, *, reusable: bool) -> None:
+        keeper.on_entry, keeper.on_exit = lambda line: None, lambda: None
+        keeper.idle_since = time.monotonic()
+        if reusable and keeper.idle_since - keeper.born < _OLDEST_SECONDS:
+            self._idle.append(keeper)
+        else:
+            keeper.child.dismiss()
+
+    def dismiss_idle(self, after: float = _IDLE_SECONDS) -> None:
+        while self._idle and time.monotonic() - self._idle[0].idle_since >= after:
+            self._idle.pop(0).child.dismiss()

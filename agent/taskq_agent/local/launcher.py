@@ -1,0 +1,108 @@
+"""Getting an attempt from the broker's order into a keeper's hands."""
+
+import os
+import socket
+from collections.abc import Callable
+
+from taskq_agent.gpus.locks import GpuLocks
+from taskq_agent.gpus.monitor import GpuMonitor
+from taskq_agent.local import cgroups
+from taskq_agent.local.account import Account
+from taskq_agent.local.keepers import Keeper, Keepers
+from taskq_agent.local.orphans import MARKER
+from taskq_agent.local.runs import Run
+from taskq_agent.local.spool import Claim, Spool, parse_entry
+from taskq_agent.reporter import Identity
+from taskq_protocol.attempts import Launch
+
+
+class Declined(Exception):
+    """The attempt cannot start here now, or, if `unfit`, ever."""
+
+    def __init__(self, why: str, *, unfit: bool = False) -> None:
+        super().__init__(why)
+        self.unfit = unfit
+
+
+class Launcher:
+    def __init__(
+        self, identity: Identity, grace: float, spool: Spool, keepers: Keepers, gpus: GpuMonitor
+    ) -> None:
+        self._identity, self._grace = identity, grace
+        self._spool, self._keepers, self._gpus = spool, keepers, gpus
+
+    def launch(
+        self, order: Launch, account: Account, changed: Callable[[Run], None]
+    ) -> tuple[Run, Keeper]:
+        """Raises Declined or OSError if the attempt has not started, and leaves nothing behind."""
+        locks = self._secure(order)
+        keeper = None
+        try:
+            # A memory limit gets a new cgroup, with no pages or events of an earlier job in it.
+            keeper = self._keepers.take(account, fresh=bool(order.allocation.mem))
+            if keeper.cgroup and order.allocation.mem:
+                cgroups.limit_memory(keeper.cgroup, order.allocation.mem)
+            claim = self._claim(order, account, keeper)
+            files = self._spool.create(claim)
+        except OSError:
+            locks.release()
+            if keeper:
+                self._keepers.give_back(keeper, reusable=False)
+            raise
+
+        run = Run(claim, self._spool, locks, changed)
+        run.connected = keeper.child.send(b"run", [*files, *locks.descriptors])
+        for descriptor in files:
+            os.close(descriptor)
+        keeper.on_entry = lambda line: run.on_entry(parse_entry(line))
+        keeper.on_exit = lambda: setattr(run, "connected", False)
+        if not run.connected:
+            keeper.child.dismiss()
+        return run, keeper
+
+    def _secure(self, order: Launch) -> GpuLocks:
+        for uuid in order.allocation.gpus:
+            gpu = self._gpus.gpus.get(uuid)
+            if gpu is None or gpu.state != "free":
+                raise Declined(f"GPU {gpu.index} is {gpu.message}" if gpu else f"{uuid} is gone")
+        if order.port is not None and not _is_free(order.port):
+            raise Declined(f"port {order.port} is in use")
+        try:
+            return GpuLocks(order.allocation.gpus, order.user)
+        except FileExistsError:
+            raise Declined("another taskq server has just taken a GPU") from None
+
+    def _claim(self, order: Launch, account: Account, keeper: Keeper) -> Claim:
+        ordinals = sorted(map(self._gpus.inventory.ordinal, order.allocation.gpus))
+        return Claim(
+            boot=self._identity.boot,
+            node=self._identity.name,
+            key=order.key,
+            job=order.job,
+            user=order.user,
+            uid=account.uid,
+            allocation=order.allocation,
+            keeper=keeper.child.process,
+            cgroup=keeper.cgroup,
+            command=order.command,
+            environment={
+                **order.environment,
+                "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
+                "CUDA_VISIBLE_DEVICES": ",".join(map(str, ordinals)),
+                MARKER: order.key,
+            },
+            cwd=order.cwd,
+            umask=order.umask,
+            log_path=order.output or f"{account.log_folder}/{order.job}.{order.attempt}.log",
+            grace=float(self._grace) if order.grace is None else order.grace,
+            time_limit=order.time_limit,
+        )
+
+
+def _is_free(port: int) -> bool:
+    with socket.socket() as probe:
+        try:
+            probe.bind(("", port))
+        except OSError:
+            return False
+    return True

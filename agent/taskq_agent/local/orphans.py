@@ -1,0 +1,73 @@
+"""The processes of an attempt whose keeper was killed. The agent sees them to their end."""
+
+import signal
+import time
+from contextlib import suppress
+
+from taskq_agent import processes
+from taskq_agent.local import cgroups
+from taskq_agent.local.spool import Claim
+from taskq_agent.processes import Process, Status
+
+# In a job's environment, where it marks daemonised children if there is no cgroup to hold them.
+MARKER = "TASKQ_ATTEMPT_KEY"
+
+_SEARCH_SECONDS = 5.0
+
+
+class Orphans:
+    def __init__(self, claim: Claim, command: Process | None) -> None:
+        self.members: set[Process] = set()
+        self._claim, self._command = claim, command
+        self._strangers: set[Process] = set()
+        self._next_search = 0.0
+        self._kill_at: float | None = None
+
+    def end(self, grace: float) -> None:
+        if self._kill_at is None:
+            self._kill_at = time.monotonic() + grace
+            self._search()
+            self._signal(signal.SIGTERM)
+            self._signal(signal.SIGCONT)
+
+    def remain(self) -> bool:
+        """Called often. As a keeper would, it ends those that outlast the command."""
+        now = time.monotonic()
+        command_runs = self._command is not None and self._command.alive
+        if not command_runs or self._kill_at is not None or now >= self._next_search:
+            self._next_search = now + _SEARCH_SECONDS
+            self._search()
+        if self._command and not command_runs:
+            self.end(self._claim.grace)
+        if self._kill_at is not None and now >= self._kill_at:
+            if self._claim.cgroup:
+                cgroups.kill(self._claim.cgroup)
+            self._signal(signal.SIGKILL)
+        return bool(self.members)
+
+    def _signal(self, number: int) -> None:
+        for member in self.members:
+            member.signal(number)
+
+    def _search(self) -> None:
+        table = processes.everything()
+        in_cgroup = cgroups.members(self._claim.cgroup) if self._claim.cgroup else set()
+        found = [each for each in table if each.process.pid in in_cgroup or self._is_ours(each)]
+        found += processes.descendants([each.process.pid for each in found], table)
+        self.members = {each.process for each in found}
+        self._strangers = {each.process for each in table} - self.members
+
+    def _is_ours(self, status: Status) -> bool:
+        process, command = status.process, self._command
+        if process in self.members:
+            return True
+        if process in self._strangers or process.start < self._claim.keeper.start:
+            return False
+        # The record that names the command is the user's to write, so it is not taken on trust.
+        if processes.real_uid(process.pid) != self._claim.uid:
+            return False
+        if command and status.session == command.pid and command.alive:
+            return True
+        with suppress(OSError), open(f"/proc/{process.pid}/environ", "rb") as file:
+            return f"{MARKER}={self._claim.key}".encode() in file.read().split(b"\0")
+        return False

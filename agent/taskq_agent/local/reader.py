@@ -1,0 +1,60 @@
+"""The log reader process. It runs as one user, so it reads nothing that they could not."""
+
+import os
+import socket
+import stat
+
+from taskq_agent.local.account import Account, Files
+from taskq_protocol.attempts import FetchLog, LogData
+from taskq_protocol.codec import pack, unpack
+from taskq_protocol.spawning import set_process_name
+
+_CHUNK_BYTES = 180 << 10  # with its envelope, it fits one message to the agent
+
+
+def main(arguments: list[str]) -> None:
+    set_process_name("taskq-reader")
+    # msgspec imports modules the first time that it meets a type, which the user may not read.
+    unpack(b"\x90", list[FetchLog])
+    files = Files(Account.from_arguments(arguments))
+    agent = socket.socket(fileno=0)
+    while request := agent.recv(64 << 10):
+        order = unpack(request, FetchLog)
+        try:
+            answer = _read(files, order)
+        except (OSError, ValueError) as error:
+            why = getattr(error, "strerror", None) or error
+            answer = LogData(ticket=order.ticket, error=f"{order.log.path}: {why}")
+        agent.send(pack(answer))
+
+
+def _read(files: Files, order: FetchLog) -> LogData:
+    descriptor = files.open(order.log.path, os.O_RDONLY)
+    try:
+        status = os.fstat(descriptor)
+        size = status.st_size if stat.S_ISREG(status.st_mode) else 0
+        end = size if order.log.end is None else min(size, order.log.end)
+        start = order.log.start if order.log.start <= end else 0  # or the file was truncated
+        if order.offset is not None and order.offset <= end:
+            start = order.offset
+        elif order.tail is not None:
+            start = _start_of_tail(descriptor, start, end, order.tail)
+        data = os.pread(descriptor, min(end - start, _CHUNK_BYTES), start) if start < end else b""
+    finally:
+        os.close(descriptor)
+    offset = start + len(data)
+    return LogData(ticket=order.ticket, data=data, offset=offset, more=bool(data) and offset < end)
+
+
+def _start_of_tail(descriptor: int, start: int, end: int, lines: int) -> int:
+    if lines == 0:
+        return end
+    position = end - 1  # a final newline ends the last line, and begins none
+    while position > start:
+        size = min(position - start, _CHUNK_BYTES)
+        position -= size
+        block = os.pread(descriptor, size, position)
+        if (found := block.count(b"\n")) >= lines:
+            return position + len(block.rsplit(b"\n", lines)[0]) + 1
+        lines -= found
+    return start

@@ -1,0 +1,154 @@
+"""The files through which an agent and its keepers outlive each other.
+
+For each attempt, the agent writes a claim and the keeper a record, both as lines of JSON.
+A keeper runs as the job's user, so a record is checked like any other input.
+"""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Struct
+
+from taskq_agent.processes import Process
+from taskq_protocol.attempts import Allocation, LogExtent
+from taskq_protocol.codec import pack
+from taskq_protocol.errors import ConfigError
+from taskq_protocol.specs import Seconds
+
+SPOOL_VERSION = 1
+
+_LONGEST_RECORD = 64 << 10
+
+
+class Claim(Struct, kw_only=True):
+    """An attempt as the agent gave it to a keeper. Later lines amend `stop` and `time_limit`."""
+
+    version: int = SPOOL_VERSION
+    boot: str
+    node: str
+    key: str
+    job: str
+    user: str
+    uid: int
+    allocation: Allocation
+    keeper: Process
+    cgroup: str | None
+    command: tuple[str, ...]
+    environment: dict[str, str]
+    cwd: str
+    umask: int
+    log_path: str
+    grace: float
+    time_limit: float | None
+    stop: bool = False
+
+
+class _Entry(Struct, tag_field="event"):
+    pass
+
+
+class Starting(_Entry, tag="starting"):
+    pass
+
+
+class Start(_Entry, tag="started"):
+    at: Seconds  # on the monotonic clock
+    process: Process
+    log: LogExtent
+
+
+class End(_Entry, tag="ended"):
+    at: Seconds
+    status: Annotated[int, Meta(ge=-64, le=255)] | None = None  # negative for a signal
+    cause: str | None = None  # stopped, timeout, launch, unfit or spool
+    message: str | None = None
+    duration: Seconds | None = None
+    log: LogExtent | None = None
+
+
+Entry = Starting | Start | End
+
+
+class _Line(Struct):
+    entry: Entry
+
+
+def parse_entry(line: bytes) -> Entry | None:
+    try:
+        entry = msgspec.convert({"entry": json.loads(line)}, _Line).entry
+        pack(entry)  # JSON can hold text and numbers that the wire cannot
+    except (ValueError, OverflowError, RecursionError, msgspec.ValidationError):
+        return None
+    return entry
+
+
+class Spool:
+    def __init__(self, folder: Path) -> None:
+        folder.mkdir(mode=0o700, exist_ok=True)
+        self._folder = str(folder)
+
+    def create(self, claim: Claim) -> tuple[int, int]:
+        """Returns the keeper's descriptors: the claim to read, and the record to append to."""
+        try:
+            self._append(claim.key, msgspec.to_builtins(claim), os.O_CREAT | os.O_EXCL)
+            flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND
+            record = os.open(self._path(claim.key, "record"), flags, 0o600)
+            return os.open(self._path(claim.key, "claim"), os.O_RDONLY), record
+        except OSError:
+            self.remove(claim.key)
+            raise
+
+    def amend(self, key: str, **changes: object) -> None:
+        self._append(key, changes)
+
+    def record(self, key: str) -> list[Entry] | None:
+        """None if the record has gone, so that nothing can be told from it."""
+        try:
+            with open(self._path(key, "record"), "rb") as file:
+                lines = file.read(_LONGEST_RECORD).split(b"\n")[:-1]
+        except OSError:
+            return None
+        return [parse_entry(line) or Starting() for line in lines]
+
+    def remove(self, key: str) -> None:
+        for kind in ("claim", "record"):
+            with suppress(OSError):
+                os.unlink(self._path(key, kind))
+
+    def claims(self) -> Iterator[Claim]:
+        """Those that can be read. One that is cut short never reached a keeper on this boot."""
+        for key in {name.rpartition(".")[0] for name in os.listdir(self._folder)}:
+            if claim := self._read_claim(key):
+                yield claim
+            else:
+                self.remove(key)
+
+    def _read_claim(self, key: str) -> Claim | None:
+        fields: dict[str, Any] = {}
+        with suppress(FileNotFoundError), open(self._path(key, "claim"), "rb") as file:
+            for line in file:
+                with suppress(ValueError, TypeError):
+                    fields.update(json.loads(line))
+        if fields.get("version", 0) > SPOOL_VERSION:
+            raise ConfigError(f"{self._folder} was written by a newer taskq", "upgrade taskq")
+        try:
+            return msgspec.convert(fields, Claim)
+        except msgspec.ValidationError:
+            return None
+
+    def _append(self, key: str, fields: object, flags: int = 0) -> None:
+        line = json.dumps(fields).encode() + b"\n"
+        descriptor = os.open(self._path(key, "claim"), os.O_WRONLY | os.O_APPEND | flags, 0o600)
+        try:
+            while line:
+                line = line[os.write(descriptor, line) :]
+        finally:
+            os.close(descriptor)
+
+    def _path(self, key: str, kind: str) -> str:
+        return f"{self._folder}/{key}.{kind}"

@@ -1,0 +1,87 @@
+"""Processes, from /proc. One is known by pid and start time, never by pid alone.
+
+Keepers use this too, so it needs only the standard library.
+"""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+
+class Process(NamedTuple):
+    pid: int
+    start: int  # clock ticks since boot
+
+    @property
+    def alive(self) -> bool:
+        status = read_status(self.pid)
+        return status is not None and status.process == self and not status.dead
+
+    def signal(self, number: int) -> None:
+        if self.alive:
+            with suppress(ProcessLookupError, PermissionError):
+                os.kill(self.pid, number)
+
+
+class Status(NamedTuple):
+    process: Process
+    parent: int
+    group: int
+    session: int
+    dead: bool
+
+
+def read_status(pid: int) -> Status | None:
+    try:
+        with open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
+            fields = file.read(4096).rpartition(b")")[2].split()
+    except OSError:
+        return None
+    if not fields:
+        return None
+    # A zombie with threads is a program whose main thread has exited, and it runs on.
+    dead = fields[0] in b"ZX" and int(fields[17]) <= 1
+    parent, group, session = map(int, fields[1:4])
+    return Status(Process(pid, int(fields[19])), parent, group, session, dead)
+
+
+def child(pid: int) -> Process:
+    """A child of ours that we have not reaped, so that its pid cannot have been reused."""
+    status = read_status(pid)
+    return status.process if status else Process(pid, 0)
+
+
+def everything() -> list[Status]:
+    statuses = (read_status(int(name)) for name in os.listdir("/proc") if name.isdigit())
+    return [status for status in statuses if status and not status.dead]
+
+
+def descendants(roots: Iterable[int], table: Iterable[Status]) -> list[Status]:
+    children: dict[int, list[Status]] = {}
+    for status in table:
+        children.setdefault(status.parent, []).append(status)
+    found = [status for root in roots for status in children.pop(root, ())]
+    for status in found:
+        found.extend(children.pop(status.process.pid, ()))
+    return found
+
+
+def lineage(pid: int) -> Iterator[Process]:
+    """A process, its parent, and so on up."""
+    while pid and (status := read_status(pid)):
+        yield status.process
+        pid = status.parent
+
+
+def real_uid(pid: int) -> int | None:
+    with suppress(OSError), open(f"/proc/{pid}/status", "rb") as file:
+        for line in file:
+            if line.startswith(b"Uid:"):
+                return int(line.split()[1])
+    return None
+
+
+def boot_id() -> str:
+    with open("/proc/sys/kernel/random/boot_id") as file:
+        return file.read().strip()
