@@ -76,7 +76,8 @@ def main() -> NoReturn:
     except BrokenPipeError:
         code = 128 + signal.SIGPIPE
     except OSError as error:
-        _report(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+        cause = error.strerror or str(error)
+        _report(f"{error.filename}: {cause}" if error.filename else cause)
         code = 1
     _settle_streams()
     sys.exit(code)

@@ -7,10 +7,12 @@ _CANNOT_RUN = 127
 
 
 def describe(job: JobInfo) -> str:
-    """`job 12 failed: exit code 3`."""
+    """`job 12 failed: exited with code 3`."""
     subject = "array" if job.task_counts else "job"
     verb = {"pending": "is pending", "running": "is running", "cancelled": "was cancelled"}
-    why = tally(job.task_counts) if job.task_counts else job.message or job.reason
+    why = job.message or (tally(job.task_counts) if job.task_counts else job.reason)
+    if why and why.startswith("cancelled "):
+        return f"{subject} {job.id} was {why}"
     return f"{subject} {job.id} {verb.get(job.state, job.state)}" + (f": {why}" if why else "")
 
 

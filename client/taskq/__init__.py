@@ -1,9 +1,11 @@
 """Submit jobs to taskq and follow them.
 
-with Client() as queue:
-    prepare = queue.submit(["python", "prepare.py"])
-    train = queue.submit("python train.py", gpus=2, after=prepare)
-    print(train.wait().state)
+For example:
+
+    with Client() as queue:
+        prepare = queue.submit(["python", "prepare.py"])
+        train = queue.submit("python train.py", gpus=2, after=prepare)
+        print(train.wait().state)
 """
 
 from taskq.client import Client, Graph

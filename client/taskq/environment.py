@@ -14,8 +14,10 @@ Variables = Mapping[str, OsText | int] | Iterable[str]
 
 _SET_BY_TASKQ = {
     "CUDA_VISIBLE_DEVICES",
+    "CUDA_DEVICE_ORDER",
     "TASKQ_JOB_ID",
     "TASKQ_ATTEMPT",
+    "TASKQ_ATTEMPT_KEY",
     "TASKQ_ARRAY_INDEX",
     "TASKQ_GPUS",
 }

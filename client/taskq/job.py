@@ -25,7 +25,7 @@ class Job:
     def wait(self, timeout: Timeout = None) -> JobInfo:
         """The job once it has ended, well or not. Raises WaitTimeout after `timeout` seconds."""
         wait_for(self._connection, [self.id], timeout)
-        return self._connection.call_patiently(ShowJob(self.id), JobInfo)
+        return self.info()
 
     def logs(self, tail: int | None = None, attempt: int | None = None) -> str:
         """The log so far, as text. Bytes that are not UTF-8 become U+FFFD."""

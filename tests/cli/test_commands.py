@@ -74,7 +74,7 @@ def test_wait_draws_a_bar_on_a_terminal_and_names_what_failed(personal):
     personal.client.submit("exit $TASKQ_ARRAY_INDEX", array="0-1")
     screen = on_a_terminal(personal, "wait", 1)
     assert "2/2" in screen
-    assert "error: job 1_1 failed" in screen
+    assert "error: array 1 failed: 1 task failed; 1_1: " in screen
 
 
 def test_changes_say_what_they_did(personal):

@@ -59,7 +59,7 @@ def test_task_file_from_stdin_gives_each_log_in_order(personal):
     result = personal.taskq("run", "-f", "-", input=tasks, check=False)
     assert (result.returncode, result.stdout) == (1, "a\nb\nc\n")
     assert "the log of task 1_2:" in result.stderr
-    assert result.stderr.endswith("error: array 1 failed: 2 succeeded, 1 failed\n")
+    assert "error: array 1 failed: 1 task failed; 1_2: " in result.stderr
 
 
 def test_locale_that_python_set_for_itself_is_not_passed_on(personal):

@@ -50,7 +50,7 @@ def _facts(job: JobInfo) -> dict[str, object]:
         "asks for": _request(job),
         "priority": job.priority,
         "retries": job.retries or None,
-        "starts": conditions(job.dependencies),
+        "runs": conditions(job.dependencies),
         "attempt": job.attempt,
         "where": job.node and place(job.node, job.gpu_indices),
         "submitted": _local(job.submitted_at),

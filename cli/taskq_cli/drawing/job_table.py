@@ -27,7 +27,7 @@ def job_table(jobs: list[JobInfo]) -> list[Text]:
         lines.append(row)
         why = _explanation(job)
         if why and why != said:
-            lines.append(wrapped(cell(f"└ {why}", "dim"), indent=2))
+            lines.append(wrapped(cell(why, "dim"), lead="  └ "))
         said = why
     return lines
 

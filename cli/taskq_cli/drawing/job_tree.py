@@ -10,7 +10,7 @@ from taskq_cli.drawing.phrases import conditions
 from taskq_cli.drawing.table import Column, table
 from taskq_cli.drawing.terminal import cell, state_cell
 
-_COLUMNS = (Column("JOB", least=36), Column("STATE"), Column("STARTS", least=16, wraps=True))
+_COLUMNS = (Column("JOB", least=36), Column("STATE"), Column("RUNS", least=16, wraps=True))
 _DEEPEST = 8
 
 

@@ -37,9 +37,9 @@ def node_table(nodes: list[NodeInfo]) -> list[Text]:
     for node in nodes:
         if lines:
             lines.append(Text())
-        lines.append(wrapped(_summary(node), indent=0))
+        lines.append(wrapped(_summary(node)))
         if node.message:
-            lines.append(wrapped(cell(node.message, "yellow"), indent=2))
+            lines.append(wrapped(cell(node.message, "yellow"), lead="  "))
         if node.gpus:
             lines += [heading, *islice(remaining, len(node.gpus))]
     return lines
@@ -112,7 +112,7 @@ def _users(node: NodeInfo, gpu: GpuInfo) -> Text:
         *(_user(name, mib, "magenta") for name, mib in by_outsider.items()),
     ]
     if gpu.message and (not parts or gpu.state == "unhealthy"):
-        parts.append(cell(gpu.message, "dim"))
+        parts.append(cell(gpu.message.removeprefix(f"{gpu.state}: "), "dim"))
     return Text(", ").join(parts)
 
 

@@ -25,9 +25,9 @@ def table(columns: Sequence[Column], rows: Sequence[Sequence[Text]]) -> list[Tex
     return [_row(columns, widths, row) for row in rows]
 
 
-def wrapped(text: Text, indent: int) -> Text:
-    """`text` over as many lines as it needs, each after `indent` spaces."""
-    return Text(" " * indent) + _hanging(text, indent, screen_width() - indent)
+def wrapped(text: Text, lead: str = "") -> Text:
+    """`lead`, and then `text` over as many lines as it needs, all indented alike."""
+    return cell(lead, "dim") + _hanging(text, len(lead), screen_width() - len(lead))
 
 
 def _widths(columns: Sequence[Column], rows: Sequence[Sequence[Text]]) -> list[int]:
