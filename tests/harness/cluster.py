@@ -46,6 +46,11 @@ class Cluster:
             eventually(lambda: node.info().gpus)
         return node
 
+    def reconfigure(self, **settings):
+        """Restarts the broker with these settings in [broker]."""
+        write_config(self.home, broker=settings)
+        self.broker.restart()
+
     def shell_of(self, account):
         return Shell(self.sandbox, self.home, account=account)
 

@@ -1,11 +1,13 @@
 """One test's folders and environment, and the clearing up after it."""
 
+import json
 import os
 import tempfile
-from contextlib import ExitStack, contextmanager
-from itertools import count
+from contextlib import ExitStack, contextmanager, suppress
+from itertools import count, product
 from pathlib import Path
 
+import psutil
 import pytest
 
 from tests.harness import processes
@@ -63,6 +65,16 @@ class Sandbox:
             self.cleanups.close()
         finally:
             processes.end_descendants()
+            self._remove_cgroups()
         for name, text in self.read_logs().items():
             if "Traceback" in text:
                 pytest.fail(f"{name} holds a traceback:\n{text}", pytrace=False)
+
+    def _remove_cgroups(self):
+        """An agent that was killed, or stopped while it had jobs, leaves its own behind."""
+        mounts = [m.mountpoint for m in psutil.disk_partitions(all=True) if m.fstype == "cgroup2"]
+        for mount, identity in product(mounts, self.root.rglob("identity.json")):
+            with suppress(OSError, ValueError):
+                base = Path(mount, f"taskq-{json.loads(identity.read_text())['id']}")
+                for folder, _, _ in os.walk(base, topdown=False):
+                    os.rmdir(folder)
