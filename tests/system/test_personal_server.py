@@ -1,0 +1,98 @@
+"""With no broker to find, the first command starts a server for its user alone."""
+
+import shutil
+
+from tests.harness import eventually, processes
+from tests.harness.gpus import SimulatedGpus
+from tests.harness.personal import PersonalServer
+from tests.harness.shell import Shell
+
+# `mkdir` fails if another job is on the GPU.
+CLAIM_GPU = 'mkdir "gpu$CUDA_VISIBLE_DEVICES" && sleep 0.1 && rmdir "gpu$CUDA_VISIBLE_DEVICES"'
+
+
+def test_first_command_needs_no_config_and_opens_no_port(sandbox):
+    shell = Shell(sandbox, home=None)
+    shell.env["TASKQ_HOME"] = None
+    result = shell.taskq("run", "--", "python3", "-c", 'print("hello")')
+    assert result.stdout == "hello\n"
+    assert "personal server" in result.stderr
+    assert list((sandbox.root / "xdg-state").glob("taskq/*/broker.sock"))
+    assert [process for process in processes.descendants() if process.net_connections()] == []
+    shell.taskq("server", "stop")
+
+
+def test_twenty_first_commands_start_one_server(personal):
+    commands = [personal.shell.start("submit", "true") for _ in range(20)]
+    outputs = [command.communicate() for command in commands]
+    assert [command.returncode for command in commands] == [0] * 20, outputs
+    assert sorted(int(id) for id, _ in outputs) == list(range(1, 21))
+    assert sum(b"started your personal server" in notes for _, notes in outputs) == 1
+    personal.taskq("wait", "1-20")
+    for role in ("server", "broker", "agent"):
+        assert processes.descendants(f"taskq-{role}") == [personal.process(role)]
+
+
+def test_jobs_run_on_through_stop(personal, gate):
+    id = personal.shell.submit("-c", gate.command)
+    process = gate.reached()
+    personal.taskq("server", "stop")
+    assert personal.taskq("server", "show", check=False).returncode == 3
+    assert [personal.process(role) for role in ("server", "broker", "agent")] == [None] * 3
+    assert processes.alive(process)
+    gate.open(exit_code=9)
+    assert personal.client.job(id).wait().exit_code == 9
+
+
+def test_killed_daemons_come_back(personal, gate):
+    job = personal.client.submit(gate.command)
+    gate.reached()
+    for role in ("broker", "agent", "server"):
+        processes.end(eventually(lambda role=role: personal.process(role)))
+    gate.open(exit_code=9)
+    assert job.wait().exit_code == 9
+    assert len(gate.arrivals) == 1
+
+
+def test_server_ends_when_its_home_is_deleted(personal):
+    personal.taskq("run", "true")
+    shutil.rmtree(personal.home)
+    eventually(lambda: not processes.descendants(), describe=lambda: processes.descendants())
+
+
+def test_broker_that_is_down_is_no_reason_to_start_a_server(cluster):
+    cluster.broker.stop()
+    result = cluster.taskq("submit", "true", check=False)
+    assert (result.returncode, result.stdout) == (3, "")
+    assert processes.descendants() == []
+
+
+def test_second_broker_in_one_home_is_refused(cluster):
+    result = cluster.taskq("broker", check=False)
+    assert result.returncode == 1
+    assert str(cluster.broker.process.pid) in result.stderr
+    assert cluster.client.ping().pid == cluster.broker.process.pid
+
+
+def test_gpu_in_one_users_server_is_foreign_to_anothers(sandbox, gate, alice, bob):
+    gpus = SimulatedGpus(sandbox, 1)
+    hers, his = (PersonalServer(sandbox, account=user, gpus=gpus) for user in (alice, bob))
+    hers.shell.submit("--gpus", 1, "-c", gate.command)
+    gate.reached()  # it has yet to touch the GPU, so NVML shows nothing
+    id = his.shell.submit("--gpus", 1, "true")
+    eventually(lambda: alice.name in (his.shell.json("show", id)["message"] or ""))
+    assert his.shell.json("nodes")[0]["gpus"][0]["state"] == "foreign"
+    gate.open()
+    his.taskq("wait", id)
+
+
+def test_two_users_servers_never_take_the_same_gpu(sandbox, alice, bob):
+    gpus = SimulatedGpus(sandbox, 2)
+    servers = [PersonalServer(sandbox, account=user, gpus=gpus) for user in (alice, bob)]
+    for server in servers:
+        server.shell.submit("--hold", "--gpus", 1, "--array", "1-10", "-c", CLAIM_GPU)
+    releases = [server.shell.start("release", 1) for server in servers]
+    for server, release in zip(servers, releases, strict=True):
+        release.communicate()
+        server.taskq("wait", 1)
+        assert server.shell.json("show", 1)["task_counts"]["succeeded"] == 10
