@@ -2,11 +2,24 @@
 
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
 
-from tests.harness import until
+import psutil
+
+from tests.harness import processes, until
 
 GIB, MIB = 1 << 30, 1 << 20
+
+
+def own_processes():
+    """The daemons and their helpers: keepers, probes and log readers."""
+    found = []
+    for process in processes.descendants():
+        with suppress(psutil.NoSuchProcess):
+            if process.name().startswith("taskq-"):
+                found.append(process)
+    return found
 
 
 def peak_memory(process):
@@ -14,30 +27,22 @@ def peak_memory(process):
     return int(re.search(r"VmHWM:\s*(\d+) kB", status)[1]) << 10
 
 
-def test_gigabyte_log_costs_the_daemons_nothing(cluster, node, sandbox):
-    begin, finish = sandbox.gate(), sandbox.gate()
-    flood = f"yes {'x' * 127} | head -c {GIB}; echo last"
-    job = cluster.submit(f"{begin.wait}; {flood}; {finish.wait}; echo goodbye")
-    daemons = [cluster.broker.process, node.agent.process, begin.reached().parent()]
-    memory = [peak_memory(daemon) for daemon in daemons]
-    bytes_read = sum(daemon.io_counters().read_chars for daemon in daemons)
-    begin.open()
-    finish.reached()
-
+def test_gigabyte_log_costs_the_daemons_nothing(cluster, node, gate):
+    job = cluster.submit(f"yes {'x' * 127} | head -c {GIB}; echo last; {gate.wait}; echo goodbye")
+    gate.reached()
     assert cluster.taskq("logs", "--tail", 2, job.id).stdout == "x" * 127 + "\nlast\n"
-    with cluster.shell.start("logs", "-f", "--tail", 1, job.id) as follower:
-        try:
-            assert follower.stdout.readline() == b"last\n"
-            assert sum(d.io_counters().read_chars for d in daemons) - bytes_read < 16 * MIB
-            with cluster.shell.start("logs", job.id) as reader:
-                chunks = iter(lambda: reader.stdout.read(MIB), b"")
-                assert sum(map(len, chunks)) == GIB + len("last\n")
-            growth = [peak_memory(d) - before for d, before in zip(daemons, memory, strict=True)]
-            assert max(growth) < 32 * MIB
-        finally:
-            finish.open()
-        assert follower.stdout.read() == b"goodbye\n"
-    assert follower.returncode == 0
+    follower = cluster.shell.start("logs", "-f", "--tail", 1, job.id)
+    assert follower.stdout.readline() == b"last\n"
+
+    watched = own_processes()
+    assert {"taskq-broker", "taskq-keeper", "taskq-reader"} <= {p.name() for p in watched}
+    assert sum(process.io_counters().read_chars for process in watched) < 64 * MIB
+    whole = cluster.shell.start("logs", job.id).stdout
+    assert sum(map(len, iter(lambda: whole.read(MIB), b""))) == GIB + len("last\n")
+    assert max(map(peak_memory, watched)) < 100 * MIB
+
+    gate.open()
+    assert (follower.stdout.read(), follower.wait()) == (b"goodbye\n", 0)
 
 
 def test_log_is_the_bytes_as_written(cluster, node):
