@@ -7,39 +7,71 @@ import time
 import zmq
 
 from taskq_agent import children
+from taskq_agent.forwarder import Forwarder
 from taskq_agent.local.executor import LocalExecutor
 from taskq_agent.loop import Loop
-from taskq_agent.reporter import Reporter
-from taskq_agent.state import load_identity
-from taskq_agent.uplink import Uplink
-from taskq_protocol import __version__, sockets
+from taskq_agent.reporter import BrokerFrame, Identity, Reporter
+from taskq_agent.state import check_name, load_identity
+from taskq_agent.uplink import Destination, Uplink
+from taskq_protocol import __version__, codec, joining, sockets
 from taskq_protocol.attempts import Goodbye
 from taskq_protocol.config import load_config
-from taskq_protocol.daemons import StopSignal, run_supervised, take_role
+from taskq_protocol.daemons import StopSignal, make_public_folder, run_supervised, take_role
+from taskq_protocol.errors import Refused
 from taskq_protocol.home import Home
+from taskq_protocol.keys import Credentials, load_credentials
+from taskq_protocol.notifying import Notifier
 
 log = logging.getLogger(__name__)
 
 # A node that joins with its GPUs known spares its first users a wrong picture.
 _FIRST_SAMPLE_SECONDS = 1.5
+_CHECK_LINK_SECONDS = 5.0
 
 
-def serve(home: Home, *, name: str | None = None, personal: bool = False) -> None:
+def enrol(home: Home, *, token: str | None = None, name: str | None = None) -> Identity:
+    """Gives the node of `home` its name and, with a token, its key. It can be repeated."""
+    make_public_folder(home.state)
+    credentials = load_credentials(home.node_key)
+    if token:
+        wanted = check_name(name) or load_identity(home.agent_state, None).name
+        credentials = joining.join(token, "node", home.node_key, wanted)
+        home.marker("joined").touch()
+    if credentials and name not in (None, credentials.name):
+        raise Refused(
+            f"this node joined as {credentials.name}",
+            f"to rename it, run `taskq revoke {credentials.name}` there, and join again",
+        )
+    return load_identity(home.agent_state, credentials.name if credentials else name)
+
+
+def serve(
+    home: Home, *, token: str | None = None, name: str | None = None, personal: bool = False
+) -> None:
     """Runs the agent of `home` until SIGTERM or SIGINT."""
     config = load_config(home.config_file).agent
-    stop = StopSignal()
+    if token:  # first, so that a bad token leaves the home as it was
+        enrol(home, token=token, name=name)
+    systemd, stop = Notifier(), StopSignal()
     take_role(home, "agent", personal=personal)
+    identity = enrol(home, name=name)
+    credentials = None if personal else load_credentials(home.node_key)
     os.chdir("/")
-    identity = load_identity(home.agent_state, name)
     log.info("taskq %s runs node %s", __version__, identity.name)
 
     loop = Loop()
     loop.watch(stop.descriptor, lambda: None)
     loop.every(1.0, children.reap)
-    executor = LocalExecutor(loop, home, config, identity, personal=personal)
-    uplink = Uplink(loop, lambda: sockets.dealer(sockets.ipc_address(home.broker_socket)))
+    beside_broker = not credentials or any(h.hosts_broker for h in (home, Home.of_system()))
+    executor = LocalExecutor(
+        loop, home, config, identity, personal=personal, beside_broker=beside_broker
+    )
+    destination = _destination(home, credentials)
+    uplink = Uplink(loop, destination, codec.Decoder[BrokerFrame](BrokerFrame))
     reporter = Reporter(identity, executor, uplink, lambda: os.urandom(8).hex())
     executor.recover(reporter.tell)
+    if credentials:
+        uplink.on_reconnect = Forwarder(loop, home.agent_socket, destination).reconnect
 
     patience = loop.later(_FIRST_SAMPLE_SECONDS, lambda: None)
     while executor.report().probing and time.monotonic() < patience.due and not stop.received:
@@ -48,9 +80,12 @@ def serve(home: Home, *, name: str | None = None, personal: bool = False) -> Non
         on_frame=lambda frame: reporter.on_frame(frame, time.monotonic()),
         on_drop=lambda: reporter.end_session("the connection closed"),
     )
+    loop.every(_CHECK_LINK_SECONDS, lambda: _check_link(reporter, uplink, destination.address))
+    systemd.ready()
     while not stop.received:
         loop.turn()
         reporter.flush(time.monotonic())
+        systemd.alive()
 
     reporter.tell(Goodbye())
     reporter.flush(time.monotonic())
@@ -62,3 +97,16 @@ def serve(home: Home, *, name: str | None = None, personal: bool = False) -> Non
 
 def main(arguments: list[str]) -> None:
     run_supervised(lambda home: serve(home, personal=True), arguments)
+
+
+def _destination(home: Home, credentials: Credentials | None) -> Destination:
+    if credentials:
+        return Destination(credentials.address, credentials)
+    return Destination(sockets.ipc_address(home.broker_socket))
+
+
+def _check_link(reporter: Reporter, uplink: Uplink[BrokerFrame], address: str) -> None:
+    if uplink.key_refused:
+        reporter.complain("the broker refuses this node's key; join again with a new invitation")
+    elif not reporter.answered:
+        reporter.complain(f"no broker answers at {address}; still trying")

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Protocol
 
-from taskq_protocol.attempts import FetchLog, Held, Launch, News
+from taskq_protocol.attempts import DropLogs, FetchLog, Held, Launch, News
 from taskq_protocol.nodes import NodeReport
 
 Tell = Callable[[News], None]
@@ -32,3 +32,5 @@ class Executor(Protocol):
     def forget(self, key: str) -> None: ...
 
     def fetch_log(self, order: FetchLog) -> None: ...
+
+    def drop_logs(self, order: DropLogs) -> None: ...

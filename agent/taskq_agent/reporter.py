@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 from taskq_agent.executor import Executor
 from taskq_protocol import codec
 from taskq_protocol.attempts import (
+    DropLogs,
     FetchLog,
     Forget,
     Launch,
@@ -68,7 +69,8 @@ class Reporter:
         self._outbox: list[News] = []
         self._heard_at: float | None = None
         self._next_send = 0.0
-        self._last_objection: str | None = None
+        self._last_complaint: str | None = None
+        self.answered = False  # since the last session ended
 
     def tell(self, news: News) -> None:
         """Without a session news is dropped, since the next Sync says it all."""
@@ -81,16 +83,21 @@ class Reporter:
             case Welcome() if frame.nonce == self._nonce and not session:
                 self._open(frame.session, now)
             case Unwelcome() if frame.nonce == self._nonce:
-                self._heard_at = now
-                if frame.why != self._last_objection:
-                    log.error("the broker refuses this node: %s", frame.why)
-                self._last_objection = frame.why
+                self._heard_at, self.answered = now, True
+                self.complain(f"the broker refuses this node: {frame.why}")
             case SessionOver() if session and frame.session == session.token:
                 self.end_session("it ended the session")
             case OrderBatch() if session and frame.session == session.token:
                 self._on_orders(session, frame, now)
 
+    def complain(self, why: str) -> None:
+        """Logs why there is no session, once."""
+        if why != self._last_complaint:
+            log.error("%s", why)
+        self._last_complaint = why
+
     def end_session(self, why: str) -> None:
+        self.answered = False
         if self._session:
             log.warning("lost the broker: %s; jobs run on", why)
         self._session, self._outbox, self._nonce = None, [], self._new_nonce()
@@ -116,7 +123,8 @@ class Reporter:
 
     def _open(self, token: str, now: float) -> None:
         log.info("connected to the broker as %s", self._identity.name)
-        self._session, self._heard_at, self._last_objection = Session(token), now, None
+        self._session, self._heard_at, self._last_complaint = Session(token), now, None
+        self.answered = True
         self._outbox = [Sync(self._identity.boot, self._executor.report(), self._executor.held())]
 
     def _on_orders(self, session: Session, batch: OrderBatch, now: float) -> None:
@@ -142,6 +150,8 @@ class Reporter:
                 self._executor.forget(order.key)
             case FetchLog():
                 self._executor.fetch_log(order)
+            case DropLogs():
+                self._executor.drop_logs(order)
 
     def _send(self, session: Session, news: list[News]) -> bool:
         return all(map(self._transport.send, session.pack(NewsBatch, news)))

@@ -15,12 +15,17 @@ from taskq_protocol.nodes import NODE_NAME
 STATE_VERSION = 1
 
 
-def load_identity(folder: Path, name: str | None) -> Identity:
-    """A node keeps the name that it first had, so that its jobs and logs stay its own."""
-    if name is not None and not re.fullmatch(NODE_NAME, name):
+def check_name(name: str | None) -> str | None:
+    if name is not None and (not re.fullmatch(NODE_NAME, name) or name == "local"):
         raise InvalidInput(
             f"{name!r} cannot name a node", "use up to 64 letters, digits, '.', '_' and '-'"
         )
+    return name
+
+
+def load_identity(folder: Path, name: str | None) -> Identity:
+    """A node keeps the name that it first had, so that its jobs and logs stay its own."""
+    check_name(name)
     path = folder / "identity.json"
     try:
         folder.mkdir(mode=0o700, exist_ok=True)

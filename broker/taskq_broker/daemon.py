@@ -3,61 +3,104 @@
 import logging
 import math
 import os
+import resource
 import sqlite3
 import time
+from pathlib import Path
 
 import zmq
 
-from taskq_broker.core.cluster import Caller, Instant
+from taskq_broker.core.cluster import Instant
 from taskq_broker.ledger.opening import damaged, open_database
+from taskq_broker.ledger.restoring import restore_backup
 from taskq_broker.ledger.store import Ledger
 from taskq_broker.service.broker import Broker
-from taskq_protocol import __version__
-from taskq_protocol.accounts import user_name
+from taskq_broker.tcp import CurveListener
+from taskq_protocol import __version__, locks
 from taskq_protocol.codec import Malformed
 from taskq_protocol.config import load_config
-from taskq_protocol.daemons import StopSignal, run_supervised, take_role
+from taskq_protocol.daemons import StopSignal, make_public_folder, run_supervised, take_role
+from taskq_protocol.errors import ConfigError, Refused
 from taskq_protocol.home import Home
-from taskq_protocol.listener import Listener
+from taskq_protocol.listener import Listener, UnixListener
+from taskq_protocol.notifying import Notifier
+from taskq_protocol.sockets import parse_tcp
 
 log = logging.getLogger(__name__)
 
 _MESSAGES_A_ROUND = 256
 
 
-def serve(home: Home, *, personal: bool = False) -> None:
+def serve(home: Home, *, listen: str | None = None, personal: bool = False) -> None:
     """Runs the broker of `home` until SIGTERM or SIGINT."""
     config = load_config(home.config_file).broker
+    listen = None if personal else listen or config.listen
+    if listen:
+        parse_tcp(listen)
     stop = StopSignal()
     take_role(home, "broker", personal=personal)
-    path = home.broker_state / "ledger.db"
-    ledger = Ledger(open_database(path))
+    # Each peer takes a descriptor, and libzmq spins when there are none left.
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    ledger = Ledger(open_database(home.ledger), home.ledger)
     try:
         broker = Broker(ledger, config, _now())
+        tcp = CurveListener(listen, ledger.keys()) if listen else None
+        local = UnixListener(home.broker_socket, mode=0o600 if personal else 0o666)
+        broker.desk.address = tcp.public_address if tcp else None
+        also = f" and {tcp.bound}" if tcp else ""
+        log.info("taskq %s serves %s%s", __version__, home.broker_socket, also)
+        _run(broker, local, tcp, stop)
+    except sqlite3.OperationalError as error:
+        raise ConfigError(f"cannot use the ledger {home.ledger}: {error}") from None
     except (sqlite3.DatabaseError, Malformed) as error:
-        raise damaged(path, error) from None
-    listener = Listener(home.broker_socket, mode=0o600 if personal else 0o666)
-    log.info("taskq %s serves %s", __version__, home.broker_socket)
-
-    poller = zmq.Poller()
-    poller.register(listener.socket, zmq.POLLIN)
-    poller.register(stop.descriptor, zmq.POLLIN)
-    while not stop.received:
-        poller.poll(max(0, math.ceil((broker.next_deadline - time.monotonic()) * 1000)))
-        messages = list(listener.receive(_MESSAGES_A_ROUND))
-        broker.begin_round(_now())
-        for peer, data in messages:
-            user = user_name(peer.uid)
-            admin = peer.uid in (0, os.geteuid()) or user in config.admins
-            broker.receive(peer, Caller(user, admin), data)
-        broker.end_round()
-    listener.close()
+        raise damaged(home.ledger, error) from None
     ledger.close()
     log.info("stopped; jobs run on")
 
 
+def restore(home: Home, backup: Path) -> Path | None:
+    """Makes `backup` the ledger of `home`, and returns where the one before it has gone."""
+    with open(backup, "rb") as source:
+        make_public_folder(home.state)
+        home.broker_state.mkdir(mode=0o700, exist_ok=True)
+        owner = home.broker_state.stat()
+        if os.geteuid() == 0 and owner.st_uid:  # root must not follow what that user left there
+            os.setgroups([])
+            os.setgid(owner.st_gid)
+            os.setuid(owner.st_uid)
+        if locks.acquire(home.lock_file("broker")) is None:
+            how = "systemctl stop taskq-broker" if home.is_system else "taskq server stop"
+            raise Refused("the broker is running", f"stop it first, as with `{how}`")
+        return restore_backup(source, home.ledger)
+
+
 def main(arguments: list[str]) -> None:
     run_supervised(lambda home: serve(home, personal=True), arguments)
+
+
+def _run(broker: Broker, local: Listener, tcp: CurveListener | None, stop: StopSignal) -> None:
+    listeners = [local, tcp] if tcp else [local]
+    poller = zmq.Poller()
+    poller.register(stop.descriptor, zmq.POLLIN)
+    for socket in [local.socket, tcp.socket, tcp.zap] if tcp else [local.socket]:
+        poller.register(socket, zmq.POLLIN)
+    systemd = Notifier()
+    systemd.ready()
+    while not stop.received:
+        pause = max(0, math.ceil((broker.next_deadline - time.monotonic()) * 1000))
+        ready = dict(poller.poll(pause))
+        broker.begin_round(_now())
+        if tcp and tcp.zap in ready:
+            tcp.answer_handshakes(broker.admits)
+        for listener in listeners:
+            for peer, data in listener.receive(
+                _MESSAGES_A_ROUND if listener.socket in ready else 0
+            ):
+                broker.receive(peer, data)
+        broker.end_round()
+        systemd.alive()
+    for listener in listeners:
+        listener.close()
 
 
 def _now() -> Instant:

@@ -6,6 +6,8 @@ from datetime import UTC, datetime
 
 import msgspec
 
+from taskq.text import printable
+
 
 def to_json(value: object, *, one_line: bool = False) -> str:
     # Unlike msgspec's encoder, this one can spell a byte that is not UTF-8: as \udcXX.
@@ -17,6 +19,10 @@ def to_json(value: object, *, one_line: bool = False) -> str:
 
 def print_json(value: object) -> None:
     print(to_json(value))
+
+
+def print_result(line: str) -> None:
+    print(printable(line))
 
 
 def _timestamp(moment: datetime) -> str:

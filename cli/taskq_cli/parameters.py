@@ -1,5 +1,6 @@
 """The arguments and options that several commands share, and the client that they lead to."""
 
+import sys
 from typing import Annotated
 
 import typer
@@ -11,16 +12,21 @@ from taskq.selection import STATE_NAMES
 
 def open_client(ctx: typer.Context) -> Client:
     """A client that is closed when the command ends."""
-    return ctx.with_resource(Client(personal=_is_personal(ctx)))
+    return ctx.with_resource(Client(personal=is_personal(ctx)))
 
 
-def _is_personal(ctx: typer.Context) -> bool:
+def is_personal(ctx: typer.Context) -> bool:
     return bool(ctx.find_root().params.get("personal"))
+
+
+def read_token(argument: str) -> str:
+    """`-` keeps a token out of the shell's history and the list of processes."""
+    return sys.stdin.buffer.read(1 << 16).decode(errors="replace") if argument == "-" else argument
 
 
 def complete_ids(ctx: typer.Context) -> list[tuple[str, str]]:
     """Recent ids, each with its state. Pressing Tab must start no server and print no error."""
-    personal = _is_personal(ctx)
+    personal = is_personal(ctx)
     try:
         server = find_route(personal=personal).server
         if server is not None and server.pid() is None:

@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable
 from typing import NamedTuple, Self, TypeVar, Unpack
 
+from taskq.admin import Admin
 from taskq.command import Command
 from taskq.connection import Connection
 from taskq.discovery import find_route
@@ -64,6 +65,7 @@ class Client:
         self._notify = notify or note
         route = find_route(home, personal=personal)
         self._connection = Connection(route, timeout=timeout, notify=self._notify)
+        self.admin = Admin(self._connection)
         self._patient = False
         self._mentioned_gpus = False
 

@@ -9,10 +9,17 @@ import zmq
 
 from taskq.discovery import Route
 from taskq_protocol import codec, limits
-from taskq_protocol.errors import BrokerUnavailable, InvalidInput, NotReady, OutcomeUnknown
+from taskq_protocol.errors import (
+    BrokerUnavailable,
+    InvalidInput,
+    KeyRefused,
+    NotDelivered,
+    NotReady,
+    OutcomeUnknown,
+)
 from taskq_protocol.frames import Call, Reply
 from taskq_protocol.requests import Command, Query, Wait
-from taskq_protocol.sockets import Socket
+from taskq_protocol.sockets import Dealer
 from taskq_protocol.units import format_size
 
 T = TypeVar("T")
@@ -31,7 +38,7 @@ class Connection:
         self.route = route
         self._timeout = timeout
         self._notify = notify
-        self._idle: list[Socket] = []
+        self._idle: list[Dealer] = []
         self._pid = os.getpid()
 
     def call(self, request: Command | Query, result: type[T]) -> T:
@@ -64,13 +71,14 @@ class Connection:
     def _call(
         self, request: Command | Query, result: type[T], patience: float, *, undo_stop: bool
     ) -> T:
-        deadline = time.monotonic() + patience
+        started = time.monotonic()
         while True:
             reply = self._exchange(request, patience, undo_stop)
             if reply.refusal is None:
                 return codec.convert(reply.result, result)
             error = reply.refusal.error()
-            if not isinstance(error, NotReady) or time.monotonic() > deadline:
+            passing = {NotReady: patience, NotDelivered: min(patience, _RESTART_SECONDS)}
+            if time.monotonic() - started >= passing.get(type(error), 0):
                 raise error
             time.sleep(0.05)
 
@@ -79,51 +87,59 @@ class Connection:
         call = Call(f"{time.time_ns():x}-{os.urandom(8).hex()}", request)
         data = _encode(call)
         delay = request.seconds if isinstance(request, Wait) else 0.0
-        socket = self._take_socket(undo_stop)
+        dealer = self._take_dealer(undo_stop)
+        sent_at = time.monotonic()
         try:
-            reply = self._send_until_answered(socket, call.id, data, delay, patience, undo_stop)
+            reply = self._send_until_answered(dealer, call.id, data, delay, patience, undo_stop)
         except BaseException:
-            socket.close()  # drops what is unsent, so that it cannot take effect later
+            dealer.close()  # drops what is unsent, so that it cannot take effect later
             raise
         if reply is None:
-            socket.close()
+            dealer.close()
             if isinstance(request, Command):
                 raise OutcomeUnknown(
                     "the broker did not answer, so the outcome of the request is unknown",
                     "look at `taskq list` before you repeat it",
                 )
             raise BrokerUnavailable(f"the broker at {self.route} does not answer")
-        self._idle.append(socket)
+        if time.monotonic() - sent_at < delay + _FIRST_RESEND_SECONDS:
+            self._idle.append(dealer)
+        else:
+            dealer.close()  # answers to the repeats may still come
         return reply
 
     def _send_until_answered(
-        self, socket: Socket, id: str, data: bytes, delay: float, patience: float, undo_stop: bool
+        self, dealer: Dealer, id: str, data: bytes, delay: float, patience: float, undo_stop: bool
     ) -> Reply | None:
-        if not self._send(socket, data, min(patience, _RESTART_SECONDS), undo_stop):
+        if not self._send(dealer, data, min(patience, _RESTART_SECONDS), undo_stop):
             raise self._absent()
         deadline = time.monotonic() + delay + patience
         pause = _FIRST_RESEND_SECONDS
         while (left := deadline - time.monotonic()) > 0:
-            if reply := _receive(socket, id, min(delay + pause, left)):
+            # That a repeat was not delivered says nothing of the copies before it.
+            ids = (id, Reply.TO_ANY_CALL) if pause == _FIRST_RESEND_SECONDS else (id,)
+            if reply := _receive(dealer, ids, min(delay + pause, left)):
                 return reply
-            if not self._send(socket, data, deadline - time.monotonic(), undo_stop):
+            if not self._send(dealer, data, deadline - time.monotonic(), undo_stop):
                 break
             pause *= 2
         return None
 
-    def _send(self, socket: Socket, data: bytes, patience: float, undo_stop: bool) -> bool:
+    def _send(self, dealer: Dealer, data: bytes, patience: float, undo_stop: bool) -> bool:
         deadline = time.monotonic() + patience
-        while True:
-            try:
-                socket.send(data, zmq.NOBLOCK)
-                return True
-            except zmq.Again:
-                if time.monotonic() >= deadline:
-                    return False
-            if not socket.poll(_SLICE_MS, zmq.POLLOUT) and self._start_server(undo_stop):
+        while not dealer.send(data):
+            if dealer.key_was_refused():
+                raise KeyRefused(
+                    f"the broker at {self.route} has revoked your key",
+                    "run `taskq login` with a new invitation, or `taskq logout`",
+                )
+            if time.monotonic() >= deadline:
+                return False
+            if not dealer.socket.poll(_SLICE_MS, zmq.POLLOUT) and self._start_server(undo_stop):
                 deadline = time.monotonic() + patience
+        return True
 
-    def _take_socket(self, undo_stop: bool) -> Socket:
+    def _take_dealer(self, undo_stop: bool) -> Dealer:
         if self._pid != os.getpid():
             self._idle, self._pid = [], os.getpid()
         try:
@@ -145,9 +161,7 @@ class Connection:
     def _absent(self) -> BrokerUnavailable:
         server = self.route.server
         if server is None:
-            return BrokerUnavailable(
-                f"no broker answers at {self.route}", "start it with `taskq broker`"
-            )
+            return BrokerUnavailable(f"no broker answers at {self.route}", self.route.remedy)
         if server.pid() is None:
             return BrokerUnavailable("the personal server is stopped", "run `taskq server start`")
         return BrokerUnavailable(
@@ -170,10 +184,10 @@ def _encode(call: Call) -> bytes:
     return data
 
 
-def _receive(socket: Socket, id: str, seconds: float) -> Reply | None:
+def _receive(dealer: Dealer, ids: tuple[str, ...], seconds: float) -> Reply | None:
     deadline = time.monotonic() + seconds
-    while socket.poll(max(0, round((deadline - time.monotonic()) * 1000))):
-        reply = _replies.decode(socket.recv())
-        if reply.id == id:  # others answer a call that was sent twice
+    while dealer.socket.poll(max(0, round((deadline - time.monotonic()) * 1000))):
+        reply = _replies.decode(dealer.socket.recv())
+        if reply.id in ids:  # others answer a call that was sent twice
             return reply
     return None

@@ -6,26 +6,62 @@ from typing import NamedTuple
 from taskq.personal import PersonalServer
 from taskq_protocol import sockets
 from taskq_protocol.home import Home
+from taskq_protocol.keys import Credentials, load_credentials
+
+Folder = str | os.PathLike[str] | None
 
 
 class Route(NamedTuple):
-    """The way to one broker. `server` is set if it is ours to start."""
+    """The way to one broker: with a `login` over TCP, or else through a socket in `home`."""
 
     home: Home
-    server: PersonalServer | None
+    server: PersonalServer | None = None  # if it is ours to start
+    login: Credentials | None = None
 
-    def connect(self) -> sockets.Socket:
-        return sockets.dealer(sockets.ipc_address(self.home.broker_socket))
+    def connect(self) -> sockets.Dealer:
+        if self.login:
+            return sockets.Dealer(self.login.address, self.login)
+        return sockets.Dealer(sockets.ipc_address(self.home.client_socket))
+
+    @property
+    def remedy(self) -> str:
+        """For a broker that is not ours to start, and does not answer."""
+        if self.login:
+            return "check the network; or use `taskq --personal`, or `taskq logout`"
+        role = "broker" if self.home.client_socket == self.home.broker_socket else "agent"
+        if self.home.is_system:
+            return f"see `systemctl status taskq-{role}`, or use `taskq --personal`"
+        return f"start it with `taskq {role}`"
 
     def __str__(self) -> str:
-        return str(self.home.broker_socket)
+        return self.login.address if self.login else str(self.home.client_socket)
 
 
-def personal_home(folder: str | os.PathLike[str] | None = None) -> Home:
-    return Home.at(folder) if folder else Home.from_environment() or Home.of_user()
+def personal_home(folder: Folder = None) -> Home:
+    return _named_home(folder) or Home.of_user()
 
 
-def find_route(folder: str | os.PathLike[str] | None = None, *, personal: bool = False) -> Route:
+def daemon_home(*, system: bool = False) -> Home:
+    """Where `taskq broker` and `taskq agent` run. Root's serve the whole machine."""
+    if system:
+        return Home.of_system()
+    return _named_home(None) or (Home.of_system() if os.geteuid() == 0 else Home.of_user())
+
+
+def find_route(folder: Folder = None, *, personal: bool = False) -> Route:
+    """A home that is named comes first, then a login, this machine's daemons, and one's own."""
     home = personal_home(folder)
-    managed = os.path.exists(home.managed_marker)
-    return Route(home, None if managed else PersonalServer(home))
+    if not personal:
+        if login := load_credentials(home.login_key):
+            return Route(home, login=login)
+        if not _named_home(folder) and _is_managed(Home.of_system()):
+            return Route(Home.of_system())
+    return Route(home) if _is_managed(home) else Route(home, PersonalServer(home))
+
+
+def _named_home(folder: Folder) -> Home | None:
+    return Home.at(folder) if folder else Home.from_environment()
+
+
+def _is_managed(home: Home) -> bool:
+    return os.path.exists(home.marker("managed"))

@@ -126,10 +126,11 @@ class PersonalServer:
         return errors[-1] if errors else None
 
     def _check_unmanaged(self) -> None:
-        if self.home.managed_marker.exists():
+        marker = self.home.marker("managed")
+        if marker.exists():
             raise TaskqError(
                 f"{self.home.state} is served by `taskq broker` and `taskq agent`",
-                f"start and stop those, or delete {self.home.managed_marker} for a personal server",
+                f"start and stop those, or delete {marker} for a personal server",
             )
 
     @property

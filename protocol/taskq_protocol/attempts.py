@@ -82,6 +82,14 @@ class FetchLog(_Message, kw_only=True):
     tail: int | None = None
 
 
+class DropLogs(_Message, kw_only=True):
+    """Deletes from a user's log folder the files named, or with `all_older_than` all but those."""
+
+    user: str
+    names: list[str] = []
+    all_older_than: float | None = None
+
+
 class Started(_Message):
     key: Key
     log: LogExtent
@@ -139,5 +147,5 @@ class Goodbye(_Message):
     """The agent is stopping. Its jobs run on."""
 
 
-Order = Launch | Stop | SetTimeLimit | Forget | FetchLog
+Order = Launch | Stop | SetTimeLimit | Forget | FetchLog | DropLogs
 News = Sync | Report | Started | Ended | HandedBack | LogData | Goodbye

@@ -25,6 +25,7 @@ class Size(int):
 
 
 class BrokerConfig(Struct, frozen=True):
+    listen: str | None = None
     lost_after: Duration = Duration(600)
     admins: tuple[str, ...] = ()
     keep_jobs: Duration = Duration(365 * 86400)

@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 from collections.abc import Callable
+from pathlib import Path
 from typing import NoReturn
 
 from taskq_protocol import locks
@@ -16,11 +17,12 @@ from taskq_protocol.spawning import end_with_parent, set_process_name
 def take_role(home: Home, role: str, *, personal: bool) -> None:
     """Becomes the one broker or agent of `home`, and logs to stderr from here on."""
     try:
-        home.state.mkdir(mode=0o700 if personal else 0o755, parents=True, exist_ok=True)
-        home.runtime.mkdir(mode=0o755, parents=True, exist_ok=True)
+        make_public_folder(home.state)
+        make_public_folder(home.socket(role).parent)
+        home.lock_file(role).parent.mkdir(mode=0o700, exist_ok=True)
         lock = locks.acquire(home.lock_file(role))
         if lock is not None and not personal:
-            home.managed_marker.touch()
+            mark_managed(home, role)
     except OSError as error:
         raise ConfigError(f"cannot use {error.filename}: {error.strerror}") from None
     if lock is None:
@@ -30,6 +32,21 @@ def take_role(home: Home, role: str, *, personal: bool) -> None:
         )
     set_process_name(f"taskq-{role}")
     log_as(role)
+
+
+def mark_managed(home: Home, role: str) -> None:
+    markers = [home.marker("hosts-broker")] if role == "broker" else []
+    for marker in [*markers, home.marker("managed")]:
+        if not marker.exists():  # `install` makes them for a broker that could not
+            marker.touch()
+
+
+def make_public_folder(folder: Path) -> None:
+    """Whatever the umask, other users can enter what this makes. What exists is left as it is."""
+    if not folder.exists():
+        make_public_folder(folder.parent)
+        folder.mkdir(exist_ok=True)
+        folder.chmod(0o755)
 
 
 def log_as(role: str) -> None:

@@ -29,8 +29,16 @@ class NotReady(Refused):
     """The broker cannot answer yet, but expects to within seconds. Clients ask again."""
 
 
+class KeyRefused(Refused):
+    """The key or invitation is unknown to the broker, used up, expired or revoked."""
+
+
 class BrokerUnavailable(TaskqError):
     """No broker answered."""
+
+
+class NotDelivered(BrokerUnavailable):
+    """This machine's agent could not pass the request on."""
 
 
 class OutcomeUnknown(BrokerUnavailable):

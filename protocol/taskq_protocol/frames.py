@@ -1,10 +1,18 @@
 """The envelopes that travel on sockets, one to a ZeroMQ message."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 from msgspec import Meta, Struct
 
-from taskq_protocol.errors import InvalidInput, NotReady, Refused, TaskqError
+from taskq_protocol.administration import UserName
+from taskq_protocol.errors import (
+    InvalidInput,
+    KeyRefused,
+    NotDelivered,
+    NotReady,
+    Refused,
+    TaskqError,
+)
 from taskq_protocol.requests import Command, Query
 
 Token = Annotated[str, Meta(pattern=r"\A[A-Za-z0-9-]{1,64}\Z")]
@@ -31,11 +39,28 @@ class Refusal(Struct, omit_defaults=True):
         return cls(type(error).__name__, error.message, error.hint)
 
     def error(self) -> TaskqError:
-        known = {kind.__name__: kind for kind in (InvalidInput, NotReady)}
+        known = {kind.__name__: kind for kind in (InvalidInput, KeyRefused, NotDelivered, NotReady)}
         return known.get(self.kind, Refused)(self.message, self.hint)
 
 
 class Reply(Frame):
+    TO_ANY_CALL: ClassVar[str] = "*"  # from an agent, which forwards calls without reading them
+
     id: str
     result: Any = None
     refusal: Refusal | None = None
+
+
+class Forwarded(Frame):
+    """An encoded Call, and the local user whom an agent vouches that it came from."""
+
+    ticket: Annotated[bytes, Meta(max_length=255)]
+    user: UserName
+    call: bytes
+
+
+class Returned(Frame):
+    """The encoded Reply to a forwarded call."""
+
+    ticket: bytes
+    reply: bytes

@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 
 class Home(NamedTuple):
@@ -45,6 +45,11 @@ class Home(NamedTuple):
         return [str(path) for path in self]
 
     @property
+    def is_system(self) -> bool:
+        """There the two daemons are different users, and each keeps to folders of its own."""
+        return self == self.of_system()
+
+    @property
     def broker_state(self) -> Path:
         return self.state / "broker"
 
@@ -53,20 +58,50 @@ class Home(NamedTuple):
         return self.state / "agent"
 
     @property
-    def broker_socket(self) -> Path:
-        return self.runtime / "broker.sock"
+    def ledger(self) -> Path:
+        return self.broker_state / "ledger.db"
+
+    @property
+    def node_key(self) -> Path:
+        return self.agent_state / "key.json"
+
+    @property
+    def login_key(self) -> Path:
+        return self.config_file.with_name("login.json")
 
     @property
     def server_log(self) -> Path:
         return self.state / "server.log"
 
     @property
-    def managed_marker(self) -> Path:
-        """Exists once `taskq broker` or `taskq agent` ran here: no personal server may."""
-        return self.state / "managed"
+    def broker_socket(self) -> Path:
+        return self.socket("broker")
+
+    @property
+    def agent_socket(self) -> Path:
+        return self.socket("agent")
+
+    @property
+    def client_socket(self) -> Path:
+        forwarded = os.path.exists(self.marker("joined")) and not self.hosts_broker
+        return self.agent_socket if forwarded else self.broker_socket
+
+    @property
+    def hosts_broker(self) -> bool:
+        return os.path.exists(self.marker("hosts-broker"))
+
+    def socket(self, role: str) -> Path:
+        return (self.runtime / role if self.is_system else self.runtime) / f"{role}.sock"
 
     def lock_file(self, role: str) -> Path:
-        return self.state / f"{role}.lock"
+        return (self.state / role if self.is_system else self.state) / f"{role}.lock"
+
+    def marker(self, fact: Literal["managed", "hosts-broker", "joined"]) -> Path:
+        """An empty file that tells every user how this home is served.
+
+        `managed`: by `taskq broker` or `taskq agent`, so no personal server may start here.
+        """
+        return self.state / fact
 
 
 def host_name() -> str:

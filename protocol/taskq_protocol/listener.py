@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import zmq
 
+from taskq_protocol.errors import ConfigError
 from taskq_protocol.sockets import Socket, ipc_address, new_socket
 
 # Small queues bound what a peer that floods us, or stops reading, can cost.
@@ -15,34 +16,25 @@ _BACKLOG = 4096
 
 
 class Peer(NamedTuple):
-    """The sender of a message, as the kernel names it."""
+    """The sender of a message: a uid that the kernel gave, or a public key that CURVE proved."""
 
     listener: "Listener"
     routing_id: bytes
-    uid: int
+    credential: int | str
 
     def send(self, data: bytes) -> bool:
-        """False if the peer has gone or is not reading."""
-        try:
-            self.listener.socket.send(self.routing_id, zmq.NOBLOCK | zmq.SNDMORE)
-            self.listener.socket.send(data, zmq.NOBLOCK)
-        except zmq.ZMQError as error:
-            if error.errno not in (zmq.EAGAIN, zmq.EHOSTUNREACH):
-                raise
-            return False
-        return True
+        return self.listener.send(self.routing_id, data)
 
 
 class Listener:
-    """A Unix socket. The caller holds the lock on it: a second bind would steal the path."""
-
-    def __init__(self, path: Path, *, mode: int) -> None:
+    def __init__(self) -> None:
         self.socket: Socket = new_socket(zmq.ROUTER)
         self.socket.router_mandatory = True
         self.socket.sndhwm = self.socket.rcvhwm = _QUEUED_MESSAGES
         self.socket.backlog = _BACKLOG
-        self.socket.bind(ipc_address(path))
-        os.chmod(path, mode)
+
+    def credential(self, frame: zmq.Frame) -> int | str:
+        raise NotImplementedError
 
     def receive(self, most: int) -> Iterator[tuple[Peer, bytes]]:
         """The messages that are waiting, less those that are misshapen or anonymous."""
@@ -54,16 +46,38 @@ class Listener:
             body = last = self.socket.recv(copy=False)
             while last.more:
                 last = self.socket.recv(copy=False)
-            if last is body and (uid := _sender(body)) is not None:
-                yield Peer(self, routing_id, uid), body.bytes
+            try:
+                credential = self.credential(body)
+            except (zmq.ZMQError, ValueError, IndexError):  # ZMTP 1 and 2 peers have none
+                continue
+            if last is body:
+                yield Peer(self, routing_id, credential), body.bytes
+
+    def send(self, routing_id: bytes, data: bytes) -> bool:
+        """False if the peer has gone or is not reading."""
+        try:
+            self.socket.send(routing_id, zmq.NOBLOCK | zmq.SNDMORE)
+            self.socket.send(data, zmq.NOBLOCK)
+        except zmq.ZMQError as error:
+            if error.errno not in (zmq.EAGAIN, zmq.EHOSTUNREACH):
+                raise
+            return False
+        return True
 
     def close(self) -> None:
         self.socket.close(linger=200)
 
 
-def _sender(frame: zmq.Frame) -> int | None:
-    try:
-        address = str(frame.get("Peer-Address"))
-        return int(address.split(":")[-3])  # localhost:UID:GID:PID
-    except (zmq.ZMQError, ValueError, IndexError):  # ZMTP 1 and 2 peers have no address
-        return None
+class UnixListener(Listener):
+    """The caller holds the lock on `path`: a second bind would silently steal it."""
+
+    def __init__(self, path: Path, *, mode: int) -> None:
+        super().__init__()
+        try:
+            self.socket.bind(ipc_address(path))
+            os.chmod(path, mode)
+        except (OSError, zmq.ZMQError) as error:
+            raise ConfigError(f"cannot listen on {path}: {error.strerror}") from None
+
+    def credential(self, frame: zmq.Frame) -> int:
+        return int(str(frame.get("Peer-Address")).split(":")[-3])  # localhost:UID:GID:PID

@@ -50,6 +50,7 @@ class NodeReport(Struct, kw_only=True):
     probing: bool = False  # NVML has yet to give its first answer
     only_user: str | None = None  # an agent without root runs its own user's jobs alone
     allow_root: bool = False
+    beside_broker: bool = False  # on the broker's machine
 
 
 class NodeInfo(Struct, kw_only=True):

@@ -7,6 +7,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
+from taskq_protocol.administration import AdminCommand, AdminQuery
 from taskq_protocol.jobs import JobInfo, JobState, TaskCounts
 from taskq_protocol.nodes import NodeInfo
 from taskq_protocol.specs import ArraySpec, Count, Dependency, JobSpec, Positive, Seconds
@@ -154,5 +155,5 @@ class BrokerInfo(Struct, kw_only=True):
     running: int
 
 
-Command = Submit | Cancel | Hold | Release | Retry | SetPriority | Update
-Query = ListJobs | ShowJob | ShowGraph | Wait | ReadLog | ListNodes | Ping
+Command = Submit | Cancel | Hold | Release | Retry | SetPriority | Update | AdminCommand
+Query = ListJobs | ShowJob | ShowGraph | Wait | ReadLog | ListNodes | Ping | AdminQuery

@@ -3,6 +3,7 @@
 import logging
 import os
 import time
+from contextlib import suppress
 
 from msgspec.structs import replace
 
@@ -22,6 +23,7 @@ from taskq_agent.reporter import Identity
 from taskq_protocol.accounts import user_name
 from taskq_protocol.attempts import (
     Allocation,
+    DropLogs,
     Ended,
     FetchLog,
     HandedBack,
@@ -39,6 +41,7 @@ log = logging.getLogger(__name__)
 
 _CHECK_SECONDS = 0.2
 _TIDY_SECONDS = 2.0
+_RETENTION_SECONDS = 6 * 3600.0
 _OUT_OF_ORDER_SECONDS = 3.0
 # A job that ends sooner is reported once, which saves the broker a commit.
 _ANNOUNCE_SECONDS = 0.02
@@ -48,7 +51,14 @@ class LocalExecutor:
     """An attempt is first `checking`, then one of the `runs`, then one of the `results`."""
 
     def __init__(
-        self, loop: Loop, home: Home, config: AgentConfig, identity: Identity, *, personal: bool
+        self,
+        loop: Loop,
+        home: Home,
+        config: AgentConfig,
+        identity: Identity,
+        *,
+        personal: bool,
+        beside_broker: bool,
     ) -> None:
         self._loop, self._identity = loop, identity
         self._own_user = user_name(os.geteuid())
@@ -58,7 +68,9 @@ class LocalExecutor:
             memory=int(config.mem or cgroups.usable_memory()),
             only_user=self._own_user if personal or os.geteuid() else None,
             allow_root=config.allow_root or personal,
+            beside_broker=beside_broker,
         )
+        self._keep_logs = config.keep_logs
         self._spool = Spool(home.agent_state / "spool")
         self._cgroups = cgroups.Cgroups(identity.state_id)
         self._keepers = Keepers(loop, self._cgroups)
@@ -83,6 +95,7 @@ class LocalExecutor:
                 run.recover_from_earlier_boot()
         self._check_runs()
         self._loop.every(_TIDY_SECONDS, self._tidy)
+        self._loop.later(_TIDY_SECONDS, self._drop_old_logs)
 
     def close(self) -> None:
         self._keepers.dismiss_idle(after=0)
@@ -135,9 +148,13 @@ class LocalExecutor:
 
     def fetch_log(self, order: FetchLog) -> None:
         try:
-            self._readers.fetch(self._account(order.user), order)
+            self._readers.ask(self._account(order.user), order)
         except (Declined, OSError) as error:
             self._tell(LogData(ticket=order.ticket, error=str(error)))
+
+    def drop_logs(self, order: DropLogs) -> None:
+        with suppress(Declined, OSError):
+            self._readers.ask(self._account(order.user), order)
 
     def job_holding(self, uuid: str) -> str | None:
         claims = (run.claim for run in self._runs.values())
@@ -241,6 +258,15 @@ class LocalExecutor:
 
     def _tell_report(self) -> None:
         self._tell(Report(self.report()))
+
+    def _drop_old_logs(self) -> None:
+        self._loop.later(_RETENTION_SECONDS, self._drop_old_logs)
+        in_use = [os.path.basename(run.claim.log_path) for run in self._runs.values()]
+        with suppress(OSError):
+            for user in os.listdir(self._logs):
+                self.drop_logs(
+                    DropLogs(user=user, names=in_use, all_older_than=float(self._keep_logs))
+                )
 
     def _tidy(self) -> None:
         self._keepers.dismiss_idle()

@@ -1,31 +1,53 @@
 """The log reader process. It runs as one user, so it reads nothing that they could not."""
 
 import os
+import re
 import socket
 import stat
+import time
+from contextlib import suppress
 
 from taskq_agent.local.account import Account, Files
-from taskq_protocol.attempts import FetchLog, LogData
+from taskq_protocol.attempts import DropLogs, FetchLog, LogData
 from taskq_protocol.codec import pack, unpack
 from taskq_protocol.spawning import set_process_name
 
 _CHUNK_BYTES = 180 << 10  # with its envelope, it fits one message to the agent
+_LOG_NAME = re.compile(r"\d[\d_.]*\.log")
 
 
 def main(arguments: list[str]) -> None:
     set_process_name("taskq-reader")
     # msgspec imports modules the first time that it meets a type, which the user may not read.
-    unpack(b"\x90", list[FetchLog])
+    unpack(b"\x90", list[FetchLog | DropLogs])
     files = Files(Account.from_arguments(arguments))
     agent = socket.socket(fileno=0)
-    while request := agent.recv(64 << 10):
-        order = unpack(request, FetchLog)
-        try:
-            answer = _read(files, order)
-        except (OSError, ValueError) as error:
-            why = getattr(error, "strerror", None) or error
-            answer = LogData(ticket=order.ticket, error=f"{order.log.path}: {why}")
-        agent.send(pack(answer))
+    while request := agent.recv(_CHUNK_BYTES):
+        order: FetchLog | DropLogs = unpack(request, FetchLog | DropLogs)  # type: ignore[arg-type]
+        if isinstance(order, FetchLog):
+            agent.send(pack(_answer(files, order)))
+        elif isinstance(files.logs, int):
+            _drop(files.logs, order)
+
+
+def _drop(folder: int, order: DropLogs) -> None:
+    """Only ever in the user's log folder, and only files that are named as ours are."""
+    names = set(order.names)
+    if order.all_older_than is not None:
+        names = set(os.listdir(folder)) - names
+    before = time.time() - (order.all_older_than or 0)
+    for name in filter(_LOG_NAME.fullmatch, names):
+        with suppress(OSError):
+            if order.all_older_than is None or os.stat(name, dir_fd=folder).st_mtime < before:
+                os.unlink(name, dir_fd=folder)
+
+
+def _answer(files: Files, order: FetchLog) -> LogData:
+    try:
+        return _read(files, order)
+    except (OSError, ValueError) as error:
+        why = getattr(error, "strerror", None) or error
+        return LogData(ticket=order.ticket, error=f"{order.log.path}: {why}")
 
 
 def _read(files: Files, order: FetchLog) -> LogData:

@@ -1,12 +1,13 @@
 """The agent's side of its log readers: one a user, so a slow disk holds up no one else."""
 
 import time
+from collections import deque
 
 from taskq_agent.children import Child
 from taskq_agent.executor import Tell
 from taskq_agent.local.account import Account
 from taskq_agent.loop import Loop
-from taskq_protocol.attempts import FetchLog, LogData
+from taskq_protocol.attempts import DropLogs, FetchLog, LogData
 from taskq_protocol.codec import Malformed, pack, unpack
 
 _IDLE_SECONDS = 20.0
@@ -16,6 +17,7 @@ class _Reader:
     def __init__(self, loop: Loop, account: Account, tell: Tell) -> None:
         self._tell = tell
         self._tickets: set[int] = set()
+        self._chores: deque[bytes] = deque()
         self.used_at = time.monotonic()
         self.child = Child(
             loop,
@@ -25,11 +27,18 @@ class _Reader:
             on_exit=self._on_exit,
         )
 
-    def ask(self, order: FetchLog) -> None:
-        """An order that finds the reader stuck is dropped, and the client asks again."""
+    def ask(self, order: FetchLog | DropLogs) -> None:
         self.used_at = time.monotonic()
-        if self.child.send(pack(order)):
+        if isinstance(order, DropLogs):
+            self._chores.append(pack(order))
+            self.send_chores()
+        elif self.child.send(pack(order)):  # if the reader is stuck, the client asks again
             self._tickets.add(order.ticket)
+
+    def send_chores(self) -> None:
+        while self._chores and self.child.send(self._chores[0]):
+            self._chores.popleft()
+            self.used_at = time.monotonic()
 
     def _on_answer(self, message: bytes) -> None:
         try:
@@ -50,7 +59,7 @@ class Readers:
         self._loop, self._tell = loop, tell
         self._readers: dict[Account, _Reader] = {}
 
-    def fetch(self, account: Account, order: FetchLog) -> None:
+    def ask(self, account: Account, order: FetchLog | DropLogs) -> None:
         reader = self._readers.get(account)
         if reader is None or not reader.child.connected:
             reader = self._readers[account] = _Reader(self._loop, account, self._tell)
@@ -58,5 +67,6 @@ class Readers:
 
     def dismiss_idle(self) -> None:
         for account, reader in list(self._readers.items()):
+            reader.send_chores()
             if time.monotonic() - reader.used_at > _IDLE_SECONDS:
-                self._readers.pop(account).child.kill()
+                self._readers.pop(account).child.dismiss()

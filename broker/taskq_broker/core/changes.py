@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from taskq_broker.core.jobs import Job
+from taskq_broker.core.members import Member
 from taskq_broker.core.nodes import NodeRecord
 from taskq_broker.core.submissions import Submission
 from taskq_broker.core.tally import Tally
@@ -17,7 +18,8 @@ class Changes:
     created: dict[int, Submission] = field(default_factory=dict)
     updated: dict[int, Submission] = field(default_factory=dict)
     jobs: dict[JobId, Job] = field(default_factory=dict)
-    nodes: dict[str, NodeRecord] = field(default_factory=dict)
+    nodes: dict[str, NodeRecord | None] = field(default_factory=dict)  # None deletes
+    members: dict[str, Member | None] = field(default_factory=dict)
     environments: dict[bytes, bytes] = field(default_factory=dict)  # by digest
     receipts: dict[tuple[str, str], bytes] = field(default_factory=dict)  # (call, user): reply
 

@@ -1,7 +1,7 @@
 """All the broker's state, and the bookkeeping that every rule shares."""
 
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ from taskq_broker.core.dependencies import (
     describe_failure,
 )
 from taskq_broker.core.jobs import Attempt, Job, Placement
+from taskq_broker.core.members import Member
 from taskq_broker.core.nodes import Node, NodeRecord, Tenant
 from taskq_broker.core.submissions import Submission
 from taskq_broker.core.tally import Tally
@@ -32,17 +33,28 @@ class Instant(NamedTuple):
 class Caller(NamedTuple):
     user: str
     admin: bool = False
+    key: str | None = None  # the one that the call came with, over TCP
+    vouched_by: str | None = None  # the node that forwarded it
 
 
 class Cluster:
     """`epoch` must differ at each start: it keeps the keys of attempts unique."""
 
-    def __init__(self, archive: Archive, now: Instant, epoch: str, last_number: int) -> None:
+    def __init__(
+        self,
+        archive: Archive,
+        now: Instant,
+        epoch: str,
+        last_number: int,
+        is_privileged: Callable[[str], bool],
+    ) -> None:
+        self.is_privileged = is_privileged
         self.archive = archive
         self.now = self.started = now
         self.last_number = last_number
         self.submissions: dict[int, Submission] = {}
         self.nodes: dict[str, Node] = {}
+        self.members: dict[str, Member] = {}  # by public key
         self.backlog = Backlog()
         self.reservation: Reservation | None = None
         self.unfinished_by_user: Counter[str] = Counter()
@@ -56,6 +68,10 @@ class Cluster:
         self._keys_made = 0
         self._graph = DependencyGraph()
         self._moved: deque[JobId] = deque()
+
+    def member(self, key: str) -> Member | None:
+        member = self.members.get(key)
+        return member if member and member.valid(self.now.wall) else None
 
     # Looking jobs up
 
@@ -97,13 +113,20 @@ class Cluster:
 
     # Entering and leaving memory
 
-    def restore(self, nodes: Iterable[NodeRecord], submissions: Iterable[Submission]) -> None:
+    def restore(
+        self,
+        nodes: Iterable[NodeRecord],
+        members: dict[str, Member],
+        submissions: Iterable[Submission],
+    ) -> None:
+        self.members = members
         self.nodes = {record.name: Node(record, self.now.monotonic) for record in nodes}
         for submission in submissions:
             self.adopt(submission)
 
     def adopt(self, submission: Submission) -> None:
         self.submissions[submission.number] = submission
+        self.confine(submission)
         self.unfinished_by_user[submission.user] += submission.tally.unfinished
         if not submission.live:
             self.changes.updated[submission.number] = submission  # so that it leaves again
@@ -117,6 +140,11 @@ class Cluster:
                     if not placement.released:
                         self.occupy(job, attempt, placement)
         self.needs_pass = True
+
+    def confine(self, submission: Submission) -> None:
+        """A node's word must not be enough to run a privileged job beside the broker."""
+        voucher = submission.template.vouched_by
+        submission.doubted = voucher if voucher and self.is_privileged(submission.user) else None
 
     def committed(self) -> None:
         """The changes are on disk, so what has finished can leave memory."""
@@ -217,5 +245,5 @@ class Cluster:
 
     def order(self, node: str, order: Order) -> None:
         """An order for an absent node is dropped: reconciling gives it again."""
-        if self.nodes[node].connected:
+        if node in self.nodes and self.nodes[node].connected:
             self.orders[node].append(order)

@@ -48,7 +48,7 @@ def on_cancel(cluster: Cluster, caller: Caller, request: Cancel) -> Changed:
 
 def on_hold(cluster: Cluster, caller: Caller, request: Hold | Release) -> Changed:
     def set_held(job: Job) -> str | None:
-        if not job.waiting:
+        if not job.waiting and (job.ended or not job.held):
             return _state_of(job)
         with cluster.editing(job):
             job.held = isinstance(request, Hold)

@@ -25,6 +25,7 @@ class Placement(Struct, kw_only=True, omit_defaults=True):
     gpu_indices: tuple[int, ...] = ()
     log: LogExtent | None = None
     started: bool = False
+    may_have_run: bool = False  # after the backup that this ledger was restored from
     released: bool = False
 
 

@@ -79,6 +79,19 @@ def on_disconnected(cluster: Cluster, node: Node, why: str) -> None:
         cluster.events.append(f"node {node.name} is unreachable: {why}")
 
 
+def remove(cluster: Cluster, node: Node) -> int:
+    """Forgets a node for good, and returns how many attempts are lost with it."""
+    node.boot = None
+    lost = sum(1 for _, job, attempt in node.tenants.values() if job and attempt is job.attempt)
+    outcome = Outcome("lost", f"{node.name} was revoked")
+    for key in list(node.tenants):
+        attempts.on_ended(cluster, node, Ended(key=key, outcome=outcome))
+    del cluster.nodes[node.name]
+    cluster.changes.nodes[node.name] = None
+    cluster.needs_pass = True
+    return lost
+
+
 def on_silence(cluster: Cluster, node: Node, lost_after: float) -> None:
     """A silent node's jobs wait for the truth, unless they are cancelled or can be run again."""
     silence = cluster.now.monotonic - node.heard_at
@@ -99,7 +112,7 @@ def _on_missing(cluster: Cluster, node: Node, key: str) -> None:
         node.evict(key)
         return
     placement = attempt.placement_on(node.name)
-    if placement.boot != node.boot or placement.started:
+    if placement.boot != node.boot or placement.started or placement.may_have_run:
         why = f"{node.name} has no record of it: the machine restarted, or its state was wiped"
         attempts.on_ended(cluster, node, Ended(key=key, outcome=Outcome("lost", why)))
     elif attempt is job.attempt and not job.cancelled_by:
@@ -132,4 +145,12 @@ def _out_of_sight(gpu: GpuInfo, why: str) -> GpuInfo:
 def _capacity(report: NodeReport) -> object:
     """The part of a report that is worth a write to the ledger."""
     gpus = [(gpu.index, gpu.uuid, gpu.state == "excluded") for gpu in report.gpus]
-    return gpus, report.cpus, report.memory, report.only_user, report.allow_root, report.probing
+    return (
+        gpus,
+        report.cpus,
+        report.memory,
+        report.only_user,
+        report.allow_root,
+        report.beside_broker,
+        report.probing,
+    )

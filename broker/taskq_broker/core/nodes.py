@@ -15,6 +15,8 @@ class NodeRecord(Struct, kw_only=True, omit_defaults=True):
 
     name: str
     report: NodeReport
+    drained: str | None = None  # by whom, and why
+    drained_gpus: dict[str, str] = {}  # the same, by UUID
 
 
 class Tenant(NamedTuple):
@@ -55,8 +57,12 @@ class Node:
     def mem_free(self) -> int:
         return max(0, self.report.memory - self.mem_held)
 
+    def offers(self, gpu: GpuInfo) -> bool:
+        """Whether nothing but our own jobs could keep the GPU from the next one."""
+        return gpu.state == "free" and gpu.uuid not in self.record.drained_gpus
+
     def is_free(self, gpu: GpuInfo) -> bool:
-        return gpu.state == "free" and gpu.uuid not in self.gpus_held
+        return gpu.uuid not in self.gpus_held and self.offers(gpu)
 
     def admit(self, key: str, tenant: Tenant) -> None:
         self.tenants[key] = tenant

@@ -17,6 +17,7 @@ class Template(Struct, frozen=True, omit_defaults=True):
     edges: tuple[Edge, ...] = ()
     is_array: bool = False
     limit: int | None = None
+    vouched_by: str | None = None  # the node that forwarded it
 
 
 @dataclass(slots=True, eq=False)
@@ -33,6 +34,7 @@ class Submission:
     jobs: dict[int | None, Job] = field(default_factory=dict)
     unmet: dict[Edge, None] = field(default_factory=dict)  # a set that keeps its order
     placements_held: int = 0
+    doubted: str | None = None  # the node on whose word alone a privileged user submitted it
 
     @property
     def spec(self) -> JobSpec:

@@ -30,11 +30,12 @@ def on_submit(cluster: Cluster, caller: Caller, request: Submit) -> Submitted:
     submission = Submission(
         number=cluster.last_number + 1,
         user=caller.user,
-        template=Template(spec, _edges(cluster, request), bool(array), limit),
+        template=Template(spec, _edges(cluster, request), bool(array), limit, caller.vouched_by),
         environment=blake2b(environment, digest_size=20).digest(),
         submitted_at=cluster.now.wall,
     )
     _make_jobs(submission, array, held=request.hold)
+    cluster.confine(submission)
     if not request.wait_for_node:
         for demand in {Demand.of(submission, job) for job in submission.jobs.values()}:
             _check_possible(cluster, demand)

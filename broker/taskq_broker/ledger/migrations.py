@@ -26,6 +26,7 @@ MIGRATIONS = [
         template BLOB NOT NULL
     );
     CREATE INDEX live_submissions ON submissions (number) WHERE live;
+    CREATE INDEX submissions_by_environment ON submissions (environment);
     CREATE INDEX ended_submissions ON submissions (ended_at) WHERE ended_at IS NOT NULL;
 
     CREATE TABLE jobs (
@@ -44,6 +45,9 @@ MIGRATIONS = [
 
     CREATE TABLE environments (digest BLOB PRIMARY KEY, variables BLOB NOT NULL);
     CREATE TABLE nodes (name TEXT PRIMARY KEY, record BLOB NOT NULL);
+
+    CREATE TABLE members (key TEXT PRIMARY KEY, record BLOB NOT NULL);
+    CREATE TABLE settings (name TEXT PRIMARY KEY, value BLOB NOT NULL);
 
     CREATE TABLE receipts (
         call TEXT NOT NULL,

@@ -1,19 +1,32 @@
 """Opening the ledger's file, and never writing to one that is not what it should be."""
 
+import logging
 import os
 import sqlite3
+from contextlib import closing
 from pathlib import Path
 
+from taskq_broker.ledger.backing_up import read_only, write_backup
 from taskq_broker.ledger.migrations import APPLICATION_ID, MIGRATIONS, migrate, version_of
 from taskq_protocol.errors import ConfigError
+from taskq_protocol.files import sync_folder
+
+log = logging.getLogger(__name__)
+
+# A larger ledger is checked as it is used, so that a restart stays quick.
+_CHECK_WHOLE_UNDER_BYTES = 16 << 20
 
 
 def open_database(path: Path) -> sqlite3.Connection:
     try:
-        path.parent.mkdir(mode=0o700, exist_ok=True)
-        os.close(os.open(path, os.O_CREAT | os.O_RDWR, 0o600))  # environments hold secrets
+        if not path.exists():
+            _create(path)
+        version = check(path, whole=path.stat().st_size < _CHECK_WHOLE_UNDER_BYTES)
+        if version < len(MIGRATIONS):
+            backup = path.with_name(f"ledger-v{version}.backup")
+            write_backup(path, backup)
+            log.info("migrating the ledger from version %d; a backup is in %s", version, backup)
         db = sqlite3.connect(path, isolation_level=None)
-        _check_identity(db, path)
         db.execute("PRAGMA journal_mode = WAL")
         db.execute("PRAGMA synchronous = FULL")
         migrate(db)
@@ -24,17 +37,34 @@ def open_database(path: Path) -> sqlite3.Connection:
     return db
 
 
+def check(path: Path, *, whole: bool) -> int:
+    """The version of a sound ledger. It only reads."""
+    if path.stat().st_size == 0:  # SQLite would take it for new, and drop its log
+        raise sqlite3.DatabaseError("it is empty")
+    with closing(read_only(path)) as db:
+        if db.execute("PRAGMA application_id").fetchone()[0] != APPLICATION_ID:
+            raise sqlite3.DatabaseError("it is not a taskq ledger")
+        if version_of(db) > len(MIGRATIONS):
+            raise ConfigError(f"the ledger {path} was written by a newer taskq", "upgrade taskq")
+        if whole and (verdict := db.execute("PRAGMA quick_check(1)").fetchone()[0]) != "ok":
+            raise sqlite3.DatabaseError(verdict.splitlines()[-1])
+        return version_of(db)
+
+
 def damaged(path: Path, cause: object) -> ConfigError:
     return ConfigError(
         f"the ledger {path} is damaged ({cause}), and has been left as it is",
-        "restore a backup, or move the file away to start with an empty queue",
+        "run `taskq restore BACKUP`, or move its folder away to start with an empty queue",
     )
 
 
-def _check_identity(db: sqlite3.Connection, path: Path) -> None:
-    (application,) = db.execute("PRAGMA application_id").fetchone()
-    (objects,) = db.execute("SELECT count(*) FROM sqlite_master").fetchone()
-    if objects and application != APPLICATION_ID:
-        raise damaged(path, "it is not a taskq ledger")
-    if version_of(db) > len(MIGRATIONS):
-        raise ConfigError(f"the ledger {path} was written by a newer taskq", "upgrade taskq")
+def _create(path: Path) -> None:
+    """A ledger appears whole, so an empty file is always a damaged one."""
+    path.parent.mkdir(mode=0o700, exist_ok=True)
+    draft = path.with_name("new.tmp")
+    draft.unlink(missing_ok=True)
+    os.close(os.open(draft, os.O_CREAT | os.O_WRONLY, 0o600))  # environments hold secrets
+    with closing(sqlite3.connect(draft, isolation_level=None)) as db:
+        migrate(db)
+    draft.rename(path)
+    sync_folder(path.parent)

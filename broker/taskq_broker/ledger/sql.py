@@ -1,5 +1,8 @@
 """Every statement that is run on the ledger."""
 
+# Names in `settings`.
+KEYS, RESTORED, BALLAST = "keys", "restored", "ballast"
+
 _TALLY = "pending, running, succeeded, failed, cancelled, started, never_started"
 _SUBMISSION = f"number, user, template, environment, submitted_at, started_at, ended_at, {_TALLY}"
 
@@ -17,10 +20,16 @@ ADD_ENVIRONMENT = "INSERT OR IGNORE INTO environments (digest, variables) VALUES
 ADD_RECEIPT = "INSERT INTO receipts (call, user, written_at, reply) VALUES (?, ?, ?, ?)"
 PUT_JOB = "REPLACE INTO jobs (number, task, state, record) VALUES (?, ?, ?, ?)"
 PUT_NODE = "REPLACE INTO nodes (name, record) VALUES (?, ?)"
-DROP_ENVIRONMENT = "DELETE FROM environments WHERE digest = ?"
+PUT_MEMBER = "REPLACE INTO members (key, record) VALUES (?, ?)"
+PUT_SETTING = "REPLACE INTO settings (name, value) VALUES (?, ?)"
+DROP_NODE = "DELETE FROM nodes WHERE name = ?"
+DROP_MEMBER = "DELETE FROM members WHERE key = ?"
+DROP_SETTING = "DELETE FROM settings WHERE name = ?"
 DROP_RECEIPTS = "DELETE FROM receipts WHERE written_at < ?"
 
 LAST_NUMBER = "SELECT seq FROM sqlite_sequence WHERE name = 'submissions'"
+MEMBERS = "SELECT key, record FROM members"
+SETTING = "SELECT value FROM settings WHERE name = ?"
 NODES = "SELECT record FROM nodes ORDER BY name"
 LIVE_SUBMISSIONS = f"SELECT {_SUBMISSION} FROM submissions WHERE live ORDER BY number"
 SUBMISSION = f"SELECT {_SUBMISSION} FROM submissions WHERE number = ?"
@@ -55,4 +64,34 @@ LIST_RECENT = f"""
         LIMIT CASE WHEN :succeeded OR :failed OR :cancelled THEN :recent ELSE 0 END
     ) WHERE number >= :first
     ORDER BY number LIMIT :most
+"""
+
+PRUNABLE = """
+    SELECT number FROM submissions AS old INDEXED BY ended_submissions
+    WHERE ended_at IS NOT NULL AND ended_at <= :before AND NOT live
+        AND (:user IS NULL OR user = :user)
+        AND NOT EXISTS (
+            SELECT 1 FROM dependencies JOIN submissions ON number = dependent
+            WHERE target = old.number AND submissions.live
+        )
+    ORDER BY ended_at LIMIT :most
+"""
+PRUNE = [
+    "DELETE FROM jobs WHERE number = ?",
+    "DELETE FROM dependencies WHERE target = ?",
+    """
+    DELETE FROM environments
+    WHERE digest = (SELECT environment FROM submissions WHERE number = ?1)
+        AND NOT EXISTS (SELECT 1 FROM submissions WHERE environment = digest AND number != ?1)
+    """,
+    "DELETE FROM submissions WHERE number = ?",
+]
+
+ENSURE_LAST_NUMBER = """
+    INSERT INTO sqlite_sequence (name, seq) SELECT 'submissions', 0
+    WHERE NOT EXISTS (SELECT 1 FROM sqlite_sequence WHERE name = 'submissions')
+"""
+SKIP_NUMBERS = """
+    UPDATE sqlite_sequence SET seq = (max(seq, ?) / 1000000 + 1) * 1000000
+    WHERE name = 'submissions'
 """

@@ -1,14 +1,18 @@
 """Reading and writing the ledger."""
 
+import os
 import sqlite3
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import product
+from pathlib import Path
 from typing import Any
 
 from msgspec.structs import astuple
 
 from taskq_broker.core.changes import Changes
 from taskq_broker.core.jobs import Job
+from taskq_broker.core.members import Member
 from taskq_broker.core.nodes import NodeRecord
 from taskq_broker.core.submissions import Submission, Template
 from taskq_broker.core.tally import Tally
@@ -16,13 +20,14 @@ from taskq_broker.ledger import sql
 from taskq_protocol.codec import pack, unpack
 from taskq_protocol.ids import JobId
 from taskq_protocol.jobs import JOB_STATES, JobState
+from taskq_protocol.keys import KeyPair
 
 NO_TASK = -1
 
 
 class Ledger:
-    def __init__(self, db: sqlite3.Connection) -> None:
-        self.db = db
+    def __init__(self, db: sqlite3.Connection, path: Path) -> None:
+        self.db, self.path = db, path
 
     def close(self) -> None:
         self.db.close()
@@ -47,15 +52,30 @@ class Ledger:
             db.executemany(sql.UPDATE_SUBMISSION, map(_progress_row, updated))
             db.executemany(sql.ADD_DEPENDENCY, edges)
             db.executemany(sql.PUT_JOB, map(_job_row, changes.jobs.values()))
-            db.executemany(sql.PUT_NODE, ((n, pack(each)) for n, each in changes.nodes.items()))
+            self._put_or_drop(sql.PUT_NODE, sql.DROP_NODE, changes.nodes)
+            self._put_or_drop(sql.PUT_MEMBER, sql.DROP_MEMBER, changes.members)
             db.executemany(sql.ADD_RECEIPT, ((*k, now, r) for k, r in changes.receipts.items()))
 
-    def check_writable(self) -> None:
-        """Raises unless there is room for a good many commits."""
-        with self.transaction() as db:
-            db.execute(sql.ADD_ENVIRONMENT, (b"", bytes(256 << 10)))
-        with self.transaction() as db:
-            db.execute(sql.DROP_ENVIRONMENT, (b"",))
+    def is_writable(self) -> bool:
+        """Whether there is room for a good many commits."""
+        try:
+            self.db.execute("PRAGMA wal_checkpoint(PASSIVE)")
+            self.db.execute(sql.PUT_SETTING, (sql.BALLAST, os.urandom(256 << 10)))
+            self.db.execute(sql.DROP_SETTING, (sql.BALLAST,))
+        except sqlite3.Error:
+            return False
+        return True
+
+    def prunable(self, before: float, user: str | None, most: int) -> list[int]:
+        """Submissions that ended by then, and to which no unfinished job refers."""
+        rows = self.db.execute(sql.PRUNABLE, {"before": before, "user": user, "most": most})
+        return [number for (number,) in rows]
+
+    def delete(self, numbers: list[int]) -> None:
+        if numbers:
+            with self.transaction() as db:
+                for number, statement in product(numbers, sql.PRUNE):
+                    db.execute(statement, (number,))
 
     def drop_receipts(self, before: float) -> None:
         self.db.execute(sql.DROP_RECEIPTS, (before,))
@@ -67,6 +87,21 @@ class Ledger:
 
     def nodes(self) -> list[NodeRecord]:
         return [unpack(record, NodeRecord) for record in self._column(sql.NODES)]
+
+    def members(self) -> dict[str, Member]:
+        return {key: unpack(record, Member) for key, record in self.db.execute(sql.MEMBERS)}
+
+    def keys(self) -> KeyPair:
+        """The broker's own. They are in the ledger, so that a backup brings them too."""
+        if self._value(sql.SETTING, sql.KEYS) is None:
+            self.db.execute(sql.PUT_SETTING, (sql.KEYS, pack(KeyPair.generate())))
+        return unpack(self._value(sql.SETTING, sql.KEYS), KeyPair)
+
+    def was_restored(self) -> bool:
+        return self._value(sql.SETTING, sql.RESTORED) is not None
+
+    def finish_restoring(self) -> None:
+        self.db.execute(sql.DROP_SETTING, (sql.RESTORED,))
 
     def live_submissions(self) -> Iterator[Submission]:
         for row in self.db.execute(sql.LIVE_SUBMISSIONS):
@@ -127,6 +162,10 @@ class Ledger:
             {**parameters, "first": first, "user": user, "recent": recent, "most": most},
         )
         return [number for (number,) in rows]
+
+    def _put_or_drop(self, put: str, drop: str, records: Mapping[str, object]) -> None:
+        for key, record in records.items():
+            self.db.execute(*((drop, (key,)) if record is None else (put, (key, pack(record)))))
 
     def _with_jobs(self, submission: Submission) -> Submission:
         jobs = self.jobs(submission.number, (), NO_TASK - 1, -1)

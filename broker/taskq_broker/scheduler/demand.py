@@ -17,6 +17,7 @@ class Demand(NamedTuple):
     exclude_gpus: tuple[GpuExclusion, ...]
     on: tuple[str, ...]
     unfit_nodes: tuple[tuple[str, str], ...]
+    doubted: str | None
 
     @classmethod
     def of(cls, submission: Submission, job: Job) -> "Demand":
@@ -29,6 +30,7 @@ class Demand(NamedTuple):
             spec.exclude_gpus,
             spec.on,
             tuple(job.unfit_nodes.items()),
+            submission.doubted,
         )
 
     def preference(self, node: str) -> int | None:

@@ -28,6 +28,12 @@ def impossibility(demand: Demand, nodes: Collection[Node]) -> Refused | None:
     rejection, node = max(rejections, key=lambda pair: pair[0])
     if rejection.lack is Lack.UNFIT:
         return Refused(dict(demand.unfit_nodes)[node.name])
+    if rejection.lack is Lack.TRUST:
+        return Refused(
+            f"{node.name} is the broker's machine, and takes no job that another node submits "
+            f"as an administrator or a system account, such as {demand.user}",
+            f"submit it on {node.name}",
+        )
     if rejection.lack is Lack.USER and node.report.only_user is None:
         return Refused(
             "no node runs root's jobs",
@@ -73,6 +79,8 @@ def explain(
 def _describe_shortage(demand: Demand, node: Node, rejection: Rejection) -> str:
     if rejection.lack is Lack.UNREACHABLE:
         return f"{node.name} is unreachable"
+    if rejection.lack is Lack.DRAINED:
+        return f"{node.name} is {node.record.drained}"
     if rejection.lack is Lack.OUT_OF_ORDER:
         return f"{node.name} takes no jobs: {node.report.problem}"
     has = _amount(rejection.lack, rejection.has)
@@ -86,8 +94,9 @@ def _obstacles(demand: Demand, node: Node) -> str:
     """What keeps GPUs from the queue, besides its own jobs."""
     indices: dict[str, list[str]] = {}
     for gpu in usable_gpus(demand, node):
-        if gpu.state != "free":
-            indices.setdefault(gpu.message or gpu.state, []).append(str(gpu.index))
+        if not node.offers(gpu):
+            why = node.record.drained_gpus.get(gpu.uuid) or gpu.message or gpu.state
+            indices.setdefault(why, []).append(str(gpu.index))
     return "; ".join(
         f"GPU {each[0]} is {why}" if len(each) == 1 else f"GPUs {','.join(each)} are {why}"
         for why, each in indices.items()

@@ -14,8 +14,10 @@ class Lack(IntEnum):
 
     NOT_NAMED = auto()
     USER = auto()
+    TRUST = auto()
     UNFIT = auto()
     UNREACHABLE = auto()
+    DRAINED = auto()
     OUT_OF_ORDER = auto()
     GPUS = auto()
     CPUS = auto()
@@ -49,6 +51,8 @@ def mismatch(demand: Demand, node: Node) -> Rejection | None:
         return Rejection(Lack.USER)
     if demand.user == "root" and not report.allow_root:
         return Rejection(Lack.USER)
+    if report.beside_broker and demand.doubted not in (None, node.name):
+        return Rejection(Lack.TRUST)
     if any(name == node.name for name, _ in demand.unfit_nodes):
         return Rejection(Lack.UNFIT)
     gpus = len(usable_gpus(demand, node)) if demand.gpus else 0
@@ -58,6 +62,8 @@ def mismatch(demand: Demand, node: Node) -> Rejection | None:
 def unavailability(node: Node) -> Rejection | None:
     if not node.connected:
         return Rejection(Lack.UNREACHABLE)
+    if node.record.drained:
+        return Rejection(Lack.DRAINED)
     return Rejection(Lack.OUT_OF_ORDER) if node.report.problem else None
 
 

@@ -28,7 +28,7 @@ def reserve(job: JobId, demand: Demand, nodes: Iterable[Node]) -> Reservation | 
     for node in nodes:
         if mismatch(demand, node) or unavailability(node):
             continue
-        gpus = [gpu for gpu in usable_gpus(demand, node) if gpu.state == "free"]
+        gpus = [gpu for gpu in usable_gpus(demand, node) if node.offers(gpu)]
         if len(gpus) < demand.gpus:
             continue
         gpus = sorted(gpus, key=lambda gpu: not node.is_free(gpu))[: demand.gpus]

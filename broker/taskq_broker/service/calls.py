@@ -17,6 +17,11 @@ class OpenCall(NamedTuple):
     caller: Caller
     recipient: Recipient
 
+    @property
+    def key(self) -> tuple[str, str]:
+        """Of its receipt."""
+        return self.id, self.caller.user
+
     def answer(self, result: object) -> None:
         self.recipient.send(encode_result(self.id, result))
 

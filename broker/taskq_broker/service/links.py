@@ -73,6 +73,12 @@ class Links:
             if (link := self._open.get(node)) and not self._send(link, orders):
                 self._close(link, "its agent has gone, or does not read")
 
+    def forget_removed(self) -> None:
+        """To be called after a command that may have revoked a node."""
+        for name, record in self._cluster.changes.nodes.items():
+            if record is None and (link := self._open.pop(name, None)):
+                del self._by_token[link.session.token]
+
     def close_silent(self) -> None:
         for link in list(self._open.values()):
             if (

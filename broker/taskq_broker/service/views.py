@@ -92,7 +92,11 @@ class JobViews:
         return self._explained[demand]
 
     def _under_way(self, job: Job, attempt: Attempt) -> tuple[str | None, str | None]:
-        nodes = [self._cluster.nodes[placement.node] for placement in attempt.placements]
+        nodes = [
+            self._cluster.nodes[placement.node]
+            for placement in attempt.placements
+            if not placement.released
+        ]
         notes = [f"cancelled by {job.cancelled_by}, and stopping"] if job.cancelled_by else []
         if job.state == "pending" and not notes:
             notes.append(f"starting on {nodes[0].name}")
@@ -108,13 +112,14 @@ def telling_state(submission: Submission) -> JobState:
 
 def node_view(cluster: Cluster, node: Node) -> NodeInfo:
     report = node.report
-    message = report.problem or report.gpu_problem
+    message = report.problem or report.gpu_problem or node.record.drained
+    state = "draining" if node.record.drained else "up"
     if not node.connected:
         message = f"silent for {format_duration(cluster.now.monotonic - node.heard_at)}"
     jobs = [tenant.job for tenant in node.tenants.values() if tenant.job]
     return NodeInfo(
         name=node.name,
-        state="up" if node.connected else "unreachable",
+        state=state if node.connected else "unreachable",
         message=message,
         cpus=report.cpus,
         cpus_free=node.cpus_free,
@@ -137,6 +142,10 @@ def _gpu(node: Node, gpu: GpuInfo) -> GpuInfo:
             gpu.message = "on an unreachable node"
     elif tenants and gpu.state != "unhealthy":
         gpu.state = "allocated"
+    elif gpu.state == "free" and (
+        why := node.record.drained_gpus.get(gpu.uuid, node.record.drained)
+    ):
+        gpu.state, gpu.message = "draining", why
     return gpu
 
 

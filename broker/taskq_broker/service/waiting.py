@@ -39,7 +39,8 @@ class Waiters:
                 waiter.remaining.pop()
             if not waiter.remaining or cluster.now.monotonic >= waiter.deadline:
                 del self._waiters[call]
-                call.answer(_summary(cluster, reader, waiter.ids))
+                if not call.caller.key or cluster.member(call.caller.key):
+                    call.answer(_summary(cluster, reader, waiter.ids))
 
 
 def _has_ended(cluster: Cluster, id: JobId) -> bool:

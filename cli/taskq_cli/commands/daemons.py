@@ -1,32 +1,66 @@
-"""`taskq broker` and `taskq agent`: the daemons, in the foreground."""
+"""The commands that run a daemon's code: broker, agent and restore."""
 
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from taskq.discovery import personal_home
+from taskq.discovery import daemon_home, find_route
+from taskq.text import note
+from taskq_cli.parameters import is_personal, read_token
+
+System = Annotated[
+    bool, typer.Option("--system", help="Use the machine's folders, as root does by default.")
+]
+Listen = Annotated[
+    str | None,
+    typer.Option("--listen", metavar="tcp://HOST:PORT", help="Let other machines join."),
+]
+JoinToken = Annotated[
+    str | None,
+    typer.Option("--join", metavar="TOKEN", help="From `taskq invite node`; - reads stdin."),
+]
+NodeName = Annotated[
+    str | None,
+    typer.Option("--name", metavar="NAME", help="The node's name; the host's by default."),
+]
 
 
-def broker() -> None:
+def broker(listen: Listen = None, system: System = False) -> None:
     """Run a broker in the foreground.
 
     It keeps the queue, and decides what runs where.
     """
     from taskq_broker.daemon import serve
 
-    serve(personal_home())
+    serve(daemon_home(system=system), listen=listen)
 
 
-def agent(
-    name: Annotated[
-        str | None,
-        typer.Option("--name", metavar="NAME", help="The node's name; the host's by default."),
-    ] = None,
-) -> None:
+def agent(join: JoinToken = None, name: NodeName = None, system: System = False) -> None:
     """Run an agent in the foreground.
 
-    It watches this machine's GPUs, and runs the jobs that the broker gives it.
+    It watches this machine's GPUs, and runs the jobs that the broker gives it. Once it has
+    joined, it needs no token again.
     """
     from taskq_agent.daemon import serve
 
-    serve(personal_home(), name=name)
+    serve(daemon_home(system=system), token=None if join is None else read_token(join), name=name)
+
+
+def restore(
+    ctx: typer.Context,
+    backup: Annotated[str, typer.Argument(metavar="PATH", help="From `taskq backup`.")],
+    system: System = False,
+) -> None:
+    """Put a backup in the place of a stopped broker's ledger.
+
+    Its unfinished jobs are held, since they may have run after it was made.
+    """
+    from taskq_broker.daemon import restore
+
+    home = daemon_home(system=True) if system else find_route(personal=is_personal(ctx)).home
+    earlier = restore(home, Path(backup))
+    print(f"restored {home.ledger}")
+    if earlier:
+        note(f"the ledger that was there is now {earlier}")
+    note("start the broker, look at `taskq list`, and `taskq release` the jobs that should run")

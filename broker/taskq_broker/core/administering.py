@@ -1,0 +1,121 @@
+"""Letting nodes and users in, shutting them out, and draining nodes."""
+
+from taskq_broker.core import membership
+from taskq_broker.core.cluster import Cluster
+from taskq_broker.core.members import Member
+from taskq_broker.scheduler.demand import ANY_NODE
+from taskq_protocol.administration import Done, Drain, Invite, Join, Joined, Revoke
+from taskq_protocol.errors import Refused
+from taskq_protocol.units import counted, format_duration
+
+
+def on_invite(cluster: Cluster, request: Invite, key: str) -> None:
+    now = cluster.now.wall
+    for expired in [key for key, member in cluster.members.items() if not member.valid(now)]:
+        _set(cluster, expired, None)
+    invitation = Member(
+        kind="user" if request.user else "node",
+        name=request.user,
+        since=now,
+        uses=request.uses,
+        expires_at=now + min(request.seconds, 10 * 365 * 86400),
+    )
+    _set(cluster, key, invitation)
+    who = f"user {request.user}" if request.user else counted(request.uses, "node")
+    cluster.events.append(f"invited {who} for {format_duration(request.seconds)}")
+
+
+def on_join(cluster: Cluster, invitation_key: str, request: Join) -> Joined:
+    """Uses are counted here, since a connection outlives the invitation that opened it."""
+    invitation = cluster.members[invitation_key]
+    assert invitation.uses is not None
+    name = invitation.name or request.name
+    if name is None or (invitation.kind == "node" and name == ANY_NODE):
+        raise Refused("the node needs a name of its own", "give one with --name")
+    if request.key in cluster.members:
+        raise Refused("that key is in use")
+    if invitation.kind == "node" and (name in cluster.nodes or keys_of(cluster, "node", name)):
+        raise Refused(
+            f"there is already a node named {name}",
+            f"give another with --name, or run `taskq revoke {name}` on the broker's machine",
+        )
+    _set(cluster, request.key, Member(kind=invitation.kind, name=name, since=cluster.now.wall))
+    invitation.uses -= 1
+    _set(cluster, invitation_key, invitation if invitation.uses else None)
+    cluster.events.append(f"{invitation.kind} {name} joined")
+    return Joined(name)
+
+
+def on_revoke(cluster: Cluster, request: Revoke) -> Done:
+    if request.name is None:
+        keys = [key for key, member in cluster.members.items() if member.invitation]
+        message = f"revoked {counted(len(keys), 'invitation')}"
+    else:
+        kind, name = _identify(cluster, request.name)
+        keys = keys_of(cluster, kind, name)
+        message = f"revoked {kind} {name}"
+        if kind == "node" and (node := cluster.nodes.get(name)):
+            if node.connected and not keys:
+                raise Refused(
+                    f"{name} needs no key on the broker's machine", "stop its agent first"
+                )
+            if lost := membership.remove(cluster, node):
+                message += f"; {counted(lost, 'attempt')} there {'is' if lost == 1 else 'are'} lost"
+    for key in keys:
+        _set(cluster, key, None)
+    cluster.events.append(message)
+    return Done(message)
+
+
+def on_drain(cluster: Cluster, user: str, request: Drain) -> Done:
+    node = cluster.nodes.get(request.node)
+    if node is None:
+        raise Refused(f"there is no node named {request.node}", "see `taskq nodes`")
+    record = node.record
+    why = f"drained by {user}" + (f": {request.why}" if request.why else "")
+    what = node.name
+    if request.gpu is None:
+        record.drained = why if request.drained else None
+        record.drained_gpus = record.drained_gpus if request.drained else {}
+    else:
+        gpu = next((gpu for gpu in node.report.gpus if gpu.index == request.gpu), None)
+        if gpu is None:
+            raise Refused(f"{node.name} has no GPU {request.gpu}", "see `taskq nodes`")
+        what = f"GPU {gpu.index} of {node.name}"
+        if request.drained:
+            record.drained_gpus[gpu.uuid] = why
+        elif record.drained:
+            raise Refused(f"all of {node.name} is drained", f"run `taskq undrain {node.name}`")
+        else:
+            record.drained_gpus.pop(gpu.uuid, None)
+    cluster.changes.nodes[node.name] = record
+    cluster.needs_pass = True
+    cluster.events.append(f"{what} was {'' if request.drained else 'un'}drained by {user}")
+    return Done(f"{what} takes {'no new jobs' if request.drained else 'jobs again'}")
+
+
+def keys_of(cluster: Cluster, kind: str, name: str) -> list[str]:
+    return [key for key, each in cluster.members.items() if (each.kind, each.name) == (kind, name)]
+
+
+def _identify(cluster: Cluster, text: str) -> tuple[str, str]:
+    prefix, _, name = text.rpartition(":")
+    kinds = [
+        kind
+        for kind in ("node", "user")
+        if prefix in ("", kind)
+        and (keys_of(cluster, kind, name) or (kind == "node" and name in cluster.nodes))
+    ]
+    if not kinds:
+        raise Refused(f"no node or user named {text} has a key", "see `taskq members`")
+    if len(kinds) > 1:
+        raise Refused(f"{name} is both a node and a user", f"say node:{name} or user:{name}")
+    return kinds[0], name
+
+
+def _set(cluster: Cluster, key: str, member: Member | None) -> None:
+    cluster.changes.members[key] = member
+    if member:
+        cluster.members[key] = member
+    else:
+        del cluster.members[key]

@@ -1,0 +1,22 @@
+"""The keys that may connect over TCP, as the ledger stores them."""
+
+from msgspec import Struct
+
+from taskq_protocol.keys import MemberKind
+
+
+class Member(Struct, kw_only=True, omit_defaults=True):
+    """A node or a remote user, or, with `uses`, an invitation to become one."""
+
+    kind: MemberKind
+    name: str | None = None
+    since: float
+    uses: int | None = None
+    expires_at: float | None = None
+
+    @property
+    def invitation(self) -> bool:
+        return self.uses is not None
+
+    def valid(self, now: float) -> bool:
+        return self.expires_at is None or now < self.expires_at

@@ -1,0 +1,16 @@
+"""Starting from a backup, which knows nothing of what ran after it was made."""
+
+from taskq_broker.core.cluster import Cluster
+from taskq_protocol.units import counted
+
+
+def on_restored(cluster: Cluster) -> None:
+    """Holds every unfinished job, so that none runs a second time unless its owner says so."""
+    jobs = [job for each in cluster.submissions.values() for job in each.jobs.values()]
+    jobs = [job for job in jobs if not job.ended]
+    for job in jobs:
+        with cluster.editing(job):
+            job.held = True
+            for placement in job.attempt.placements if job.attempt else ():
+                placement.may_have_run = True
+    cluster.events.append(f"restored from a backup; holding {counted(len(jobs), 'unfinished job')}")

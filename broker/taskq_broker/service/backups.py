@@ -1,0 +1,64 @@
+"""Backups while running. A thread makes the copy, and the client fetches it in pieces.
+
+The broker is sandboxed, so it could not write where the administrator wants the file.
+"""
+
+import os
+import sqlite3
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+from taskq_broker.ledger.backing_up import write_backup
+from taskq_protocol.administration import Backup, BackupChunk
+from taskq_protocol.errors import Refused
+
+_CHUNK_BYTES = 1 << 20
+_IDLE_SECONDS = 30.0
+
+
+@dataclass(slots=True)
+class _Copy:
+    file: Future[BinaryIO]
+    used_at: float
+
+
+class Backups:
+    def __init__(self, ledger: Path) -> None:
+        self._ledger = ledger
+        self._worker = ThreadPoolExecutor(1)
+        self._copies: dict[str, _Copy] = {}
+
+    def read(self, request: Backup, now: float) -> BackupChunk:
+        if request.id not in self._copies:
+            if request.offset:
+                raise Refused("the broker restarted during the backup", "run it again")
+            self._copies[request.id] = _Copy(self._worker.submit(self._make), now)
+        copy = self._copies[request.id]
+        copy.used_at = now
+        if not copy.file.done():
+            return BackupChunk()
+        try:
+            descriptor = copy.file.result().fileno()
+            data = os.pread(descriptor, _CHUNK_BYTES, request.offset)
+            return BackupChunk(data, os.fstat(descriptor).st_size)
+        except (OSError, sqlite3.Error) as error:
+            raise Refused(
+                f"cannot copy the ledger: {error}", "its disk needs room for a second copy"
+            ) from None
+
+    def expire(self, now: float) -> None:
+        for id, copy in list(self._copies.items()):
+            if copy.file.done() and now - copy.used_at > _IDLE_SECONDS:
+                del self._copies[id]
+                if not copy.file.exception():
+                    copy.file.result().close()
+
+    def _make(self) -> BinaryIO:
+        path = self._ledger.with_name("backup.tmp")
+        try:
+            write_backup(self._ledger, path)
+            return open(path, "rb")
+        finally:
+            path.unlink(missing_ok=True)

@@ -1,0 +1,161 @@
+"""Clients' requests, each passed to the rule or the view that answers it."""
+
+import os
+from datetime import UTC, datetime
+
+from taskq_broker.core import administering, commands
+from taskq_broker.core.cluster import Caller, Cluster
+from taskq_broker.core.submitting import on_submit
+from taskq_broker.ledger.store import Ledger
+from taskq_broker.service.backups import Backups
+from taskq_broker.service.calls import OpenCall
+from taskq_broker.service.logs import LogFetches
+from taskq_broker.service.pruning import prune
+from taskq_broker.service.queries import JobReader
+from taskq_broker.service.views import node_view
+from taskq_broker.service.waiting import Waiters
+from taskq_protocol import __version__, administration, requests
+from taskq_protocol.errors import NotReady, Refused
+from taskq_protocol.ids import parse_id
+from taskq_protocol.keys import Credentials, KeyPair, encode_token
+from taskq_protocol.requests import Command, Query
+from taskq_protocol.sockets import parse_tcp
+
+_FIRST_NODE_SECONDS = 3.0
+
+
+class Desk:
+    def __init__(self, ledger: Ledger) -> None:
+        self.waiters = Waiters()
+        self.logs = LogFetches()
+        self.backups = Backups(ledger.path)
+        self.address: str | None = None  # where other machines reach the broker
+        self.trouble: str | None = None  # why the ledger cannot be written
+        self._ledger = ledger
+
+    def obey(self, cluster: Cluster, caller: Caller, request: Command) -> object:
+        """The result of a command, which holds only once the round is committed."""
+        cluster.settle()
+        match request:
+            case requests.Submit():
+                return on_submit(cluster, caller, request)
+            case requests.Cancel():
+                return commands.on_cancel(cluster, caller, request)
+            case requests.Hold() | requests.Release():
+                return commands.on_hold(cluster, caller, request)
+            case requests.SetPriority():
+                return commands.on_set_priority(cluster, caller, request)
+            case requests.Update():
+                return commands.on_update(cluster, caller, request)
+            case requests.Retry():
+                return commands.on_retry(cluster, caller, request)
+            case administration.Join():
+                if caller.key is None or not cluster.members[caller.key].invitation:
+                    raise Refused("joining takes an invitation")
+                return administering.on_join(cluster, caller.key, request)
+        _require_admin(caller)
+        match request:
+            case administration.Invite():
+                return self._invite(cluster, request)
+            case administration.Revoke():
+                return administering.on_revoke(cluster, request)
+            case administration.Drain():
+                return administering.on_drain(cluster, caller.user, request)
+
+    def answer(self, cluster: Cluster, reader: JobReader, call: OpenCall, query: Query) -> None:
+        match query:
+            case requests.ListJobs():
+                call.answer(reader.page(query))
+            case requests.ShowJob():
+                call.answer(reader.show(parse_id(query.id)))
+            case requests.ShowGraph():
+                call.answer(reader.graph(parse_id(query.id)))
+            case requests.Wait():
+                self.waiters.add(cluster, call, query)
+            case requests.ReadLog():
+                self.logs.start(cluster, reader, call, query)
+            case requests.ListNodes():
+                call.answer(self._nodes(cluster))
+            case requests.Ping():
+                call.answer(_info(cluster, call.caller))
+            case administration.Prune():
+                call.answer(self._prune(cluster, call.caller, query))
+            case administration.ListMembers():
+                _require_admin(call.caller)
+                call.answer(_members(cluster))
+            case administration.Backup():
+                _require_admin(call.caller)
+                call.answer(self.backups.read(query, cluster.now.monotonic))
+
+    def _invite(self, cluster: Cluster, request: administration.Invite) -> object:
+        if self.address is None:
+            raise Refused(
+                "this broker has no TCP port, so no one could use an invitation",
+                "run it with --listen tcp://HOST:7570",
+            )
+        host, port = parse_tcp(request.address or self.address)
+        invitation = Credentials(
+            kind="user" if request.user else "node",
+            address=f"tcp://{host}:{port}",
+            broker_key=self._ledger.keys().public,
+            keys=KeyPair.generate(),
+        )
+        administering.on_invite(cluster, request, invitation.keys.public)
+        return administration.Invitation(encode_token(invitation))
+
+    def _prune(self, cluster: Cluster, caller: Caller, query: administration.Prune) -> object:
+        if query.everyone:
+            _require_admin(caller)
+        if self.trouble:
+            raise Refused(self.trouble)
+        pruned = prune(
+            cluster, self._ledger, query.seconds, None if query.everyone else caller.user
+        )
+        if pruned.jobs:
+            cluster.events.append(f"{caller.user} pruned {pruned.jobs:,} of the old jobs")
+        return pruned
+
+    def _nodes(self, cluster: Cluster) -> requests.NodeList:
+        young = cluster.now.monotonic - cluster.started.monotonic < _FIRST_NODE_SECONDS
+        if young and not self.trouble and not any(n.connected for n in cluster.nodes.values()):
+            raise NotReady("no node has connected yet")
+        nodes = [node_view(cluster, cluster.nodes[name]) for name in sorted(cluster.nodes)]
+        for node in nodes:
+            node.message = self.trouble or node.message
+        return requests.NodeList(nodes)
+
+
+def _require_admin(caller: Caller) -> None:
+    if not caller.admin:
+        raise Refused(
+            "only an administrator can do that",
+            "run it on the broker's machine, with sudo or as one of `admins` in config.toml",
+        )
+
+
+def _info(cluster: Cluster, caller: Caller) -> requests.BrokerInfo:
+    tallies = [submission.tally for submission in cluster.submissions.values()]
+    return requests.BrokerInfo(
+        version=__version__,
+        pid=os.getpid(),
+        user=caller.user,
+        admin=caller.admin,
+        nodes_up=sum(node.connected for node in cluster.nodes.values()),
+        pending=sum(tally.pending for tally in tallies),
+        running=sum(tally.running for tally in tallies),
+    )
+
+
+def _members(cluster: Cluster) -> administration.MemberList:
+    members = [
+        administration.MemberInfo(
+            kind=each.kind,
+            name=each.name,
+            since=datetime.fromtimestamp(each.since, UTC),
+            uses_left=each.uses,
+            expires_at=datetime.fromtimestamp(each.expires_at, UTC) if each.expires_at else None,
+        )
+        for each in cluster.members.values()
+        if each.valid(cluster.now.wall)
+    ]
+    return administration.MemberList(sorted(members, key=lambda each: (each.kind, each.name or "")))

@@ -1,0 +1,68 @@
+"""Upkeep: drain, undrain, prune and backup."""
+
+import os
+from typing import Annotated
+
+import typer
+
+from taskq import InvalidInput
+from taskq_cli.output import print_json, print_result
+from taskq_cli.parameters import Json, open_client
+from taskq_protocol.units import counted, format_size
+
+Targets = Annotated[
+    list[str], typer.Argument(metavar="NODE[:GPU]...", help="A node, or one GPU of it by index.")
+]
+
+
+def drain(
+    ctx: typer.Context,
+    targets: Targets,
+    reason: Annotated[
+        str | None, typer.Option("--reason", metavar="TEXT", help="Shown in `taskq nodes`.")
+    ] = None,
+) -> None:
+    """Start no more jobs on a node or GPU. Those that run go on."""
+    admin = open_client(ctx).admin
+    for target in targets:
+        print_result(admin.drain(target, reason))
+
+
+def undrain(ctx: typer.Context, targets: Targets) -> None:
+    """Let a drained node or GPU take jobs again."""
+    admin = open_client(ctx).admin
+    for target in targets:
+        print_result(admin.undrain(target))
+
+
+def prune(
+    ctx: typer.Context,
+    older_than: Annotated[
+        str, typer.Option("--older-than", metavar="DURATION", help="How long ago they ended.")
+    ],
+    json: Json = False,
+) -> None:
+    """Delete old jobs and their logs: your own, or as an administrator everyone's.
+
+    Files named with --output stay, and so do jobs that unfinished ones depend on.
+    """
+    client = open_client(ctx)
+    jobs = client.admin.prune(older_than, everyone=client.ping().admin)
+    if json:
+        print_json({"jobs": jobs})
+    else:
+        print(f"pruned {counted(jobs, 'job')}")
+
+
+def backup(
+    ctx: typer.Context,
+    path: Annotated[str, typer.Argument(metavar="PATH", help="The file to write.")],
+) -> None:
+    """Copy the ledger while the broker runs.
+
+    The copy holds the cluster's keys and every job's environment, so keep it private.
+    """
+    if not path or (os.path.exists(path) and not os.path.isfile(path)):
+        raise InvalidInput(f"{path!r} is not a file", "name one, such as taskq-backup.db")
+    size = open_client(ctx).admin.backup(path)
+    print_result(f"wrote {path} ({format_size(size)})")
