@@ -65,3 +65,11 @@ def test_task_file_from_stdin_gives_each_log_in_order(personal):
 def test_locale_that_python_set_for_itself_is_not_passed_on(personal):
     no_locale = dict.fromkeys(["LANG", "LC_ALL", "LC_CTYPE"])
     assert "LC_CTYPE" not in personal.taskq("run", "env", env=no_locale).stdout
+
+
+def test_job_that_deletes_its_log_still_gives_its_exit_code(personal, gate):
+    run = personal.shell.start("run", "-o", "out.log", "-c", f"rm out.log; {gate.command}")
+    assert any(b"out.log" in line for line in run.stderr)
+    gate.open(exit_code=7)
+    run.communicate()
+    assert run.returncode == 7

@@ -5,7 +5,7 @@ from typing import NoReturn
 
 import typer
 
-from taskq import Job, TaskqError
+from taskq import Job, Refused, TaskqError
 from taskq.text import note, tell
 from taskq_cli.job_options import Submitter, job_command
 from taskq_cli.outcomes import describe, exit_code
@@ -62,6 +62,8 @@ def run(submit_job: Submitter) -> None:
         write_log(job.stream_logs(follow=True))
     except BrokenPipeError:
         foreground.detach(signal.SIGPIPE)
+    except Refused as error:  # as when the job has deleted its log
+        note(f"{error.message}; waiting for job {job} without it")
     ended = job.wait()
     if foreground.interrupted:
         note(describe(ended))
