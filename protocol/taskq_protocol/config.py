@@ -44,6 +44,12 @@ class AgentConfig(Struct, frozen=True):
     log_dir: str | None = None
     keep_logs: Duration = Duration(90 * 86400)
 
+    def __post_init__(self) -> None:
+        if not self.probe_timeout:
+            raise ValueError("probe_timeout must be more than zero")
+        if "\0" in (self.log_dir or ""):
+            raise ValueError("log_dir holds a NUL byte")
+
 
 class Config(Struct, frozen=True):
     broker: BrokerConfig = BrokerConfig()

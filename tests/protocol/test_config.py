@@ -50,6 +50,8 @@ def test_settings_are_read_with_their_units(load, encoding):
         ("[agent]\ncpus = 0", ["agent.cpus"]),
         ("[agent]\nkill_grace = 30", ["agent.kill_grace", "give a unit"]),
         ("[agent]\nmem = 'lots'", ["agent.mem", "not a size"]),
+        ("[agent]\nprobe_timeout = '0s'", ["probe_timeout", "more than zero"]),
+        ('[agent]\nlog_dir = "a\\u0000"', ["log_dir"]),
         ("[agent]\n\ncpus 2", ["line 3"]),
     ],
 )
