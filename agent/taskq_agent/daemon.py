@@ -16,7 +16,13 @@ from taskq_agent.uplink import Destination, Uplink
 from taskq_protocol import __version__, codec, joining, sockets
 from taskq_protocol.attempts import Goodbye
 from taskq_protocol.config import load_config
-from taskq_protocol.daemons import StopSignal, make_public_folder, run_supervised, take_role
+from taskq_protocol.daemons import (
+    StopSignal,
+    make_public_folder,
+    mark_managed,
+    run_supervised,
+    take_role,
+)
 from taskq_protocol.errors import Refused
 from taskq_protocol.home import Home
 from taskq_protocol.keys import Credentials, load_credentials
@@ -53,8 +59,10 @@ def serve(
     if token:  # first, so that a bad token leaves the home as it was
         enrol(home, token=token, name=name)
     systemd, stop = Notifier(), StopSignal()
-    take_role(home, "agent", personal=personal)
+    take_role(home, "agent")
     identity = enrol(home, name=name)
+    if not personal:
+        mark_managed(home, "agent")
     credentials = None if personal else load_credentials(home.node_key)
     os.chdir("/")
     log.info("taskq %s runs node %s", __version__, identity.name)

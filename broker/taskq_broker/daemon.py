@@ -19,7 +19,13 @@ from taskq_broker.tcp import CurveListener
 from taskq_protocol import __version__, locks
 from taskq_protocol.codec import Malformed
 from taskq_protocol.config import load_config
-from taskq_protocol.daemons import StopSignal, make_public_folder, run_supervised, take_role
+from taskq_protocol.daemons import (
+    StopSignal,
+    make_public_folder,
+    mark_managed,
+    run_supervised,
+    take_role,
+)
 from taskq_protocol.errors import ConfigError, Refused
 from taskq_protocol.home import Home
 from taskq_protocol.listener import Listener, UnixListener
@@ -38,13 +44,15 @@ def serve(home: Home, *, listen: str | None = None, personal: bool = False) -> N
     if listen:
         parse_tcp(listen)
     stop = StopSignal()
-    take_role(home, "broker", personal=personal)
+    take_role(home, "broker")
     # Each peer takes a descriptor, and libzmq spins when there are none left.
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     ledger = Ledger(open_database(home.ledger), home.ledger)
     try:
         broker = Broker(ledger, config, _now())
         tcp = CurveListener(listen, ledger.keys()) if listen else None
+        if not personal:
+            mark_managed(home, "broker")
         local = UnixListener(home.broker_socket, mode=0o600 if personal else 0o666)
         broker.desk.address = tcp.public_address if tcp else None
         also = f" and {tcp.bound}" if tcp else ""

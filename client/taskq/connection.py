@@ -63,6 +63,7 @@ class Connection:
                 if not told:
                     self._notify(f"{error.message}; still waiting")
                     told = True
+                time.sleep(_SLICE_MS / 1000)
 
     def close(self) -> None:
         while self._idle:
@@ -71,9 +72,12 @@ class Connection:
     def _call(
         self, request: Command | Query, result: type[T], patience: float, *, undo_stop: bool
     ) -> T:
+        # One id for every try: a copy that was sent before a refusal came may yet be obeyed.
+        # Ids that grow with time keep the broker's index of them compact.
+        call = Call(f"{time.time_ns():x}-{os.urandom(8).hex()}", request)
         started = time.monotonic()
         while True:
-            reply = self._exchange(request, patience, undo_stop)
+            reply = self._exchange(call, patience, undo_stop)
             if reply.refusal is None:
                 return codec.convert(reply.result, result)
             error = reply.refusal.error()
@@ -82,10 +86,8 @@ class Connection:
                 raise error
             time.sleep(0.05)
 
-    def _exchange(self, request: Command | Query, patience: float, undo_stop: bool) -> Reply:
-        # Ids that grow with time keep the broker's index of them compact.
-        call = Call(f"{time.time_ns():x}-{os.urandom(8).hex()}", request)
-        data = _encode(call)
+    def _exchange(self, call: Call, patience: float, undo_stop: bool) -> Reply:
+        request, data = call.request, _encode(call)
         delay = request.seconds if isinstance(request, Wait) else 0.0
         dealer = self._take_dealer(undo_stop)
         sent_at = time.monotonic()
@@ -153,17 +155,18 @@ class Connection:
 
     def _start_server(self, undo_stop: bool) -> bool:
         server = self.route.server
-        if server is None or (server.was_stopped and not undo_stop) or not server.start():
+        if server is None or server.runs_the_caller or (server.was_stopped and not undo_stop):
             return False
-        self._notify(f"started your personal server in {server.home.state}")
-        return True
+        if started := server.start():
+            self._notify(server.announcement)
+        return started
 
     def _absent(self) -> BrokerUnavailable:
         server = self.route.server
         if server is None:
             return BrokerUnavailable(f"no broker answers at {self.route}", self.route.remedy)
         if server.pid() is None:
-            return BrokerUnavailable("the personal server is stopped", "run `taskq server start`")
+            return server.stopped_error()
         return BrokerUnavailable(
             f"the personal server is not working: {server.last_failure() or 'it does not answer'}",
             f"see {server.home.server_log}",

@@ -38,18 +38,41 @@ class PersonalServer:
         except OSError:
             return True
 
-    def check_config(self) -> None:
-        """Raises ConfigError if the server could not start with its present config."""
+    @property
+    def runs_the_caller(self) -> bool:
+        """Whether this process is part of one of the server's jobs."""
+        key = os.environ.get("TASKQ_ATTEMPT_KEY")
+        return key is not None and os.path.exists(self.home.spool / f"{key}.claim")
+
+    @property
+    def announcement(self) -> str:
+        """What to tell the user who has just started it."""
+        started = f"started your personal server in {self.home.state}"
+        if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
+            return started
+        return f"{started}; until it is restarted, it keeps to CUDA_VISIBLE_DEVICES={visible}"
+
+    def stopped_error(self) -> BrokerUnavailable:
+        why = ", and its own jobs cannot start it" if self.runs_the_caller else ""
+        return BrokerUnavailable(f"the personal server is stopped{why}", "run `taskq server start`")
+
+    def check_startable(self) -> None:
+        """Raises an error if this process could not start the server."""
         from taskq_protocol.config import load_config
 
+        if self.runs_the_caller:  # the job's keeper would end it, and all the jobs that it started
+            raise BrokerUnavailable(
+                "the personal server runs this job, and its own jobs cannot start it",
+                "do it from a terminal",
+            )
+        self._check_unmanaged()
         load_config(self.home.config_file)
 
     def start(self) -> bool:
         """Starts the server unless it is running. Of many callers at once, one gets True."""
         if self.pid() is not None:
             return False
-        self._check_unmanaged()
-        self.check_config()
+        self.check_startable()
         try:
             self.home.state.mkdir(mode=0o700, parents=True, exist_ok=True)
             if self.home.state.stat().st_uid != os.geteuid():
@@ -120,7 +143,7 @@ class PersonalServer:
 
     def _failure_since(self, offset: int) -> str | None:
         with open(self.home.server_log, "rb") as log:
-            log.seek(offset)
+            log.seek(offset if offset <= os.fstat(log.fileno()).st_size else 0)  # it was trimmed
             lines = log.read().decode(errors="replace").splitlines()
         errors = [line.removeprefix("error: ") for line in lines if line.startswith("error: ")]
         return errors[-1] if errors else None

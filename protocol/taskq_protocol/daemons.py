@@ -11,20 +11,18 @@ from typing import NoReturn
 from taskq_protocol import locks
 from taskq_protocol.errors import ConfigError, TaskqError
 from taskq_protocol.home import Home
-from taskq_protocol.spawning import end_with_parent, set_process_name
+from taskq_protocol.spawning import set_process_name
 
 
-def take_role(home: Home, role: str, *, personal: bool) -> None:
+def take_role(home: Home, role: str) -> None:
     """Becomes the one broker or agent of `home`, and logs to stderr from here on."""
     try:
         make_public_folder(home.state)
         make_public_folder(home.socket(role).parent)
         home.lock_file(role).parent.mkdir(mode=0o700, exist_ok=True)
         lock = locks.acquire(home.lock_file(role))
-        if lock is not None and not personal:
-            mark_managed(home, role)
     except OSError as error:
-        raise ConfigError(f"cannot use {error.filename}: {error.strerror}") from None
+        raise _unusable(error) from None
     if lock is None:
         raise ConfigError(
             f"another {role} is running in {home.state} (pid {locks.holder(home.lock_file(role))})",
@@ -35,10 +33,18 @@ def take_role(home: Home, role: str, *, personal: bool) -> None:
 
 
 def mark_managed(home: Home, role: str) -> None:
+    """Bars personal servers from `home`, so a daemon does it only once it is sure to run."""
     markers = [home.marker("hosts-broker")] if role == "broker" else []
-    for marker in [*markers, home.marker("managed")]:
-        if not marker.exists():  # `install` makes them for a broker that could not
-            marker.touch()
+    try:
+        for marker in [*markers, home.marker("managed")]:
+            if not marker.exists():  # `install` makes them for a broker that could not
+                marker.touch()
+    except OSError as error:
+        raise _unusable(error) from None
+
+
+def _unusable(error: OSError) -> ConfigError:
+    return ConfigError(f"cannot use {error.filename}: {error.strerror}")
 
 
 def make_public_folder(folder: Path) -> None:
@@ -50,9 +56,15 @@ def make_public_folder(folder: Path) -> None:
 
 
 def log_as(role: str) -> None:
-    stamp = "" if "JOURNAL_STREAM" in os.environ else f"%(asctime)s {role}: "
+    stamp = "" if _stderr_is_the_journal() else f"%(asctime)s {role}: "
     logging.basicConfig(level=logging.INFO, format=stamp + "%(message)s")
     logging.raiseExceptions = False  # a full disk under the log must not add to the trouble
+
+
+def _stderr_is_the_journal() -> bool:
+    """The variable alone does not tell: every terminal of a desktop inherits it."""
+    stderr = os.fstat(2)
+    return os.environ.get("JOURNAL_STREAM") == f"{stderr.st_dev}:{stderr.st_ino}"
 
 
 class StopSignal:
@@ -71,7 +83,6 @@ class StopSignal:
 
 def run_supervised(serve: Callable[[Home], None], arguments: list[str]) -> NoReturn:
     """The `main` of a daemon that is part of a personal server."""
-    end_with_parent(signal.SIGTERM)
     try:
         serve(Home.from_arguments(arguments))
     except TaskqError as error:

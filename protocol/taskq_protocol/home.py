@@ -4,6 +4,8 @@ import os
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from taskq_protocol.errors import ConfigError
+
 
 class Home(NamedTuple):
     config_file: Path
@@ -13,7 +15,7 @@ class Home(NamedTuple):
     @classmethod
     def at(cls, folder: str | os.PathLike[str]) -> "Home":
         """Everything in one folder, as with TASKQ_HOME."""
-        root = Path(folder).expanduser().absolute()
+        root = _absolute(folder)
         return cls(root / "config.toml", root, root)
 
     @classmethod
@@ -56,6 +58,10 @@ class Home(NamedTuple):
     @property
     def agent_state(self) -> Path:
         return self.state / "agent"
+
+    @property
+    def spool(self) -> Path:
+        return self.agent_state / "spool"
 
     @property
     def ledger(self) -> Path:
@@ -110,4 +116,13 @@ def host_name() -> str:
 
 def _xdg(variable: str, default: str) -> Path:
     folder = os.environ.get(variable, "")
-    return Path(folder) if folder.startswith("/") else Path.home() / default
+    return Path(folder) if folder.startswith("/") else _absolute(f"~/{default}")
+
+
+def _absolute(folder: str | os.PathLike[str]) -> Path:
+    try:
+        return Path(folder).expanduser().absolute()
+    except (RuntimeError, OSError):  # no such user, or the current folder was deleted
+        raise ConfigError(
+            f"cannot tell where {os.fspath(folder)} is", "set TASKQ_HOME to an absolute path"
+        ) from None

@@ -6,17 +6,20 @@ import signal
 import subprocess
 import time
 from contextlib import suppress
+from pathlib import Path
 
 from taskq_protocol import locks
 from taskq_protocol.daemons import log_as
+from taskq_protocol.files import write_durably
 from taskq_protocol.home import Home
-from taskq_protocol.spawning import own_command, set_process_name
+from taskq_protocol.spawning import end_with_parent, own_command, set_process_name
 
 log = logging.getLogger(__name__)
 
 _SIGNALS = {signal.SIGCHLD, signal.SIGTERM, signal.SIGINT}
 _STEADY_SECONDS = 5.0
 _LONGEST_PAUSE = 30.0
+_LOG_BYTES = 4 << 20
 
 
 class _Daemon:
@@ -36,7 +39,7 @@ class _Daemon:
             self._started = now
             self._process = subprocess.Popen(
                 own_command(f"taskq_{self._role}.daemon", *self._home.arguments),
-                preexec_fn=lambda: signal.pthread_sigmask(signal.SIG_SETMASK, ()),
+                preexec_fn=_prepare_daemon,
             )
 
     def stop(self) -> None:
@@ -46,6 +49,23 @@ class _Daemon:
                 self._process.wait(10)
             self._process.kill()
             self._process.wait()
+
+
+def _prepare_daemon() -> None:
+    end_with_parent(signal.SIGTERM)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+
+
+def _trim(log_file: Path) -> None:
+    """By copying, since the daemons hold the file open. They append, so they start again at 0."""
+    with suppress(OSError):
+        if log_file.stat().st_size > _LOG_BYTES:
+            with open(log_file, "r+b") as file:
+                file.seek(-_LOG_BYTES, os.SEEK_END)
+                latest = file.read()
+                file.truncate(0)
+            write_durably(log_file.with_name(f"{log_file.name}.1"), latest)
 
 
 def main(arguments: list[str]) -> None:
@@ -62,6 +82,7 @@ def main(arguments: list[str]) -> None:
     os.ftruncate(lock, 1)
     daemons = [_Daemon("agent", home), _Daemon("broker", home)]
     while os.fstat(lock).st_nlink:  # a server whose home was deleted can serve no one
+        _trim(home.server_log)
         now = time.monotonic()
         for daemon in daemons:
             daemon.keep_running(now)

@@ -1,11 +1,15 @@
 """With no broker to find, the first command starts a server for its user alone."""
 
+import re
 import shutil
+import socket
+
+import psutil
 
 from tests.harness import eventually, processes
 from tests.harness.gpus import SimulatedGpus
 from tests.harness.personal import PersonalServer
-from tests.harness.shell import Shell
+from tests.harness.shell import TASKQ, Shell
 
 # `mkdir` fails if another job is on the GPU.
 CLAIM_GPU = 'mkdir "gpu$CUDA_VISIBLE_DEVICES" && sleep 0.1 && rmdir "gpu$CUDA_VISIBLE_DEVICES"'
@@ -96,3 +100,68 @@ def test_two_users_servers_never_take_the_same_gpu(sandbox, alice, bob):
         release.communicate()
         server.taskq("wait", 1)
         assert server.shell.json("show", 1)["task_counts"]["succeeded"] == 10
+
+
+def test_job_does_not_start_the_server_that_runs_it(personal, gate):
+    """That server would be the job's descendant, and be ended with it, as would its jobs."""
+    nested = f"{TASKQ} submit true; echo $? >>codes; {TASKQ} server restart; echo $? >>codes"
+    id = personal.shell.submit("-c", f"{gate.wait}; {nested}")
+    process = gate.reached()
+    personal.taskq("server", "stop")
+    gate.open()
+    eventually(lambda: not processes.alive(process))
+    assert (personal.work / "codes").read_text().split() == ["3", "3"]
+    assert personal.process() is None
+    assert personal.taskq("logs", id).stdout.count("its own jobs cannot start it") == 2
+
+
+def test_job_can_submit_to_the_server_that_runs_it(personal):
+    assert personal.taskq("run", TASKQ, "run", "echo", "nested").stdout == "nested\n"
+
+
+def test_server_killed_as_it_starts_leaves_no_daemon_in_the_way(personal):
+    first = personal.shell.start("server", "start")
+    server = eventually(personal.process)
+    eventually(lambda: len(server.children()) == 2)
+    processes.end(server, psutil.Process(first.pid))
+    first.communicate()
+    eventually(lambda: not processes.descendants(), describe=processes.descendants)
+
+
+def test_server_says_that_it_keeps_to_the_gpus_that_its_starter_could_see(personal):
+    result = personal.taskq("list", env={"CUDA_VISIBLE_DEVICES": "2"})
+    assert "CUDA_VISIBLE_DEVICES=2" in result.stderr
+    assert "CUDA" not in personal.taskq("server", "restart").stderr
+
+
+def test_server_log_is_bounded(personal):
+    log = personal.home / "server.log"
+    personal.taskq("server", "start")
+    with log.open("a") as file:
+        file.write("chatter\n" * 1_000_000 + "the last words\n")
+    eventually(lambda: log.stat().st_size < 10_000)
+    personal.taskq("server", "stop")
+    assert "the last words" in (personal.home / "server.log.1").read_text()
+    assert "stopped" in log.read_text()
+    assert log.stat().st_size < 10_000
+
+
+def test_server_log_has_times_when_started_from_a_desktop(personal):
+    personal.taskq("server", "start", env={"JOURNAL_STREAM": "8:12345"})
+    lines = (personal.home / "server.log").read_text().splitlines()
+    assert lines
+    assert all(re.match(r"\d{4}-\d\d-\d\d ", line) for line in lines)
+
+
+def test_daemon_that_cannot_start_leaves_the_home_to_the_personal_server(personal):
+    assert personal.taskq("agent", "--name", "a b", check=False).returncode == 2
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        address = f"tcp://127.0.0.1:{taken.getsockname()[1]}"
+        assert personal.taskq("broker", "--listen", address, check=False).returncode == 1
+    assert personal.taskq("run", "echo", "hello").stdout == "hello\n"
+
+
+def test_home_that_cannot_be_found_is_a_clear_error(personal):
+    result = personal.taskq("list", env={"TASKQ_HOME": "~no-such-user/taskq"}, check=False)
+    assert result.returncode == 1
+    assert "~no-such-user/taskq" in result.stderr

@@ -71,7 +71,7 @@ class LocalExecutor:
             beside_broker=beside_broker,
         )
         self._keep_logs = config.keep_logs
-        self._spool = Spool(home.agent_state / "spool")
+        self._spool = Spool(home.spool)
         self._cgroups = cgroups.Cgroups(identity.state_id)
         self._keepers = Keepers(loop, self._cgroups)
         self._gpus = GpuMonitor(loop, config, self, self._tell_report)

@@ -30,7 +30,7 @@ def start() -> None:
     started = personal.start()
     _await_node(personal)
     if started:
-        note(f"started your personal server in {personal.home.state}")
+        note(personal.announcement)
     else:
         note("your personal server is already running")
 
@@ -48,7 +48,7 @@ def stop() -> None:
 def restart() -> None:
     """Restart it, as after a change to config.toml. Jobs go on."""
     personal = PersonalServer(personal_home())
-    personal.check_config()
+    personal.check_startable()
     personal.stop()
     start()
 
