@@ -42,6 +42,7 @@ def enrol(home: Home, *, token: str | None = None, name: str | None = None) -> I
     if token:
         wanted = check_name(name) or load_identity(home.agent_state, None).name
         credentials = joining.join(token, "node", home.node_key, wanted)
+    if credentials:
         home.marker("joined").touch()
     if credentials and name not in (None, credentials.name):
         raise Refused(
