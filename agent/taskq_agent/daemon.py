@@ -94,6 +94,7 @@ def serve(
     while not stop.received:
         loop.turn()
         reporter.flush(time.monotonic())
+        systemd.status(reporter.status)
         systemd.alive()
 
     reporter.tell(Goodbye())

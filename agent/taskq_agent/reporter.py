@@ -17,6 +17,7 @@ from taskq_protocol.attempts import (
     Stop,
     Sync,
 )
+from taskq_protocol.notifying import CONNECTED, CONNECTING
 from taskq_protocol.sessions import (
     HEARTBEAT_SECONDS,
     SILENCE_SECONDS,
@@ -71,6 +72,10 @@ class Reporter:
         self._next_send = 0.0
         self._last_complaint: str | None = None
         self.answered = False  # since the last session ended
+
+    @property
+    def status(self) -> str:
+        return CONNECTED if self._session else self._last_complaint or CONNECTING
 
     def tell(self, news: News) -> None:
         """Without a session news is dropped, since the next Sync says it all."""

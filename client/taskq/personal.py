@@ -5,6 +5,7 @@ import signal
 import threading
 import time
 from contextlib import suppress
+from typing import NoReturn
 
 from taskq_protocol import locks
 from taskq_protocol.errors import BrokerUnavailable, ConfigError, TaskqError
@@ -48,7 +49,8 @@ class PersonalServer:
     def announcement(self) -> str:
         """What to tell the user who has just started it."""
         started = f"started your personal server in {self.home.state}"
-        if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
+        visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+        if visible is None or self.home.marker("has-unit").exists():
             return started
         return f"{started}; until it is restarted, it keeps to CUDA_VISIBLE_DEVICES={visible}"
 
@@ -107,24 +109,52 @@ class PersonalServer:
             time.sleep(0.01)
         return True
 
+    def become(self) -> NoReturn:
+        """Turns this process into the server, in the place of any that is running."""
+        self.check_startable()
+        self.home.state.mkdir(mode=0o700, parents=True, exist_ok=True)
+        self.stop()
+        with open(self.home.server_log, "ab", opener=_private) as log:
+            os.dup2(log.fileno(), 1)
+            os.dup2(log.fileno(), 2)
+        os.environ.pop("JOURNAL_STREAM", None)  # so that lines get their times
+        os.chdir("/")
+        os.execv(self._command[0], self._command)
+
+    @property
+    def _command(self) -> list[str]:
+        from taskq_protocol.spawning import own_command
+
+        return own_command("taskq_protocol.supervisor", *self.home.arguments)
+
+    def _start_unit(self) -> bool:
+        """False if there is none for this home, or the user's systemd is out of reach."""
+        import subprocess
+
+        if not self.home.marker("has-unit").exists():
+            return False
+        # Not `start`: systemd may not have seen the last server end yet.
+        command = ["systemctl", "--user", "restart", "taskq-server"]
+        with suppress(FileNotFoundError):
+            subprocess.run(command, env=os.environ | find_user_manager(), capture_output=True)
+        return self.pid() is not None
+
     def _spawn(self) -> bool:
         import subprocess
 
-        from taskq_protocol.spawning import own_command
-
         with open(self.home.server_log, "ab", opener=_private) as log:
             logged = log.tell()
-            # The shell exits at once, so the server is no child of the caller's.
-            detach = ["/bin/sh", "-c", '"$@" &', "sh"]
-            subprocess.run(
-                detach + own_command("taskq_protocol.supervisor", *self.home.arguments),
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                cwd="/",
-                start_new_session=True,
-                check=False,
-            )
+            if not self._start_unit():
+                # The shell exits at once, so the server is no child of the caller's.
+                subprocess.run(
+                    ["/bin/sh", "-c", '"$@" &', "sh", *self._command],
+                    stdin=subprocess.DEVNULL,
+                    stdout=log,
+                    stderr=log,
+                    cwd="/",
+                    start_new_session=True,
+                    check=False,
+                )
         deadline = time.monotonic() + _START_SECONDS
         while not all(self.pid(role) for role in _ROLES):
             if time.monotonic() > deadline:
@@ -165,6 +195,11 @@ class PersonalServer:
             f"cannot use {error.filename or self.home.state}: {error.strerror}",
             "set TASKQ_HOME to a folder that you can write",
         )
+
+
+def find_user_manager() -> dict[str, str]:
+    """The variable that `systemctl --user` needs, and that cron and `su` do not set."""
+    return {"XDG_RUNTIME_DIR": os.environ.get("XDG_RUNTIME_DIR") or f"/run/user/{os.geteuid()}"}
 
 
 def _private(path: str, flags: int) -> int:

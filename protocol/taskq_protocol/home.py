@@ -96,16 +96,20 @@ class Home(NamedTuple):
     def hosts_broker(self) -> bool:
         return os.path.exists(self.marker("hosts-broker"))
 
+    def log_folder(self, configured: str | None) -> Path:
+        return self.state / os.path.expanduser(configured or "logs")
+
     def socket(self, role: str) -> Path:
         return (self.runtime / role if self.is_system else self.runtime) / f"{role}.sock"
 
     def lock_file(self, role: str) -> Path:
         return (self.state / role if self.is_system else self.state) / f"{role}.lock"
 
-    def marker(self, fact: Literal["managed", "hosts-broker", "joined"]) -> Path:
+    def marker(self, fact: Literal["managed", "hosts-broker", "joined", "has-unit"]) -> Path:
         """An empty file that tells every user how this home is served.
 
         `managed`: by `taskq broker` or `taskq agent`, so no personal server may start here.
+        `has-unit`: by a personal server that the user's systemd starts.
         """
         return self.state / fact
 

@@ -5,6 +5,10 @@ import socket
 import time
 from contextlib import suppress
 
+# An agent's status, unless it has a complaint. `taskq install` waits for the second.
+CONNECTING = "connecting to the broker"
+CONNECTED = "connected to the broker"
+
 
 class Notifier:
     def __init__(self) -> None:
@@ -14,9 +18,16 @@ class Notifier:
         watchdog = os.environ.pop("WATCHDOG_USEC", "")
         self._period = int(watchdog) / 4e6 if watchdog.isdigit() else float("inf")
         self._last = 0.0
+        self._status = ""
 
     def ready(self) -> None:
         self._send("READY=1")
+
+    def status(self, text: str) -> None:
+        """Shown by `systemctl status`."""
+        if text != self._status:
+            self._status = text
+            self._send(f"STATUS={' '.join(text.split())}")
 
     def alive(self) -> None:
         """To be called from the main loop, at least once a second or two."""
@@ -27,4 +38,4 @@ class Notifier:
     def _send(self, message: str) -> None:
         if self._address:
             with suppress(OSError), socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as sender:
-                sender.sendto(message.encode(), socket.MSG_DONTWAIT, self._address)
+                sender.sendto(message.encode(errors="replace"), socket.MSG_DONTWAIT, self._address)

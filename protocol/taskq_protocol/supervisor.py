@@ -12,6 +12,7 @@ from taskq_protocol import locks
 from taskq_protocol.daemons import log_as
 from taskq_protocol.files import write_durably
 from taskq_protocol.home import Home
+from taskq_protocol.notifying import Notifier
 from taskq_protocol.spawning import end_with_parent, own_command, set_process_name
 
 log = logging.getLogger(__name__)
@@ -80,6 +81,8 @@ def main(arguments: list[str]) -> None:
     log_as("server")
     # The file is empty after a deliberate stop, which tells waiting clients not to undo it.
     os.ftruncate(lock, 1)
+    systemd = Notifier()
+    systemd.ready()
     daemons = [_Daemon("agent", home), _Daemon("broker", home)]
     while os.fstat(lock).st_nlink:  # a server whose home was deleted can serve no one
         _trim(home.server_log)
@@ -87,6 +90,7 @@ def main(arguments: list[str]) -> None:
         for daemon in daemons:
             daemon.keep_running(now)
         pause = min((daemon.due - now for daemon in daemons if daemon.due > now), default=2.0)
+        systemd.alive()
         received = signal.sigtimedwait(_SIGNALS, pause)
         if received and received.si_signo != signal.SIGCHLD:
             break

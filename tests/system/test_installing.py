@@ -51,5 +51,9 @@ def test_installed_taskq_runs_a_job(sandbox, repository, source):
 
     server = PersonalServer(sandbox, gpus=SimulatedGpus(sandbox, 1), executable=venv / "bin/taskq")
     assert server.taskq("run", "--gpus", 1, "printenv", "CUDA_VISIBLE_DEVICES").stdout == "0\n"
+    [units] = venv.glob("lib/*/site-packages/taskq_cli/installing/units")
+    assert {unit.name: unit.read_text() for unit in units.iterdir()} == {
+        unit.name: unit.read_text() for unit in (CHECKOUT / "systemd").iterdir()
+    }
     assert "A100" in server.taskq("nodes").stdout
     assert str(venv) in " ".join(server.process("agent").cmdline())

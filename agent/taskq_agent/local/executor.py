@@ -62,7 +62,7 @@ class LocalExecutor:
     ) -> None:
         self._loop, self._identity = loop, identity
         self._own_user = user_name(os.geteuid())
-        self._logs = str(home.state / os.path.expanduser(config.log_dir or "logs"))
+        self._logs = str(home.log_folder(config.log_dir))
         self._machine = NodeReport(
             cpus=config.cpus or cgroups.usable_cpus(),
             memory=int(config.mem or cgroups.usable_memory()),

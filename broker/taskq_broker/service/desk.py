@@ -91,7 +91,7 @@ class Desk:
         if self.address is None:
             raise Refused(
                 "this broker has no TCP port, so no one could use an invitation",
-                "run it with --listen tcp://HOST:7570",
+                "give `taskq install broker` or `taskq broker` --listen tcp://HOST:7570",
             )
         host, port = parse_tcp(request.address or self.address)
         invitation = Credentials(

@@ -33,4 +33,6 @@ COMMANDS = {
     "server": "server:server",
     "broker": "daemons:broker",
     "agent": "daemons:agent",
+    "install": "install:install",
+    "uninstall": "install:uninstall",
 }

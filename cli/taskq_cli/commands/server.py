@@ -28,7 +28,7 @@ def start() -> None:
     """Start it, and return once it can run jobs."""
     personal = PersonalServer(personal_home())
     started = personal.start()
-    _await_node(personal)
+    await_node(personal)
     if started:
         note(personal.announcement)
     else:
@@ -51,6 +51,12 @@ def restart() -> None:
     personal.check_startable()
     personal.stop()
     start()
+
+
+@server.command(cls=Command)
+def run() -> None:
+    """Be it, for a service manager. One that is running is replaced."""
+    PersonalServer(personal_home()).become()
 
 
 @server.command(cls=Command)
@@ -77,7 +83,7 @@ def show(json: Json = False) -> None:
         raise typer.Exit(3)
 
 
-def _await_node(personal: PersonalServer) -> None:
+def await_node(personal: PersonalServer) -> None:
     deadline = time.monotonic() + _JOIN_SECONDS
     with Client(personal=True) as client:
         while not client.ping().nodes_up:

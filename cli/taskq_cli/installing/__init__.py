@@ -1,0 +1,1 @@
+"""Putting taskq under systemd."""

@@ -1,0 +1,112 @@
+"""Root's own copies of taskq, one folder a version. No copy changes once it is made."""
+
+import hashlib
+import shutil
+from contextlib import suppress
+from pathlib import Path
+
+from taskq_cli.installing.code import Code
+from taskq_cli.installing.interpreter import choose_interpreter
+from taskq_cli.installing.ownership import require_roots_tree
+from taskq_cli.installing.programs import run
+from taskq_protocol import __version__
+from taskq_protocol.errors import TaskqError
+from taskq_protocol.files import write_durably
+
+ROOT = Path("/opt/taskq")
+CURRENT = ROOT / "current"
+COMMAND = CURRENT / "bin" / "taskq"
+
+_RELEASES = ROOT / "releases"
+_PATH_LINK = Path("/usr/local/bin/taskq")
+_PROFILE = Path("/etc/profile.d/taskq.sh")
+
+# It names its own release, so a process that is running never mixes two versions.
+_LAUNCHER = """\
+#!{python} -IS
+import sys
+
+sys.path.append({library!r})
+from taskq_cli.main import main
+
+main()
+"""
+_REHEARSAL = """
+import compileall, sys
+compileall.compile_dir(sys.argv[1], quiet=2)
+sys.path.append(sys.argv[1])
+import pynvml, rich.console, taskq_agent.daemon, taskq_broker.daemon, taskq_cli.main
+"""
+
+
+def stage() -> Path:
+    """Copies the running code, unless that has been done, and returns where it is."""
+    python, code = choose_interpreter(), Code()
+    digest = hashlib.sha256(bytes(python) + code.digest().encode()).hexdigest()
+    release = _RELEASES / f"{__version__}-{digest[:12]}"
+    if not release.exists():
+        draft = _RELEASES / "draft"
+        shutil.rmtree(draft, ignore_errors=True)
+        try:
+            code.copy_to(draft / "lib")
+            _rehearse(python, draft / "lib")
+            (draft / "bin").mkdir()
+            launcher = _LAUNCHER.format(python=python, library=str(release / "lib"))
+            write_durably(draft / "bin" / "taskq", launcher.encode(), 0o755)
+            run("sync", "--file-system", draft)
+            draft.rename(release)
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+    require_roots_tree(release)
+    return release
+
+
+def current() -> Path | None:
+    return CURRENT.readlink() if CURRENT.is_symlink() else None
+
+
+def make_current(release: Path | None) -> None:
+    if release is None:
+        CURRENT.unlink(missing_ok=True)
+        return
+    draft = CURRENT.with_suffix(".new")
+    draft.unlink(missing_ok=True)
+    draft.symlink_to(release)
+    draft.replace(CURRENT)
+
+
+def remove_unused() -> None:
+    """Keepers and personal servers may run on an old release for weeks."""
+    unused = set(_RELEASES.iterdir()) - {current()}
+    for process in Path("/proc").glob("[0-9]*") if unused else ():
+        with suppress(OSError):
+            uses = (process / "cmdline").read_bytes() + (process / "maps").read_bytes()
+            unused = {release for release in unused if bytes(release) not in uses}
+    for release in unused:
+        shutil.rmtree(release.replace(_RELEASES / "draft"))  # half a release must not look whole
+
+
+def put_on_path() -> str | None:
+    """Returns what the administrator should know, if it is not simply there for everyone."""
+    if _PATH_LINK.exists():
+        if _PATH_LINK.samefile(COMMAND):
+            return None
+        return f"{_PATH_LINK} is left as it is; users get this version from {COMMAND}"
+    with suppress(OSError):
+        _PATH_LINK.symlink_to(COMMAND)
+        return None
+    with suppress(OSError):
+        _PROFILE.parent.mkdir(exist_ok=True)
+        write_durably(_PROFILE, f'PATH="$PATH:{COMMAND.parent}"\n'.encode(), 0o644)
+        return f"cannot write to {_PATH_LINK.parent}; new logins find taskq through {_PROFILE}"
+    return f"add {COMMAND.parent} to users' PATH"
+
+
+def _rehearse(python: Path, library: Path) -> None:
+    try:
+        run(python, "-I", "-S", "-c", _REHEARSAL, library, env={})
+    except TaskqError as error:
+        raise TaskqError(
+            f"a copy of this taskq does not run on {python}: {error.message}",
+            "install taskq with pip in a new virtual environment, and run that one",
+        ) from None

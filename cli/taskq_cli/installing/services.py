@@ -1,0 +1,192 @@
+"""The machine's broker and agent as services. An installation that fails is undone."""
+
+import os
+import pwd
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+import tomlkit
+
+from taskq.text import note
+from taskq_cli.installing import releases
+from taskq_cli.installing.ownership import require_roots
+from taskq_cli.installing.programs import run
+from taskq_cli.installing.unit import SYSTEM_FOLDER, Unit, require_systemd
+from taskq_protocol import locks
+from taskq_protocol.config import load_config
+from taskq_protocol.daemons import make_public_folder, mark_managed
+from taskq_protocol.errors import BrokerUnavailable, InvalidInput, TaskqError
+from taskq_protocol.files import write_durably
+from taskq_protocol.home import Home
+from taskq_protocol.notifying import CONNECTED, CONNECTING
+from taskq_protocol.sockets import parse_tcp
+from taskq_protocol.text import decode_text
+
+ROLES = ("broker", "agent")
+
+_HOME = Home.of_system()
+_BROKER_USER = "taskq"
+_CONNECT_SECONDS = 30.0
+_NEW_CONFIG = b"# After a change, run `systemctl restart taskq-broker` or `taskq-agent`.\n"
+
+
+def install_broker(listen: str | None) -> str | None:
+    """Returns the TCP address. Without `listen`, it stays as it was."""
+    if listen is not None:
+        listen = "tcp://{}:{}".format(*parse_tcp(listen))
+    with _installing("broker") as undo:
+        _add_broker_user()
+        if listen:
+            _set_listen(listen, undo)
+    return load_config(_HOME.config_file).broker.listen
+
+
+def install_agent(token: str | None, name: str | None) -> str:
+    """Returns the node's name. The token is used up here, so no unit or journal ever has it."""
+    from taskq_agent.daemon import enrol
+
+    _require_root("install agent")
+    if token is not None and not token.strip():
+        raise InvalidInput("the token is empty", "give what `taskq invite node` printed")
+    if not (token or _HOME.hosts_broker or _HOME.node_key.exists()):
+        raise InvalidInput(
+            "this machine has no broker, and has not joined one",
+            "add --join with a token from `taskq invite node`, or run `taskq install broker` first",
+        )
+    with _installing("agent"):
+        logs = _HOME.log_folder(load_config(_HOME.config_file).agent.log_dir)
+        make_public_folder(logs)
+        require_roots(logs)
+        node = enrol(_HOME, token=token, name=name).name
+    _await_connection(Unit("agent"))
+    return node
+
+
+def uninstall(roles: tuple[str, ...]) -> list[str]:
+    """Returns the units that were removed."""
+    _require_root("uninstall")
+    units = [unit for unit in map(Unit, reversed(roles)) if unit.installed]
+    for unit in units:
+        unit.remove()
+    if units:
+        _drop_stale_markers()
+    return [unit.name for unit in units]
+
+
+@contextmanager
+def _installing(role: str) -> Iterator[ExitStack]:
+    """The body prepares the role, and adds to the stack whatever would undo that."""
+    _require_root(f"install {role}")
+    require_systemd(f"run `taskq {role}` under the service manager that it has")
+    _prepare_folders()
+    locks.acquire(releases.ROOT / ".lock", wait=True)
+    load_config(_HOME.config_file)
+    unit = Unit(role)
+    if not unit.installed and (pid := locks.holder(_HOME.lock_file(role))):
+        raise TaskqError(
+            f"this machine's {role} was started by hand (pid {pid})", "stop it first; jobs go on"
+        )
+    earlier, release = releases.current(), releases.stage()
+    with ExitStack() as revive, ExitStack() as undo:
+        yield undo
+        if unit.installed:
+            was_running = unit.show("ActiveState") != "inactive"
+            revive.callback(_revive if was_running else Unit.stop, unit)
+            undo.callback(unit.install, unit.file.read_text())
+        else:
+            undo.callback(uninstall, (role,))
+        undo.callback(releases.make_current, earlier)
+        releases.make_current(release)
+        unit.install(unit.template)
+        mark_managed(_HOME, role)
+        unit.restart()
+        undo.pop_all()
+        revive.pop_all()
+    if release != earlier:
+        _upgrade(Unit(next(other for other in ROLES if other != role)))
+    releases.remove_unused()
+    if caveat := releases.put_on_path():
+        note(caveat)
+
+
+def _revive(unit: Unit) -> None:
+    try:
+        unit.restart()
+    except TaskqError as error:
+        note(f"as it was before, {error.message}")
+    else:
+        note(f"{unit.name} runs as it did before")
+
+
+def _upgrade(unit: Unit) -> None:
+    """Both daemons of a machine run one release."""
+    if unit.installed:
+        unit.install(unit.template)
+        if unit.show("ActiveState") != "inactive":
+            unit.restart()
+            note(f"restarted {unit.name} on this version too")
+
+
+def _require_root(command: str) -> None:
+    if os.geteuid():
+        verb = command.split()[0]
+        raise TaskqError(
+            f"`taskq {command}` needs root",
+            f"run it with sudo; for your personal server, use `taskq {verb} server`",
+        )
+
+
+def _prepare_folders() -> None:
+    """Every user must see the markers and the code, and the broker must read the config."""
+    os.umask(0o022)
+    public = (releases.ROOT, _HOME.config_file.parent, _HOME.state, _HOME.runtime)
+    for path in (*public, _HOME.config_file, _HOME.agent_state, SYSTEM_FOLDER):
+        require_roots(path)
+    for folder in public:
+        make_public_folder(folder)
+        folder.chmod(0o755)
+    if not _HOME.config_file.exists():
+        write_durably(_HOME.config_file, _NEW_CONFIG)
+    if not _HOME.config_file.stat().st_mode & 0o004:
+        _HOME.config_file.chmod(0o644)
+
+
+def _add_broker_user() -> None:
+    try:
+        pwd.getpwnam(_BROKER_USER)
+    except KeyError:
+        run("systemd-sysusers", "--inline", f'u {_BROKER_USER} - "taskq broker"')
+
+
+def _set_listen(address: str, undo: ExitStack) -> None:
+    path = _HOME.config_file.resolve()
+    before = path.read_bytes()
+    config = tomlkit.parse(decode_text(before))
+    config.setdefault("broker", tomlkit.table())["listen"] = address
+    undo.callback(write_durably, path, before, 0o644)
+    write_durably(path, config.as_string().encode(), 0o644)
+
+
+def _await_connection(agent: Unit) -> None:
+    deadline = time.monotonic() + _CONNECT_SECONDS
+    while (status := agent.show("StatusText")) in ("", CONNECTING) and time.monotonic() < deadline:
+        time.sleep(0.05)
+    if status != CONNECTED:
+        raise BrokerUnavailable(
+            f"{agent.name} is installed, but: {status or 'it does not stay up'}",
+            f"see `journalctl -u {agent.name}`",
+        )
+
+
+def _drop_stale_markers() -> None:
+    """With the last of them gone, users get personal servers again."""
+    broker, agent = (Unit(role).installed for role in ROLES)
+    wanted = {
+        _HOME.marker("managed"): broker or agent,
+        _HOME.marker("hosts-broker"): broker,
+        _HOME.marker("joined"): agent,
+    }
+    for marker, holds in wanted.items():
+        if not holds:
+            marker.unlink(missing_ok=True)

@@ -1,0 +1,215 @@
+"""The single executable, and `taskq install` under real systemd."""
+
+import os
+import shlex
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from taskq_cli.installing.code import Code
+from tests.harness.box import Box
+from tests.harness.environments import PYTHON, new_environment
+from tests.harness.gpus import SimulatedGpus
+from tests.harness.personal import PersonalServer
+from tests.harness.requirements import require
+from tests.harness.waiting import eventually
+
+# Each test tells a long story, as installing takes seconds.
+pytestmark = pytest.mark.timeout(300)
+
+ADDRESS = "tcp://127.0.0.1:7570"
+UNTIL_TOLD = "'echo began; until [ -e go ]; do sleep 0.05; done; rm go; echo ended; exit 7'"
+
+
+@pytest.fixture(scope="session")
+def executable(tools):
+    path = tools / "built" / "taskq"
+    subprocess.run([Path(__file__).parents[2] / "scripts" / "build", path], check=True)
+    return path
+
+
+@pytest.fixture
+def box(sandbox):
+    return Box(sandbox)
+
+
+@pytest.fixture
+def venv(sandbox):
+    """An environment with taskq that belongs to no one in the box."""
+    python = shutil.which(PYTHON, path="/usr/bin")
+    require(python, f"/usr/bin/{PYTHON}")
+    folder = sandbox.root / "venv"
+    Code(extras=()).copy_to(new_environment(folder, python=python))
+    subprocess.run(["chmod", "-R", "a+rX", folder], check=True)
+    return folder
+
+
+def start_job(box, taskq="taskq"):
+    job = box.out(f"{taskq} submit -c {UNTIL_TOLD}", user="alice")
+    eventually(lambda: box.sh(f"{taskq} logs {job}", user="alice", check=False).stdout)
+    return job
+
+
+def finish_job(box, job, taskq="taskq"):
+    box.refusal(f"touch go; {taskq} wait {job} --timeout 60s", user="alice")
+    info = box.json(f"{taskq} show {job}", user="alice")
+    assert (info["exit_code"], info["attempt"]) == (7, 1)
+    assert box.out(f"{taskq} logs {job}", user="alice") == "began\nended"
+
+
+def fields(text):
+    return dict(line.split(":\t", 1) for line in text.splitlines() if ":\t" in line)
+
+
+def test_the_executable_is_a_whole_taskq_and_leaves_no_trace_in_jobs(sandbox, executable):
+    assert executable.read_bytes().startswith(f"#!/usr/bin/env -S {PYTHON} ".encode())
+    theirs = sandbox.folder("modules")
+    (theirs / "typer.py").write_text("raise SystemExit('not ours')")
+    server = PersonalServer(sandbox, gpus=SimulatedGpus(sandbox, 1), executable=executable)
+    env = {"HOME": str(sandbox.folder("user")), "PYTHONPATH": str(theirs)}
+
+    output = server.taskq("run", "--gpus", 1, "env", "-0", env=env).stdout
+
+    job = dict(line.split("=", 1) for line in output.split("\0") if line)
+    assert (job["CUDA_VISIBLE_DEVICES"], job["PYTHONPATH"]) == ("0", str(theirs))
+    assert not [name for name in job.keys() - os.environ.keys() if "SHIV" in name]
+    assert ".cache/taskq" not in output
+    assert ".cache/taskq" in " ".join(server.process("agent").cmdline())
+
+
+def test_three_commands_make_a_cluster_whose_jobs_outlive_its_units(box, executable):
+    box.sh(f"umask 077; {executable} install broker --listen {ADDRESS}")
+    token = box.out("taskq invite node --uses 8")
+    box.sh(f"umask 077; taskq install agent --join {token} --name gpu1; rm -r ~/.cache")
+    assert [(n["name"], n["state"]) for n in box.json("taskq nodes", user="alice")] == [
+        ("gpu1", "up")
+    ]
+    assert box.out("systemctl is-enabled taskq-broker taskq-agent") == "enabled\nenabled"
+
+    job = start_job(box)
+    after = box.out(f"taskq submit --after-any {job} cat /proc/self/status", user="alice")
+    box.sh("systemctl restart taskq-broker taskq-agent")
+    box.sh("systemctl kill --kill-who=main --signal=KILL taskq-broker taskq-agent")
+    restarts = "systemctl show -P NRestarts -P SubState taskq-broker taskq-agent"
+    eventually(lambda: box.out(restarts).split() == ["1", "running"] * 2)
+    finish_job(box, job)
+
+    # The broker is confined, and nothing of the kind reaches a job.
+    broker = fields(box.out("cat /proc/$(systemctl show -P MainPID taskq-broker)/status"))
+    assert broker["Uid"].split() == [box.out("id -u taskq")] * 4
+    assert (broker["NoNewPrivs"], int(broker["CapBnd"], 16)) == ("1", 0)
+    assert box.out("systemctl show -P MemoryMax taskq-broker") == str(4 << 30)
+    in_broker = "nsenter --mount --target $(systemctl show -P MainPID taskq-broker)"
+    assert "Read-only" in box.refusal(f"{in_broker} touch /etc/taskq/config.toml")
+    status = fields(box.out(f"taskq wait {after}; taskq logs {after}", user="alice"))
+    plain = fields(box.out("cat /proc/1/status"))
+    assert status["Uid"].split() == ["1000"] * 4
+    for key in ("NoNewPrivs", "Seccomp", "CapBnd"):
+        assert status[key] == plain[key]
+    assert int(box.out("taskq run -c 'ulimit -n'", user="alice")) > 1024
+    assert "denied" in box.refusal("ls /var/lib/taskq/broker", user="alice")
+    assert token not in box.journal() + box.out("systemctl cat taskq-broker taskq-agent")
+
+    box.sh("taskq backup ledger.db; systemctl stop taskq-broker")
+    box.sh("taskq restore ledger.db; systemctl start taskq-broker")
+    assert box.out(f"taskq status {after}", user="alice") == "succeeded"
+
+    # Users fall back to personal servers, and a new installation finds all as it was.
+    job = start_job(box)
+    box.sh("taskq uninstall")
+    assert box.out("systemctl list-units --all --plain --no-legend 'taskq*'") == ""
+    assert "personal server" in box.sh("taskq run true", user="alice").stderr
+    assert ADDRESS in box.out("taskq install broker")
+    assert "gpu1" in box.out("taskq install agent")
+    finish_job(box, job)
+
+
+def test_install_upgrades_and_a_failed_one_leaves_things_working(box, venv):
+    box.sh(f"cp -r {venv} /home/alice/venv; chown -R alice /home/alice/venv")
+    theirs = "/home/alice/venv/bin/python -m taskq_cli"
+    assert "needs root" in box.refusal(f"{theirs} install broker", user="alice")
+    assert "--join" in box.refusal(f"{theirs} install agent")
+    box.sh("mkdir -m 777 /opt")
+    assert "chmod go-w /opt" in box.refusal(f"{theirs} install broker")
+    box.sh("chmod go-w /opt")
+
+    # An address in the range for documentation is not this machine's.
+    bad_address = "install broker --listen tcp://192.0.2.1:7570"
+    assert "cannot listen on tcp://192.0.2.1:7570" in box.refusal(f"{theirs} {bad_address}")
+    assert box.out("find /etc/systemd /var/lib/taskq -name 'taskq-*' -o -name managed") == ""
+
+    config = '# ours\n[agent]\nlog_dir = "output"\n'
+    box.sh(f"cd /etc/taskq; rm config.toml; umask 077; printf {shlex.quote(config)} >config.toml")
+    box.sh(f"{theirs} install broker --listen {ADDRESS}")
+    box.sh("taskq install agent --name head")
+    assert box.out("cat /etc/taskq/config.toml").startswith(config)
+    job = start_job(box)
+    log = box.json(f"taskq show {job}")["log_path"]
+    assert (log, box.out(f"cat {log}", user="alice")) == (
+        f"/var/lib/taskq/output/alice/{job}.1.log",
+        "began",
+    )
+
+    assert "cannot listen" in box.refusal(f"taskq {bad_address}")
+    token = box.out("taskq invite node; taskq revoke --invitations >&2")
+    assert "used up, expired or revoked" in box.refusal(f"taskq install agent --join {token}")
+    assert "not a whole taskq token" in box.refusal(f"taskq install agent --join {token[:-9]}")
+    assert len(box.out("ls /opt/taskq/releases").split()) == 1
+
+    version = f"/home/alice/venv/lib/{PYTHON}/site-packages/taskq_protocol/__init__.py"
+    box.sh(f"echo '__version__ = \"99.0\"' >>{version}; {theirs} install broker")
+    box.sh("rm -r /home/alice/venv")
+    assert box.out("taskq --version", user="alice") == "taskq 99.0"
+    assert "taskq 99.0 runs node head" in box.journal()
+    assert box.out("find /opt/taskq ! -type l '(' ! -user root -o -perm /022 ')'") == ""
+    assert len(box.out("ls /opt/taskq/releases").split()) == 2  # the job's keeper uses the first
+    finish_job(box, job)
+
+    # As a plain node of another broker, it forwards its users' requests.
+    box.sh("taskq uninstall")
+    other = "TASKQ_HOME=/root/other taskq"
+    box.sh(f"{other} broker --listen {ADDRESS} >other.log 2>&1 &")
+    eventually(lambda: "serves" in box.out("cat other.log"))
+    box.sh(f"{other} invite node | taskq install agent --join -")
+    assert box.out("taskq run id -un", user="alice") == "alice"
+    assert [job["user"] for job in box.json(f"{other} list")] == ["alice"]
+    assert box.out("ls /opt/taskq/releases").startswith("99.0-")
+    assert "refuses this node" in box.refusal(f"{other} revoke head; taskq install agent")
+
+
+def test_a_user_unit_takes_the_personal_server_over(box, venv):
+    taskq = f"TASKQ_HOME=~/'my 100% \"queue\"' {venv}/bin/python -m taskq_cli"
+    systemctl = "XDG_RUNTIME_DIR=/run/user/1000 systemctl --user"
+
+    def alice(script):
+        return box.out(script, user="alice")
+
+    def is_under_systemd():
+        pid = box.json(f"{taskq} server show", user="alice")["pid"]
+        return alice(f"{systemctl} show -P MainPID taskq-server") == str(pid)
+
+    assert "enable-linger alice" in box.refusal(f"{taskq} install server", user="alice")
+    # The box has no logind to do this.
+    box.sh(
+        "install -D /dev/null /var/lib/systemd/linger/alice; install -d -o alice /run/user/1000;"
+        "systemd-run --unit user --uid alice -p Type=notify -p Delegate=yes "
+        "-E XDG_RUNTIME_DIR=/run/user/1000 /usr/lib/systemd/systemd --user"
+    )
+    job = start_job(box, taskq)
+    alice(f"{taskq} install server")
+    assert is_under_systemd()
+    finish_job(box, job, taskq)
+
+    job = start_job(box, taskq)
+    alice(f"{systemctl} restart taskq-server; {taskq} server restart")
+    assert is_under_systemd()
+    alice(f"{taskq} server stop")
+    eventually(lambda: alice(f"{systemctl} show -P ActiveState taskq-server") == "inactive")
+    assert alice(f"{taskq} status {job}") == "running"
+    assert is_under_systemd()
+
+    alice(f"{taskq} uninstall server")
+    finish_job(box, job, taskq)
+    assert not is_under_systemd()
