@@ -1,0 +1,209 @@
+"""Measures how much of a cluster's GPU capacity the broker's placement fills with a trace.
+
+The method is that of Weng et al., "Beware of Fragmentation"; see docs/packing.md.
+"""
+
+import argparse
+import csv
+import random
+import statistics
+import sys
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from taskq_broker.scheduler.ranking import WHOLE, Packer, Room, Shape
+
+FIRST_SEED = 42
+OFFERED_PERCENT = 130
+MIB = 1 << 20
+MOST_GPUS = 1024
+
+Row = dict[str, str]
+Item = TypeVar("Item")
+
+
+class BadFileError(Exception):
+    pass
+
+
+class OverAllocatedError(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Task:
+    gpus: int
+    share: int
+    cpu_milli: int
+    memory_mib: int
+    models: frozenset[str] | None
+
+    @property
+    def gpu_milli(self) -> int:
+        return self.gpus * self.share
+
+    def shape(self) -> Shape:
+        cpus, mem = self.cpu_milli / 1000, self.memory_mib * MIB
+        return Shape(self.gpus, self.share, cpus, mem, self.models)
+
+
+@dataclass(frozen=True)
+class Node:
+    """What is free on a node, kept in the trace's whole units as a check on the packer."""
+
+    model: str
+    gpus: tuple[int, ...]
+    cpu_milli: int
+    memory_mib: int
+
+    def room(self) -> Room:
+        return Room(self.model, self.gpus, self.cpu_milli / 1000, self.memory_mib * MIB)
+
+    def after(self, task: Task, taken: tuple[int, ...]) -> "Node":
+        """This node with the task on the GPUs that have `taken` free."""
+        others = list(self.gpus)
+        for free in taken:
+            if free not in others:
+                raise OverAllocatedError(f"{self} has no GPUs with {taken} free")
+            others.remove(free)
+        gpus = tuple(sorted(others + [free - task.share for free in taken]))
+        cpu_milli, memory_mib = self.cpu_milli - task.cpu_milli, self.memory_mib - task.memory_mib
+        if (
+            len(taken) != task.gpus
+            or min(cpu_milli, memory_mib, *gpus) < 0
+            or (task.models is not None and self.model not in task.models)
+        ):
+            raise OverAllocatedError(f"{task} does not fit GPUs {taken} of {self}")
+        return Node(self.model, gpus, cpu_milli, memory_mib)
+
+
+def number(row: Row, column: str, most: int = 10**15) -> int:
+    text = row[column]
+    if not (text.isdecimal() and int(text) <= most):
+        raise ValueError(f"{column} is {text!r}; expected a whole number from 0 to {most:,}")
+    return int(text)
+
+
+def parse_node(row: Row) -> Node:
+    gpus = (WHOLE,) * number(row, "gpu", MOST_GPUS)
+    return Node(row.get("model", ""), gpus, number(row, "cpu_milli"), number(row, "memory_mib"))
+
+
+def parse_task(row: Row) -> Task:
+    gpus, share = number(row, "num_gpu", MOST_GPUS), 0
+    if gpus:
+        share = number(row, "gpu_milli", WHOLE) if "gpu_milli" in row else WHOLE
+        if not share:
+            raise ValueError(f"num_gpu is {gpus}, but gpu_milli is 0")
+    models = frozenset(filter(None, map(str.strip, row.get("gpu_spec", "").split("|"))))
+    return Task(gpus, share, number(row, "cpu_milli"), number(row, "memory_mib"), models or None)
+
+
+def read(path: Path, gpu_column: str, parse: Callable[[Row], Item]) -> list[Item]:
+    try:
+        with path.open(encoding="utf-8-sig", newline="") as file:
+            reader = csv.reader(file, strict=True)
+            lines = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
+    except OSError as error:
+        raise BadFileError(f"cannot read {path}: {error.strerror}") from error
+    except (UnicodeError, csv.Error) as error:
+        raise BadFileError(f"{path} is not a CSV file in UTF-8: {error}") from error
+    lines = [(line, cells) for line, cells in lines if any(cells)]
+    header = [name.lower() for name in lines[0][1]] if lines else []
+    if missing := [name for name in ("cpu_milli", "memory_mib", gpu_column) if name not in header]:
+        raise BadFileError(
+            f"{path} has no column {' or '.join(missing)}; "
+            "its first line must name the columns, with commas between them"
+        )
+    items = []
+    for line, cells in lines[1:]:
+        try:
+            if len(cells) != len(header):
+                raise ValueError(f"{len(cells)} values for {len(header)} columns")
+            items.append(parse(dict(zip(header, cells, strict=True))))
+        except ValueError as error:
+            raise BadFileError(f"{path}, line {line}: {error}") from error
+    return items
+
+
+def read_trace(nodes_path: Path, tasks_path: Path) -> tuple[list[Node], list[Task]]:
+    nodes = read(nodes_path, "gpu", parse_node)
+    if not any(node.gpus for node in nodes):
+        raise BadFileError(f"{nodes_path} has no node with a GPU")
+    tasks = read(tasks_path, "num_gpu", parse_task)
+    if not any(task.gpus for task in tasks):
+        raise BadFileError(f"{tasks_path} has no task that asks for a GPU")
+    return nodes, tasks
+
+
+def draw_offers(tasks: list[Task], capacity: int, seed: int) -> list[Task]:
+    """The tasks shuffled, then copied or dropped at random until they ask for 130% of the GPUs."""
+    chance = random.Random(seed)
+    offers = chance.sample(tasks, len(tasks))
+    spare = capacity * OFFERED_PERCENT // 100 - sum(task.gpu_milli for task in offers)
+    if spare < 0:
+        while spare < 0:
+            spare += offers.pop(chance.randrange(len(offers))).gpu_milli
+    else:
+        while (copy := chance.choice(tasks)).gpu_milli <= spare:
+            offers.append(copy)
+            spare -= copy.gpu_milli
+    return offers
+
+
+def allocate(nodes: Iterable[Node], offers: Iterable[Task]) -> int:
+    """Offer each task once, and return the thousandths of GPUs that were allocated."""
+    packer = Packer()
+    alike: dict[Room, list[Node]] = {}
+    for node in nodes:
+        alike.setdefault(node.room(), []).append(node)
+    allocated = 0
+    for task in offers:
+        shape = task.shape()
+        packer.learn(shape)
+        choice = packer.choose(shape, alike)
+        if choice is None:
+            continue
+        node = alike[choice.room].pop().after(task, choice.gpus)
+        if not alike[choice.room]:
+            del alike[choice.room]
+        alike.setdefault(node.room(), []).append(node)
+        allocated += task.gpu_milli
+    return allocated
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("nodes", type=Path, metavar="NODES.csv")
+    parser.add_argument("tasks", type=Path, metavar="TASKS.csv")
+    parser.add_argument(
+        "--seeds", type=int, default=10, metavar="N", help="how many, from 42 (default: 10)"
+    )
+    options = parser.parse_args()
+    if options.seeds < 1:
+        parser.error("--seeds must be at least 1")
+    try:
+        nodes, tasks = read_trace(options.nodes, options.tasks)
+    except BadFileError as error:
+        sys.exit(f"error: {error}")
+
+    capacity = sum(sum(node.gpus) for node in nodes)
+    percents = []
+    for seed in range(FIRST_SEED, FIRST_SEED + options.seeds):
+        wall, cpu = time.perf_counter(), time.process_time()
+        offers = draw_offers(tasks, capacity, seed)
+        percents.append(100 * allocate(nodes, offers) / capacity)
+        wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
+        print(
+            f"seed {seed}: {percents[-1]:.2f}% from {len(offers)} tasks "
+            f"in {wall:.1f} s ({cpu:.1f} s of CPU)",
+            flush=True,
+        )
+    print(f"allocated {statistics.mean(percents):.2f}%")
+
+
+if __name__ == "__main__":
+    main()
