@@ -9,6 +9,7 @@ import zmq
 from taskq_agent import children
 from taskq_agent.forwarder import Forwarder
 from taskq_agent.local.executor import LocalExecutor
+from taskq_agent.local.machine import describe_machine
 from taskq_agent.loop import Loop
 from taskq_agent.reporter import BrokerFrame, Identity, Reporter
 from taskq_agent.state import check_name, load_identity
@@ -71,10 +72,8 @@ def serve(
     loop = Loop()
     loop.watch(stop.descriptor, lambda: None)
     loop.every(1.0, children.reap)
-    beside_broker = not credentials or any(h.hosts_broker for h in (home, Home.of_system()))
-    executor = LocalExecutor(
-        loop, home, config, identity, personal=personal, beside_broker=beside_broker
-    )
+    machine = describe_machine(home, config, credentials, personal=personal)
+    executor = LocalExecutor(loop, home, config, identity, machine)
     destination = _destination(home, credentials)
     uplink = Uplink(loop, destination, codec.Decoder[BrokerFrame](BrokerFrame))
     reporter = Reporter(identity, executor, uplink, lambda: os.urandom(8).hex())

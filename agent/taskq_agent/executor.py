@@ -25,6 +25,9 @@ class Executor(Protocol):
 
     def start(self, launch: Launch) -> None: ...
 
+    def go(self, key: str) -> None:
+        """Starts a part of an attempt that was reported Ready."""
+
     def stop(self, key: str) -> None: ...
 
     def set_time_limit(self, key: str, seconds: float) -> None: ...

@@ -10,6 +10,7 @@ from taskq_protocol.attempts import (
     DropLogs,
     FetchLog,
     Forget,
+    Go,
     Launch,
     News,
     Order,
@@ -147,6 +148,8 @@ class Reporter:
         match order:
             case Launch():
                 self._executor.start(order)
+            case Go():
+                self._executor.go(order.key)
             case Stop():
                 self._executor.stop(order.key)
             case SetTimeLimit():

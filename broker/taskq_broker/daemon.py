@@ -49,15 +49,15 @@ def serve(home: Home, *, listen: str | None = None, personal: bool = False) -> N
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     ledger = Ledger(open_database(home.ledger), home.ledger)
     try:
-        broker = Broker(ledger, config, _now())
         tcp = CurveListener(listen, ledger.keys()) if listen else None
+        broker = Broker(ledger, config, _now(), tcp.public_address if tcp else None)
         if not personal:
             mark_managed(home, "broker")
         local = UnixListener(home.broker_socket, mode=0o600 if personal else 0o666)
-        broker.desk.address = tcp.public_address if tcp else None
         also = f" and {tcp.bound}" if tcp else ""
         log.info("taskq %s serves %s%s", __version__, home.broker_socket, also)
         _run(broker, local, tcp, stop)
+        broker.save_usage()
     except sqlite3.OperationalError as error:
         raise ConfigError(f"cannot use the ledger {home.ledger}: {error}") from None
     except (sqlite3.DatabaseError, Malformed) as error:

@@ -53,7 +53,14 @@ def job_command(action: Callable[[Submitter], None]) -> typer.Typer:
         ctx: typer.Context,
         words: Annotated[Texts, typer.Argument(metavar="[--] COMMAND [ARG]...")] = None,
         text: Annotated[Text, _option("-c --command TEXT", "Run TEXT with the shell.")] = None,
-        gpus: Annotated[Text, _option("-n --gpus --num-gpus N", "GPUs; none by default.")] = None,
+        gpus: Annotated[
+            Text, _option("-n --gpus --num-gpus N", "GPUs, or 0.5 of one; none by default.")
+        ] = None,
+        gpu_mem: Annotated[
+            Text, _option("--gpu-mem SIZE", "Share each GPU, with this much.")
+        ] = None,
+        min_gpu_mem: Annotated[Text, _option("--min-gpu-mem SIZE", "Only GPUs this large.")] = None,
+        gpu_model: Annotated[Texts, _option("--gpu-model LIST", "Any of: A100,H100.")] = None,
         exclude_gpus: Annotated[
             Texts, _option("-e --exclude-gpus LIST", "Never these GPUs: 0,1,gpu2:3.")
         ] = None,
@@ -61,6 +68,13 @@ def job_command(action: Callable[[Submitter], None]) -> typer.Typer:
         mem: Annotated[Text, _option("--mem SIZE", "Memory to reserve: 512M, 10G.")] = None,
         time: Annotated[Text, _option("--time DURATION", "Time limit: 90s, 2h30m, 1d.")] = None,
         grace: Annotated[Text, _option("--grace DURATION", "From SIGTERM to SIGKILL.")] = None,
+        resource: Annotated[
+            Texts, _option("--resource NAME[=N]", "One that the node declares. Repeatable.")
+        ] = None,
+        nodes: Annotated[Number, _option("--nodes N", "Start on N nodes together.")] = None,
+        preemptible: Annotated[
+            bool, typer.Option("--preemptible", help="Use idle GPUs, and give way to other jobs.")
+        ] = False,
         on: Annotated[Texts, _option("--on NAME,...", "These nodes, best first.")] = None,
         wait_for_node: Annotated[
             bool, typer.Option("--wait-for-node", help="Queue it even if no node could run it.")
@@ -79,6 +93,9 @@ def job_command(action: Callable[[Submitter], None]) -> typer.Typer:
         retries: Annotated[Number, _option("--retries N", "More attempts if it fails.")] = None,
         array: Annotated[
             Text, _option("--array INDICES", "A task each: 0-99[:STEP][%LIMIT], 1,4,9.")
+        ] = None,
+        sweep: Annotated[
+            Texts, _option("--sweep KEY=A,B", "A task for each value of {KEY}. Repeatable.")
         ] = None,
         file: Annotated[
             Text, _option("-f --file --file-path PATH", "A task for each line: command[;gpus].")

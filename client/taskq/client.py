@@ -93,7 +93,7 @@ class Client:
         """
         request = build_submission(command, options)
         submitted = self._connection.call(request, requests.Submitted)
-        gpus_left_out = options.get("gpus") is None and options.get("file") is None
+        gpus_left_out = options.get("gpus") is None and not request.spec.gpus
         if gpus_left_out and submitted.cluster_has_gpus and not self._mentioned_gpus:
             self._mentioned_gpus = True
             self._notify(f"job {submitted.id} gets no GPU; ask with --gpus N, or say --gpus 0")

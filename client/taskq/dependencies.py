@@ -7,7 +7,13 @@ from taskq.values import blaming, listed
 from taskq_protocol.errors import InvalidInput
 from taskq_protocol.specs import Dependency, DependencyKind
 
-_SLURM_KINDS: tuple[DependencyKind, ...] = ("afterok", "afterany", "afternotok", "after")
+_SLURM_KINDS: tuple[DependencyKind, ...] = (
+    "afterok",
+    "afterany",
+    "afternotok",
+    "after",
+    "aftercorr",
+)
 _FORM = f"write KIND:ID[:ID]..., where KIND is one of {', '.join(_SLURM_KINDS)}"
 
 
@@ -25,7 +31,7 @@ def _clause(text: str) -> list[Dependency]:
     word, *ids = text.split(":")
     if "?" in text:
         raise InvalidInput("--dependency: `?` (any of) is not supported", "use `,` for all of")
-    if word in ("aftercorr", "singleton"):
+    if word == "singleton":
         raise InvalidInput(f"--dependency: {word} is not supported", _FORM)
     for kind in _SLURM_KINDS:
         if word == kind and ids:

@@ -27,17 +27,25 @@ class Job:
         wait_for(self._connection, [self.id], timeout)
         return self.info()
 
-    def logs(self, tail: int | None = None, attempt: int | None = None) -> str:
+    def logs(self, tail: int | None = None, attempt: int | None = None, rank: int = 0) -> str:
         """The log so far, as text. Bytes that are not UTF-8 become U+FFFD."""
-        return b"".join(self.stream_logs(tail=tail, attempt=attempt)).decode(errors="replace")
+        return b"".join(self.stream_logs(tail=tail, attempt=attempt, rank=rank)).decode(
+            errors="replace"
+        )
 
     def stream_logs(
-        self, *, follow: bool = False, tail: int | None = None, attempt: int | None = None
+        self,
+        *,
+        follow: bool = False,
+        tail: int | None = None,
+        attempt: int | None = None,
+        rank: int = 0,
     ) -> Iterator[bytes]:
         """The bytes of the latest attempt's log, or of its last `tail` lines, piece by piece.
 
         With `follow` it goes on until the job ends, through later attempts unless `attempt`
-        names one. An array gives the log of each task in turn.
+        names one. An array gives the log of each task in turn. A job on several nodes has
+        a log for each `rank`.
         """
         reader = LogReader(
             self._connection,
@@ -45,6 +53,7 @@ class Job:
             follow=follow,
             tail=None if tail is None else whole_number("--tail", tail),
             attempt=None if attempt is None else whole_number("--attempt", attempt, least=1),
+            rank=whole_number("--rank", rank),
         )
         return reader.read(self.id)
 

@@ -24,11 +24,13 @@ class LogReader:
         follow: bool,
         tail: int | None,
         attempt: int | None,
+        rank: int,
     ) -> None:
         self._connection = connection
         self._ask = connection.call_patiently if follow else connection.call
         self._notify = notify
         self._follow, self._tail, self._attempt = follow, tail, attempt
+        self._rank = rank
         self._explained: str | None = None
         self._explain_at = time.monotonic() + _EXPLAIN_SECONDS
 
@@ -45,14 +47,16 @@ class LogReader:
                 yield data
 
     def _read_job(self, id: str) -> Iterator[bytes]:
-        request = ReadLog(id=id, attempt=self._attempt, tail=self._tail)
+        request = ReadLog(id=id, rank=self._rank, attempt=self._attempt, tail=self._tail)
         pause = _SHORTEST_PAUSE
         while True:
             chunk = self._ask(request, LogChunk)
             if chunk.offset is not None:
-                request = ReadLog(id=id, attempt=chunk.attempt, offset=chunk.offset)
+                request = ReadLog(
+                    id=id, rank=self._rank, attempt=chunk.attempt, offset=chunk.offset
+                )
             else:  # there is no log yet, so all of it will be news
-                request = ReadLog(id=id, attempt=request.attempt)
+                request = ReadLog(id=id, rank=self._rank, attempt=request.attempt)
             if chunk.data:
                 pause = _SHORTEST_PAUSE
                 yield chunk.data
@@ -62,7 +66,7 @@ class LogReader:
                 return
             if chunk.attempt_ended and chunk.attempt and chunk.attempt != chunk.latest_attempt:
                 self._notify(f"job {id} goes on with attempt {chunk.attempt + 1}")
-                request = ReadLog(id=id, attempt=chunk.attempt + 1)
+                request = ReadLog(id=id, rank=self._rank, attempt=chunk.attempt + 1)
                 continue
             if chunk.job_ended:
                 return

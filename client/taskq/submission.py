@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any, TypedDict
 
@@ -17,7 +17,9 @@ from taskq.environment import (
     inherited_variables,
     working_folder,
 )
+from taskq.hardware import gpu_fields, parse_resources
 from taskq.selection import Ids
+from taskq.sweeps import Sweep, parse_sweep
 from taskq.text import OsText, wire_text
 from taskq.values import Duration, listed, whole_number
 from taskq_protocol import limits
@@ -31,12 +33,18 @@ _NODE_NAME = r"[A-Za-z0-9][A-Za-z0-9._-]{0,63}"
 class SubmitOptions(TypedDict, total=False):
     """The options of `taskq submit`, as keywords. None is the same as leaving one out."""
 
-    gpus: int | str | None
+    gpus: int | float | str | None  # on each node; 0.5 is half of one GPU's memory
+    gpu_mem: str | None  # "10G" of each GPU, which is then shared
+    min_gpu_mem: str | None
+    gpu_model: str | Iterable[str] | None  # "A100,H100"
     exclude_gpus: int | str | Iterable[int | str] | None  # 0, or "gpu2:3" for one node
     cpus: int | None
     mem: str | None  # "10G"
     time: Duration | None  # "2h30m"
     grace: Duration | None
+    resource: str | Iterable[str] | Mapping[str, int] | None  # "io_big", "licence=2"
+    nodes: int | None
+    preemptible: bool
     on: str | Iterable[str] | None
     wait_for_node: bool
 
@@ -50,6 +58,7 @@ class SubmitOptions(TypedDict, total=False):
     retries: int | None
 
     array: str | Iterable[int] | None  # "0-99%4", or the indices
+    sweep: Sweep | None  # "lr=1e-3,1e-4", or {"lr": [1e-3, 1e-4]}
     file: OsText | None
 
     name: str | None
@@ -62,7 +71,10 @@ class SubmitOptions(TypedDict, total=False):
 def build_submission(command: Command | None, options: SubmitOptions) -> Submit:
     _refuse_unknown(options)
     given: dict[str, Any] = {key: value for key, value in options.items() if value is not None}
-    fields = {field: read(given[key]) for key, (field, read) in _FIELDS.items() if key in given}
+    fields: dict[str, Any] = {
+        field: read(given[key]) for key, (field, read) in _FIELDS.items() if key in given
+    }
+    fields |= gpu_fields(given)
     cwd = working_folder(given.get("cwd"))
     array: ArraySpec | None
     if "file" in given:
@@ -75,6 +87,10 @@ def build_submission(command: Command | None, options: SubmitOptions) -> Submit:
         array = parse_array(given["array"]) if "array" in given else None
         argv = to_argv(command)
         fields = {"name": default_name(argv)} | fields
+    if given.get("sweep"):
+        if array is not None:
+            raise InvalidInput("--sweep makes an array of its own", "leave out --array and --file")
+        array = parse_sweep(given["sweep"], [*argv, str(fields["name"]), str(fields.get("output"))])
     return Submit(
         spec=JobSpec(command=argv, cwd=cwd, umask=current_umask(), **fields),
         environment=inherited_variables(cwd, clean=bool(given.get("clean_env"))),
@@ -127,12 +143,6 @@ def _dependencies(given: dict[str, Any]) -> list[Dependency]:
     return list(dict.fromkeys(found))
 
 
-def _gpus(count: object) -> int:
-    if re.fullmatch(r"\d*\.\d*[1-9]\d*", str(count)):
-        raise InvalidInput(f"--gpus {count}: sharing a GPU is not supported", "ask for whole GPUs")
-    return whole_number("--gpus", count)
-
-
 def _exclusions(gpus: object) -> tuple[GpuExclusion, ...]:
     exclusions = []
     for text in listed(gpus):
@@ -170,12 +180,14 @@ def _output(given: OsText) -> str:
 
 # For each option that sets one field of the JobSpec: the field, and how to read the value.
 _FIELDS: dict[str, tuple[str, Callable[[Any], Any]]] = {
-    "gpus": ("gpus", _gpus),
     "exclude_gpus": ("exclude_gpus", _exclusions),
     "cpus": ("cpus", partial(whole_number, "--cpus")),
     "mem": ("mem", partial(values.size, "--mem")),
     "time": ("time_limit", values.time_limit),
     "grace": ("grace", partial(values.duration, "--grace")),
+    "resource": ("resources", parse_resources),
+    "nodes": ("nodes", partial(whole_number, "--nodes", least=1, most=limits.NODES_A_JOB)),
+    "preemptible": ("preemptible", bool),
     "on": ("on", _nodes),
     "priority": ("priority", partial(whole_number, "--priority", least=1)),
     "retries": ("retries", partial(whole_number, "--retries", most=limits.RETRIES)),

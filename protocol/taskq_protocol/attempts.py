@@ -9,7 +9,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from taskq_protocol.nodes import NodeReport
-from taskq_protocol.specs import Count, Seconds
+from taskq_protocol.specs import Count, Positive, Resources, Seconds
 
 Key = Annotated[str, Meta(pattern=r"\A[a-z0-9-]{1,64}\Z")]
 
@@ -20,6 +20,12 @@ class Allocation(Struct, frozen=True, omit_defaults=True):
     gpus: tuple[str, ...] = ()  # UUIDs
     cpus: Count = 0
     mem: Count = 0
+    gpu_mib: tuple[Positive, ...] = ()  # of each GPU, if they are shared
+    resources: Resources = ()
+
+    def mib_of(self, uuid: str) -> int | None:
+        """The share of one of its GPUs, or None for all of it."""
+        return dict(zip(self.gpus, self.gpu_mib, strict=False)).get(uuid)
 
 
 class LogExtent(Struct, frozen=True, omit_defaults=True):
@@ -56,7 +62,14 @@ class Launch(_Message, kw_only=True):
     allocation: Allocation
     time_limit: float | None = None
     grace: float | None = None
+    rank: int | None = None  # of one of several parts, which waits for Go
     port: int | None = None  # the job's MASTER_PORT, to be checked before it starts
+
+
+class Go(_Message):
+    """Every part of the attempt is ready."""
+
+    key: Key
 
 
 class Stop(_Message):
@@ -90,6 +103,12 @@ class DropLogs(_Message, kw_only=True):
     all_older_than: float | None = None
 
 
+class Ready(_Message):
+    """This part of an attempt has its GPUs, folder and program, and waits for Go."""
+
+    key: Key
+
+
 class Started(_Message):
     key: Key
     log: LogExtent
@@ -112,7 +131,7 @@ class HandedBack(_Message):
     unfit: bool = False  # the node will do no better next time: it lacks the user or the folder
 
 
-Progress = Started | Ended | HandedBack
+Progress = Ready | Started | Ended | HandedBack
 
 
 class Held(Struct):
@@ -147,5 +166,5 @@ class Goodbye(_Message):
     """The agent is stopping. Its jobs run on."""
 
 
-Order = Launch | Stop | SetTimeLimit | Forget | FetchLog | DropLogs
-News = Sync | Report | Started | Ended | HandedBack | LogData | Goodbye
+Order = Launch | Go | Stop | SetTimeLimit | Forget | FetchLog | DropLogs
+News = Sync | Report | Ready | Started | Ended | HandedBack | LogData | Goodbye

@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from taskq_protocol.errors import ConfigError, InvalidInput
-from taskq_protocol.specs import Count, Positive
+from taskq_protocol.specs import Count, Positive, ResourceName
 from taskq_protocol.text import decode_text
 from taskq_protocol.units import parse_duration, parse_size
 
@@ -28,6 +28,7 @@ class BrokerConfig(Struct, frozen=True):
     listen: str | None = None
     lost_after: Duration = Duration(600)
     admins: tuple[str, ...] = ()
+    max_gpus_per_user: Positive | None = None
     keep_jobs: Duration = Duration(365 * 86400)
 
 
@@ -35,6 +36,8 @@ class AgentConfig(Struct, frozen=True):
     cpus: Positive | None = None
     mem: Size | None = None
     exclude_gpus: tuple[Count, ...] = ()
+    resources: dict[ResourceName, Count | bool] = {}  # `true` is a tag
+    address: str | None = None
     allow_root: bool = False
     kill_grace: Duration = Duration(30)
     foreign_cooldown: Duration = Duration(60)

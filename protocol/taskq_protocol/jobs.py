@@ -42,6 +42,8 @@ class PlacementInfo(Struct, kw_only=True):
     gpu_indices: list[int]
     gpu_uuids: list[str]
     log_path: str | None = None
+    exit_code: int | None = None
+    signal: int | None = None
 
 
 class AttemptInfo(Struct, kw_only=True):
@@ -66,11 +68,19 @@ class JobInfo(Struct, kw_only=True):
     state: JobState
     reason: str | None = None
     message: str | None = None
+    warnings: list[str] = []
+    expected_start: datetime | None = None  # at the latest, where time limits tell
 
     command: list[str]
     cwd: str
     priority: int
-    gpus: int
+    gpus: int | float  # on each node; a fraction is a share of one
+    gpu_mem_mib: int | None = None
+    min_gpu_mem_mib: int | None = None
+    gpu_models: list[str] = []
+    nodes: int = 1
+    resources: dict[str, int] = {}
+    preemptible: bool = False
     cpus: int = 1
     mem_mib: int | None = None
     time_limit_seconds: float | None = None

@@ -4,10 +4,14 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from taskq_protocol.specs import Count
+from taskq_protocol.limits import NUMBER
+from taskq_protocol.specs import Count, Seconds
 
 NODE_NAME = r"\A[A-Za-z0-9][A-Za-z0-9._-]{0,63}\Z"
 NodeName = Annotated[str, Meta(pattern=NODE_NAME)]
+
+# The count of a resource that is only a tag.
+UNCOUNTED = NUMBER
 
 
 class GpuProcess(Struct, kw_only=True):
@@ -19,13 +23,15 @@ class GpuProcess(Struct, kw_only=True):
 
 
 class GpuInfo(Struct, kw_only=True):
-    """One GPU. An agent reports `free`, `foreign`, `unhealthy` or `excluded`.
+    """One GPU or MIG instance.
 
-    The broker adds `jobs`, and the states that follow from its own decisions.
+    An agent reports `free`, `foreign`, `unhealthy`, `excluded`, or `settling` for the moments
+    in which a job that has ended still shows. The broker adds the jobs, and their states.
     """
 
     index: Count
     uuid: str
+    mig: Count | None = None  # which instance of GPU `index`
     model: str | None = None
     state: str
     message: str | None = None  # why it is not free; reads on from "GPU 0 is "
@@ -36,6 +42,23 @@ class GpuInfo(Struct, kw_only=True):
     power_watts: int | None = None
     jobs: list[str] = []
     processes: list[GpuProcess] = []
+    island: int | None = None  # GPUs that NVLink joins have the same
+    numa: int | None = None
+    memory_reserved_mib: int | None = None  # by the jobs that share it
+    warnings: list[str] = []
+
+    @property
+    def label(self) -> str:
+        return str(self.index) if self.mig is None else f"{self.index}.{self.mig}"
+
+    @property
+    def compute_memory_mib(self) -> int:
+        """What is in use, less what only draws a desktop."""
+        drawing = sum(each.memory_mib or 0 for each in self.processes if each.graphics)
+        return max(0, (self.memory_used_mib or 0) - drawing)
+
+    def memory_of(self, job: str) -> int:
+        return sum(each.memory_mib or 0 for each in self.processes if each.job == job)
 
 
 class NodeReport(Struct, kw_only=True):
@@ -44,6 +67,9 @@ class NodeReport(Struct, kw_only=True):
     cpus: Count
     memory: Count  # bytes
     gpus: list[GpuInfo] = []
+    resources: dict[str, Count] = {}
+    kill_grace: Seconds = 30.0
+    address: str | None = None  # where the other nodes of a job reach it
     driver: str | None = None
     problem: str | None = None  # why it can start no job at all
     gpu_problem: str | None = None  # why NVML tells nothing
@@ -64,4 +90,6 @@ class NodeInfo(Struct, kw_only=True):
     memory_free_mib: int  # not reserved with --mem
     driver: str | None = None
     gpus: list[GpuInfo] = []
+    resources: dict[str, int | None] = {}  # None is a tag, which is not counted
+    resources_free: dict[str, int | None] = {}
     jobs: dict[str, str] = {}  # id: user, for each job on the node

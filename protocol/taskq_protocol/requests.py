@@ -119,6 +119,7 @@ class ReadLog(_Request, kw_only=True):
 
     id: str
     attempt: Positive | None = None  # the latest, if left out
+    rank: Count = 0  # of a job on several nodes
     offset: Count | None = None
     tail: Count | None = None
 

@@ -11,10 +11,14 @@ Positive = Annotated[int, Meta(ge=1, le=limits.NUMBER)]
 Seconds = Annotated[float, Meta(ge=0, le=limits.NUMBER)]
 Argv = Annotated[tuple[str, ...], Meta(min_length=1)]
 
+RESOURCE_NAME = r"\A[A-Za-z_][A-Za-z0-9._-]{0,63}\Z"
+ResourceName = Annotated[str, Meta(pattern=RESOURCE_NAME)]
+Resources = tuple[tuple[ResourceName, Positive], ...]
+
 DEFAULT_PRIORITY = 100
 
 # Slurm's kinds, and `afterstart`: unlike `after`, it is not met by a job that never ran.
-DependencyKind = Literal["afterok", "afterany", "afternotok", "after", "afterstart"]
+DependencyKind = Literal["afterok", "afterany", "afternotok", "after", "afterstart", "aftercorr"]
 
 
 class Dependency(Struct, frozen=True):
@@ -39,9 +43,16 @@ class JobSpec(Struct, frozen=True, kw_only=True, omit_defaults=True):
     env: dict[str, str] = {}  # given by name, so it wins over what taskq would set
     output: str | None = None  # absolute or relative to `cwd`; may hold {id} and {name}
     gpus: Count = 0
+    gpu_fraction: Annotated[float, Meta(gt=0, lt=1)] | None = None  # of each GPU's memory
+    gpu_mem: Positive | None = None  # of each GPU
+    min_gpu_mem: Positive | None = None
+    gpu_models: tuple[str, ...] = ()
     exclude_gpus: tuple[GpuExclusion, ...] = ()
     cpus: Count = 1
     mem: Positive | None = None
+    resources: Resources = ()
+    nodes: Annotated[int, Meta(ge=1, le=limits.NODES_A_JOB)] | None = None
+    preemptible: bool = False
     on: tuple[str, ...] = ()  # node names in order of preference; `local` is any node
     time_limit: Seconds | None = None
     grace: Seconds | None = None
@@ -60,3 +71,4 @@ class ArraySpec(Struct, frozen=True, omit_defaults=True):
     indices: Annotated[list[Count], Meta(min_length=1)]
     variations: list[Variation] | None = None  # one for each index
     limit: Positive | None = None  # tasks running at once
+    sweep: dict[str, list[str]] = {}  # task N takes the Nth of their product; the last varies first

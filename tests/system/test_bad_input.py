@@ -89,10 +89,10 @@ def test_job_that_cannot_launch_says_which_thing_is_missing(cluster):
 
 
 def test_broker_serves_on_after_messages_that_are_not_requests(cluster, node):
-    with sockets.dealer(sockets.ipc_address(cluster.home / "broker.sock")) as socket:
+    with sockets.Dealer(sockets.ipc_address(cluster.home / "broker.sock")) as dealer:
         for frames in ([b""], [b"hello"], [b"two", b"parts"], [b"\x92\x01\x80"]):
-            socket.send_multipart(frames)
-        socket.send(codec.encode(Call("ping", Ping())))
-        reply = codec.Decoder(Reply).decode(socket.recv())
+            dealer.socket.send_multipart(frames)
+        dealer.socket.send(codec.encode(Call("ping", Ping())))
+        reply = codec.Decoder(Reply).decode(dealer.socket.recv())
     assert (reply.id, reply.refusal) == ("ping", None)
     assert cluster.submit("true").wait().state == "succeeded"

@@ -101,14 +101,14 @@ def test_submit_repeated_after_a_lost_reply_queues_one_job(cluster, node):
     spec = JobSpec(command=("/bin/sh", "-c", "echo ran >>ran"), name="once", cwd=str(cluster.work))
     call = codec.encode(Call("the-same-call", Submit(spec=spec, environment={})))
     address = sockets.ipc_address(cluster.home / "broker.sock")
-    with sockets.dealer(address) as socket:
-        socket.send(call)
+    with sockets.Dealer(address) as dealer:
+        dealer.socket.send(call)
         [stored] = eventually(cluster.client.jobs)
     cluster.broker.kill()
     cluster.broker.start()
-    with sockets.dealer(address) as socket:
-        socket.send(call)
-        reply = codec.Decoder(Reply).decode(socket.recv())
+    with sockets.Dealer(address) as dealer:
+        dealer.socket.send(call)
+        reply = codec.Decoder(Reply).decode(dealer.socket.recv())
     assert reply.result["id"] == stored.id
     assert cluster.client.job(stored.id).wait().state == "succeeded"
     assert len(cluster.client.jobs(all=True)) == 1

@@ -6,35 +6,40 @@ no cleaner of /tmp can remove it, and it goes with the last descriptor, however 
 
 import errno
 import socket
-from collections.abc import Iterable
+from collections.abc import Mapping
 from contextlib import suppress
 
 
 class GpuLocks:
-    """Locks on all of `uuids`, or FileExistsError and none."""
+    """The agent's copies. A keeper has its own, so a lock outlives either of them."""
 
-    def __init__(self, uuids: Iterable[str], user: str) -> None:
-        self._sockets: list[socket.socket] = []
-        try:
-            for uuid in uuids:
-                self._bind(_name(uuid))
-                with suppress(OSError):  # only a label, for those who find the GPU taken
-                    self._bind(f"{_name(uuid)}/{user}")
-        except OSError as error:
-            self.release()
-            raise FileExistsError if error.errno == errno.EADDRINUSE else error from None
+    def __init__(self) -> None:
+        self._held: dict[str, list[socket.socket]] = {}
 
-    @property
-    def descriptors(self) -> list[int]:
-        return [each.fileno() for each in self._sockets]
+    def take(self, uuid: str, user: str) -> bool:
+        """False if another process has it, which may be a keeper of an earlier agent's."""
+        if uuid not in self._held:
+            try:
+                self._held[uuid] = [_bound(_name(uuid))]
+            except OSError as error:
+                if error.errno != errno.EADDRINUSE:
+                    raise
+                return False
+            with suppress(OSError):  # only a label, for those who find the GPU taken
+                self._held[uuid].append(_bound(f"{_name(uuid)}/{user}"))
+        return True
 
-    def release(self) -> None:
-        while self._sockets:
-            self._sockets.pop().close()
+    def descriptors(self, uuid: str) -> list[int]:
+        return [each.fileno() for each in self._held.get(uuid, ())]
 
-    def _bind(self, name: str) -> None:
-        self._sockets.append(socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM))
-        self._sockets[-1].bind(f"\0{name}")
+    def keep_only(self, users: Mapping[str, str]) -> None:
+        """Holds these GPUs, by UUID, as far as it can, and no others."""
+        for uuid in self._held.keys() - users.keys():
+            for each in self._held.pop(uuid):
+                each.close()
+        for uuid, user in users.items():
+            with suppress(OSError):
+                self.take(uuid, user)
 
 
 def lock_holder(uuid: str) -> str | None:
@@ -47,6 +52,16 @@ def lock_holder(uuid: str) -> str | None:
             if user := line.partition(f"@{_name(uuid)}/")[2].strip():
                 return user
     return "someone"
+
+
+def _bound(name: str) -> socket.socket:
+    lock = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
+    try:
+        lock.bind(f"\0{name}")
+    except OSError:
+        lock.close()
+        raise
+    return lock
 
 
 def _name(uuid: str) -> str:

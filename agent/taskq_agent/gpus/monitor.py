@@ -27,7 +27,7 @@ _AFTERMATH_PERIOD_SECONDS = 0.25
 
 
 class Tenants(Protocol):
-    def job_holding(self, uuid: str) -> str | None: ...
+    def jobs_holding(self, uuid: str) -> list[str]: ...
     def job_of(self, pid: int) -> str | None: ...
 
 
@@ -52,23 +52,26 @@ class GpuMonitor:
 
     def _on_sample(self, sample: Sample) -> None:
         before = self.gpus, self.driver, self.problem, self.probing
-        gpus = [self._judge(reading) for reading in self.inventory.complete(sample)]
+        gpus = [self._judge(reading) for reading in self.inventory.devices(sample)]
         self._log_health(gpus, sample.problem)
         self.gpus = {gpu.uuid: gpu for gpu in gpus}
         self.driver, self.problem, self.probing = sample.driver, sample.problem, False
-        if any(gpu.state == "foreign" and self._recent_job(gpu.uuid) for gpu in gpus):
+        if any(gpu.state == "settling" for gpu in gpus):
             self.probe.hurry(_AFTERMATH_PERIOD_SECONDS)
         if before != (self.gpus, self.driver, self.problem, self.probing):
             self._changed()
 
     def _judge(self, reading: Reading) -> GpuInfo:
         uuid = str(reading.uuid)
-        holder = self._tenants.job_holding(uuid)
-        presumed = holder or self._recent_job(uuid)
+        holders, recent = self._tenants.jobs_holding(uuid), self._recent_job(uuid)
+        presumed = (holders[0] if len(holders) == 1 else None) or recent
         gpu = GpuInfo(
             index=reading.index,
             uuid=uuid,
+            mig=reading.mig,
             model=reading.model,
+            island=reading.island,
+            numa=reading.numa,
             state="free",
             memory_total_mib=reading.memory_total_mib,
             memory_used_mib=reading.memory_used_mib,
@@ -86,8 +89,11 @@ class GpuMonitor:
                 "unhealthy",
                 "unhealthy: the driver does not tell if it is used",
             )
-        elif why := self._other_use(gpu, holder):
+        elif why := self._outside_use(gpu, holders, recent):
             gpu.state, gpu.message = "foreign", why
+        elif why := self._leftover_use(gpu, holders):
+            gpu.state = "settling" if recent else "foreign"
+            gpu.message = f"being freed by job {recent}" if recent else why
         return gpu
 
     def _identify(self, reading: ProcessReading, presumed: str | None) -> GpuProcess:
@@ -104,16 +110,17 @@ class GpuMonitor:
             graphics=reading.graphics,
         )
 
-    def _other_use(self, gpu: GpuInfo, holder: str | None) -> str | None:
+    def _outside_use(self, gpu: GpuInfo, holders: list[str], recent: str | None) -> str | None:
         now = time.monotonic()
-        compute = [process for process in gpu.processes if not process.graphics]
-        locked_for = None if holder else lock_holder(gpu.uuid)
-        if locked_for:
+        if locked_for := not holders and lock_holder(gpu.uuid):
             return f"used by {locked_for} through another taskq server"
-        if outsiders := {each.user or "someone" for each in compute if each.job is None}:
+        compute = [process for process in gpu.processes if not process.graphics]
+        # Where jobs share a GPU, a pid that we cannot see is one of theirs, though not known whose.
+        strangers = [each for each in compute if each.job is None and (each.user or not holders)]
+        if outsiders := {each.user or "someone" for each in strangers}:
             who = self._outsiders[gpu.uuid] = " and ".join(sorted(outsiders))
             return f"used by {who} outside taskq"
-        if strays := [each.job for each in compute if each.job != holder]:
+        if strays := [each.job for each in compute if each.job not in (None, recent, *holders)]:
             return f"used by job {strays[0]}, which does not hold it"
         if left := self._outsiders.pop(gpu.uuid, None):
             self._cooldowns[gpu.uuid] = left, now + self._config.foreign_cooldown
@@ -121,9 +128,14 @@ class GpuMonitor:
         if now < until:
             cooldown = format_duration(self._config.foreign_cooldown)
             return f"kept {cooldown} for {who}, who just used it outside taskq"
-        return None if holder else self._unexplained_use(gpu)
+        return None
 
-    def _unexplained_use(self, gpu: GpuInfo) -> str | None:
+    def _leftover_use(self, gpu: GpuInfo, holders: list[str]) -> str | None:
+        """Use that no outsider's process explains, on a GPU that no job holds."""
+        if holders:
+            return None
+        if any(not process.graphics for process in gpu.processes):
+            return "used by a job that has ended"
         if gpu.memory_total_mib and gpu.memory_used_mib:
             memory = gpu.memory_used_mib - sum(each.memory_mib or 0 for each in gpu.processes)
             if 100 * memory / gpu.memory_total_mib >= self._config.foreign_memory_percent:
@@ -143,4 +155,4 @@ class GpuMonitor:
             for gpu in gpus:
                 was_ill = gpu.uuid in self.gpus and self.gpus[gpu.uuid].state == "unhealthy"
                 if was_ill != (gpu.state == "unhealthy"):
-                    log.warning("GPU %d is %s", gpu.index, "well again" if was_ill else gpu.message)
+                    log.warning("GPU %s is %s", gpu.label, "well again" if was_ill else gpu.message)

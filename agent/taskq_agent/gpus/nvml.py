@@ -9,9 +9,10 @@ from typing import Any
 import pynvml
 
 from taskq_agent.gpus.readings import ProcessReading, Reading, Sample
+from taskq_agent.gpus.wiring import islands, numa_node
 from taskq_protocol.codec import pack
 from taskq_protocol.spawning import end_with_parent, set_process_name
-from taskq_protocol.units import MIB
+from taskq_protocol.units import MIB, counted
 
 # A reset GPU may need a new nvmlInit, but frequent ones have hung drivers.
 _RETRY_LOST_GPU_SECONDS = 300
@@ -35,8 +36,11 @@ def main(arguments: list[str]) -> None:
                 pynvml.nvmlInit()
                 driver = pynvml.nvmlSystemGetDriverVersion()
             gpus = [_read(index) for index in range(pynvml.nvmlDeviceGetCount())]
+            linked = islands(tuple(gpu.index for gpu in gpus if gpu.bus))
+            for gpu in gpus:
+                gpu.island = linked.get(gpu.index)
             overdue = time.monotonic() - started > _RETRY_LOST_GPU_SECONDS
-            sample = Sample(gpus, driver, last=overdue and any(gpu.error for gpu in gpus))
+            sample = Sample(gpus, driver, last=overdue and not all(gpu.uuid for gpu in gpus))
         except pynvml.NVMLError as error:
             absent = error.value == pynvml.NVML_ERROR_LIBRARY_NOT_FOUND
             sample = Sample(problem=None if absent else f"NVIDIA driver error: {error}", last=True)
@@ -55,9 +59,10 @@ def _read(index: int) -> Reading:
         if pci := _optional(pynvml.nvmlDeviceGetPciInfo, handle):
             gpu.bus = f"{pci.domain:08x}:{pci.bus:02x}:{pci.device:02x}"
         _read_load(gpu, handle)
-        gpu.mig = bool((_optional(pynvml.nvmlDeviceGetMigMode, handle) or [0])[0])
-        if _optional(pynvml.nvmlDeviceGetComputeMode, handle) == pynvml.NVML_COMPUTEMODE_PROHIBITED:
-            gpu.error = "its compute mode is Prohibited"
+        _read_sensors(gpu, handle)
+        if (_optional(pynvml.nvmlDeviceGetMigMode, handle) or [0])[0]:
+            gpu.instances = _instances(index, handle)
+        gpu.numa, gpu.error = numa_node(index), _fault(handle)
     except pynvml.NVMLError as error:
         gpu.error = str(error)
     return gpu
@@ -68,6 +73,15 @@ def _read_load(gpu: Reading, handle: Any) -> None:
     memory = _optional(pynvml.nvmlDeviceGetMemoryInfo, handle, pynvml.nvmlMemory_v2)
     if memory := memory or _optional(pynvml.nvmlDeviceGetMemoryInfo, handle):
         gpu.memory_total_mib, gpu.memory_used_mib = memory.total // MIB, memory.used // MIB
+    compute = _optional(pynvml.nvmlDeviceGetComputeRunningProcesses, handle)
+    if compute is not None:
+        graphics = _optional(pynvml.nvmlDeviceGetGraphicsRunningProcesses, handle) or []
+        by_pid = {each.pid: _process(each, graphics=True) for each in graphics}
+        by_pid |= {each.pid: _process(each, graphics=False) for each in compute}
+        gpu.processes = list(by_pid.values())
+
+
+def _read_sensors(gpu: Reading, handle: Any) -> None:
     if rates := _optional(pynvml.nvmlDeviceGetUtilizationRates, handle):
         gpu.utilization = rates.gpu
     gpu.temperature = _cosmetic(
@@ -75,12 +89,35 @@ def _read_load(gpu: Reading, handle: Any) -> None:
     )
     if (milliwatts := _cosmetic(pynvml.nvmlDeviceGetPowerUsage, handle)) is not None:
         gpu.power_watts = round(milliwatts / 1000)
-    compute = _optional(pynvml.nvmlDeviceGetComputeRunningProcesses, handle)
-    if compute is not None:
-        graphics = _optional(pynvml.nvmlDeviceGetGraphicsRunningProcesses, handle) or []
-        by_pid = {each.pid: _process(each, graphics=True) for each in graphics}
-        by_pid |= {each.pid: _process(each, graphics=False) for each in compute}
-        gpu.processes = list(by_pid.values())
+
+
+def _fault(handle: Any) -> str | None:
+    # Volatile counts, so that a reset brings the GPU back.
+    uncorrected = pynvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED, pynvml.NVML_VOLATILE_ECC
+    if errors := _optional(pynvml.nvmlDeviceGetTotalEccErrors, handle, *uncorrected):
+        return f"{counted(errors, 'uncorrected ECC error')}; it needs a reset"
+    *_, pending, failed = _optional(pynvml.nvmlDeviceGetRemappedRows, handle) or (0, 0)
+    if failed or pending:
+        return "row remapping failed" if failed else "row remapping is pending; it needs a reset"
+    if _optional(pynvml.nvmlDeviceGetComputeMode, handle) == pynvml.NVML_COMPUTEMODE_PROHIBITED:
+        return "its compute mode is Prohibited"
+    return None
+
+
+def _instances(index: int, parent: Any) -> list[Reading]:
+    instances = []
+    for slot in range(pynvml.nvmlDeviceGetMaxMigDeviceCount(parent)):
+        try:
+            handle = pynvml.nvmlDeviceGetMigDeviceHandleByIndex(parent, slot)
+        except pynvml.NVMLError as error:
+            if error.value != pynvml.NVML_ERROR_NOT_FOUND:
+                raise
+            continue
+        instance = Reading(index, pynvml.nvmlDeviceGetUUID(handle), mig=slot)
+        instance.model = _optional(pynvml.nvmlDeviceGetName, handle)
+        _read_load(instance, handle)
+        instances.append(instance)
+    return instances
 
 
 def _process(info: Any, *, graphics: bool) -> ProcessReading:

@@ -20,7 +20,10 @@ class Reading(Struct, omit_defaults=True):
     temperature: int | None = None
     power_watts: int | None = None
     processes: list[ProcessReading] | None = None
-    mig: bool = False
+    mig: int | None = None  # which instance of GPU `index` this is
+    instances: "list[Reading] | None" = None  # of a GPU in MIG mode
+    island: int | None = None
+    numa: int | None = None
     error: str | None = None
 
 

@@ -30,6 +30,7 @@ from taskq_protocol.attempts import (
     Held,
     Launch,
     LogData,
+    Ready,
     Report,
     Started,
 )
@@ -51,25 +52,11 @@ class LocalExecutor:
     """An attempt is first `checking`, then one of the `runs`, then one of the `results`."""
 
     def __init__(
-        self,
-        loop: Loop,
-        home: Home,
-        config: AgentConfig,
-        identity: Identity,
-        *,
-        personal: bool,
-        beside_broker: bool,
+        self, loop: Loop, home: Home, config: AgentConfig, identity: Identity, machine: NodeReport
     ) -> None:
-        self._loop, self._identity = loop, identity
+        self._loop, self._identity, self._machine = loop, identity, machine
         self._own_user = user_name(os.geteuid())
         self._logs = str(home.log_folder(config.log_dir))
-        self._machine = NodeReport(
-            cpus=config.cpus or cgroups.usable_cpus(),
-            memory=int(config.mem or cgroups.usable_memory()),
-            only_user=self._own_user if personal or os.geteuid() else None,
-            allow_root=config.allow_root or personal,
-            beside_broker=beside_broker,
-        )
         self._keep_logs = config.keep_logs
         self._spool = Spool(home.spool)
         self._cgroups = cgroups.Cgroups(identity.state_id)
@@ -90,7 +77,7 @@ class LocalExecutor:
         self._tell = tell
         self._readers = Readers(self._loop, tell)
         for claim in self._spool.claims():
-            run = self._runs[claim.key] = Run(claim, self._spool, None, self._on_change)
+            run = self._runs[claim.key] = Run(claim, self._spool, self._on_change)
             if claim.boot != self._identity.boot:
                 run.recover_from_earlier_boot()
         self._check_runs()
@@ -116,7 +103,7 @@ class LocalExecutor:
     def held(self) -> list[Held]:
         return [
             *(Held(key, order.allocation) for key, order in self._checking.items()),
-            *(Held(key, run.claim.allocation, _started(run)) for key, run in self._runs.items()),
+            *(Held(key, run.claim.allocation, _progress(run)) for key, run in self._runs.items()),
             *(Held(key, Allocation(), self._result(key)) for key in self._results),
         ]
 
@@ -129,6 +116,10 @@ class LocalExecutor:
             self._gpus.probe.refresh(lambda: self._launch(key))
         else:
             self._launch(key)
+
+    def go(self, key: str) -> None:
+        if run := self._runs.get(key):
+            run.go()
 
     def stop(self, key: str) -> None:
         if self._checking.pop(key, None):
@@ -156,9 +147,8 @@ class LocalExecutor:
         with suppress(Declined, OSError):
             self._readers.ask(self._account(order.user), order)
 
-    def job_holding(self, uuid: str) -> str | None:
-        claims = (run.claim for run in self._runs.values())
-        return next((claim.job for claim in claims if uuid in claim.allocation.gpus), None)
+    def jobs_holding(self, uuid: str) -> list[str]:
+        return [run.claim.job for run in self._runs.values() if uuid in run.claim.allocation.gpus]
 
     def job_of(self, pid: int) -> str | None:
         family = set(processes.lineage(pid))
@@ -183,10 +173,14 @@ class LocalExecutor:
         if order is None:
             return
         try:
-            run, keeper = self._launcher.launch(order, self._account(order.user), self._on_change)
+            run, keeper = self._launcher.launch(
+                order, self._account(order.user), self, self._on_change
+            )
         except Declined as declined:
+            self._keep_locks()
             self._conclude(HandedBack(key, str(declined), declined.unfit))
         except OSError as error:
+            self._keep_locks()
             self._hand_back_for_a_fault(key, f"cannot start jobs: {error.strerror}")
         else:
             self._runs[key], self._keeper_of[key] = run, keeper
@@ -197,9 +191,16 @@ class LocalExecutor:
     def _check_runs(self) -> None:
         for run in list(self._runs.values()):
             run.check()
+        self._keep_locks()
         self._check_timer = (
             self._loop.later(_CHECK_SECONDS, self._check_runs) if self._runs else None
         )
+
+    def _keep_locks(self) -> None:
+        """After a restart a lock is a keeper's alone, and becomes ours again if that one goes."""
+        claims = [run.claim for run in self._runs.values()]
+        users = {uuid: claim.user for claim in claims for uuid in claim.allocation.gpus}
+        self._launcher.locks.keep_only(users)
 
     def _on_change(self, run: Run) -> None:
         if run.end:
@@ -208,12 +209,13 @@ class LocalExecutor:
             self._loop.later(_ANNOUNCE_SECONDS, lambda: self._announce(run))
 
     def _announce(self, run: Run) -> None:
-        if not run.end and (started := _started(run)):
-            self._tell(started)
+        if not run.end and (progress := _progress(run)):
+            self._tell(progress)
 
     def _on_end(self, run: Run, end: End) -> None:
         claim, key = run.claim, run.claim.key
         del self._runs[key]
+        self._keep_locks()
         keeper = self._keeper_of.pop(key, None)
         for uuid in claim.allocation.gpus:
             self._gpus.note_release(uuid, claim.job)
@@ -275,8 +277,10 @@ class LocalExecutor:
         self._cgroups.remove_unused(in_use)
 
 
-def _started(run: Run) -> Started | None:
-    return Started(run.claim.key, run.start.log, _age(run.start.at)) if run.start else None
+def _progress(run: Run) -> Ready | Started | None:
+    if run.start:
+        return Started(run.claim.key, run.start.log, _age(run.start.at))
+    return Ready(run.claim.key) if run.ready else None
 
 
 def _age(moment: float) -> float:

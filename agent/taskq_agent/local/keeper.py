@@ -17,7 +17,7 @@ from typing import Any
 
 from taskq_agent import processes
 from taskq_agent.local.account import Account, Files
-from taskq_agent.local.programs import LaunchFailure, spawn
+from taskq_agent.local.programs import LaunchFailure, find_program, spawn
 from taskq_protocol.spawning import adopt_orphans, set_process_name
 
 _WAKE = {signal.SIGCHLD, signal.SIGUSR1}
@@ -76,20 +76,33 @@ class _Attempt:
         os.close(self._record)
 
     def _launch_and_wait(self) -> dict[str, Any]:
+        claim = self._claim
         try:
-            # With no record of this, a dead keeper's attempt is known not to have started.
-            os.write(self._record, b'{"event": "starting"}\n')
-        except OSError as error:
-            return {"cause": "spool", "message": error.strerror}
-        try:
-            pid = self._launch()
+            log = self._prepare()
+            program = find_program(claim["command"][0], claim["environment"])
+            if claim["wait"] and not self._await_go():
+                return {"cause": "stopped"}
+            try:
+                # With no record of this, a dead keeper's attempt is known not to have started.
+                os.write(self._record, b'{"event": "starting"}\n')
+            except OSError as error:
+                return {"cause": "spool", "message": error.strerror}
+            pid = spawn(program, claim["command"], claim["environment"], log)
         except LaunchFailure as failure:
             return {"cause": "unfit" if failure.unfit else "launch", "message": str(failure)}
         started = time.monotonic()
         self._note("started", process=processes.child(pid), log=self._log)
         return self._wait(pid, started)
 
-    def _launch(self) -> int:
+    def _await_go(self) -> bool:
+        self._note("ready")
+        while self._claim["wait"] and not self._claim["stop"]:
+            signal.sigwait(_WAKE)
+            self._read_claim()
+        return not self._claim["stop"]
+
+    def _prepare(self) -> int:
+        """Enters the job's folder, and returns its open log."""
         claim = self._claim
         os.umask(claim["umask"])
         try:
@@ -103,7 +116,7 @@ class _Attempt:
         except (OSError, ValueError) as error:
             raise LaunchFailure(f"cannot write the log {path}: {_why(error)}") from None
         self._log = {"path": path, "start": _size(self._log_file)}
-        return spawn(claim["command"], claim["environment"], self._log_file)
+        return self._log_file
 
     def _open_log(self, path: str) -> int:
         flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND

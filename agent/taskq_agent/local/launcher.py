@@ -5,7 +5,7 @@ import socket
 from collections.abc import Callable
 
 from taskq_agent.gpus.locks import GpuLocks
-from taskq_agent.gpus.monitor import GpuMonitor
+from taskq_agent.gpus.monitor import GpuMonitor, Tenants
 from taskq_agent.local import cgroups
 from taskq_agent.local.account import Account
 from taskq_agent.local.keepers import Keeper, Keepers
@@ -28,14 +28,15 @@ class Launcher:
     def __init__(
         self, identity: Identity, grace: float, spool: Spool, keepers: Keepers, gpus: GpuMonitor
     ) -> None:
+        self.locks = GpuLocks()
         self._identity, self._grace = identity, grace
         self._spool, self._keepers, self._gpus = spool, keepers, gpus
 
     def launch(
-        self, order: Launch, account: Account, changed: Callable[[Run], None]
+        self, order: Launch, account: Account, tenants: Tenants, changed: Callable[[Run], None]
     ) -> tuple[Run, Keeper]:
-        """Raises Declined or OSError if the attempt has not started, and leaves nothing behind."""
-        locks = self._secure(order)
+        """Raises Declined or OSError if the attempt has not started. GPUs may stay locked."""
+        self._secure(order, tenants)
         keeper = None
         try:
             # A memory limit gets a new cgroup, with no pages or events of an earlier job in it.
@@ -45,13 +46,13 @@ class Launcher:
             claim = self._claim(order, account, keeper)
             files = self._spool.create(claim)
         except OSError:
-            locks.release()
             if keeper:
                 self._keepers.give_back(keeper, reusable=False)
             raise
 
-        run = Run(claim, self._spool, locks, changed)
-        run.connected = keeper.child.send(b"run", [*files, *locks.descriptors])
+        run = Run(claim, self._spool, changed)
+        locks = [each for uuid in order.allocation.gpus for each in self.locks.descriptors(uuid)]
+        run.connected = keeper.child.send(b"run", [*files, *locks])
         for descriptor in files:
             os.close(descriptor)
         keeper.on_entry = lambda line: run.on_entry(parse_entry(line))
@@ -60,20 +61,21 @@ class Launcher:
             keeper.child.dismiss()
         return run, keeper
 
-    def _secure(self, order: Launch) -> GpuLocks:
+    def _secure(self, order: Launch, tenants: Tenants) -> None:
+        if order.port is not None and not _is_free(order.port):
+            raise Declined(f"port {order.port} is in use")
         for uuid in order.allocation.gpus:
             gpu = self._gpus.gpus.get(uuid)
             if gpu is None or gpu.state != "free":
-                raise Declined(f"GPU {gpu.index} is {gpu.message}" if gpu else f"{uuid} is gone")
-        if order.port is not None and not _is_free(order.port):
-            raise Declined(f"port {order.port} is in use")
-        try:
-            return GpuLocks(order.allocation.gpus, order.user)
-        except FileExistsError:
-            raise Declined("another taskq server has just taken a GPU") from None
+                raise Declined(f"GPU {gpu.label} is {gpu.message}" if gpu else f"{uuid} is gone")
+            shared, share = tenants.jobs_holding(uuid), order.allocation.mib_of(uuid) or 0
+            if shared and gpu.compute_memory_mib + share > (gpu.memory_total_mib or float("inf")):
+                raise Declined(f"the jobs on GPU {gpu.label} have left too little of its memory")
+            if not self.locks.take(uuid, order.user) and not shared:
+                raise Declined("another taskq server has just taken a GPU")
 
     def _claim(self, order: Launch, account: Account, keeper: Keeper) -> Claim:
-        ordinals = sorted(map(self._gpus.inventory.ordinal, order.allocation.gpus))
+        rank = f".{order.rank}" if order.rank else ""
         return Claim(
             boot=self._identity.boot,
             node=self._identity.name,
@@ -88,14 +90,15 @@ class Launcher:
             environment={
                 **order.environment,
                 "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
-                "CUDA_VISIBLE_DEVICES": ",".join(map(str, ordinals)),
+                "CUDA_VISIBLE_DEVICES": self._gpus.inventory.visible_devices(order.allocation.gpus),
                 MARKER: order.key,
             },
             cwd=order.cwd,
             umask=order.umask,
-            log_path=order.output or f"{account.log_folder}/{order.job}.{order.attempt}.log",
+            log_path=order.output or f"{account.log_folder}/{order.job}.{order.attempt}{rank}.log",
             grace=float(self._grace) if order.grace is None else order.grace,
             time_limit=order.time_limit,
+            wait=order.rank is not None,
         )
 
 

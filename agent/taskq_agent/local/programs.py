@@ -16,7 +16,7 @@ class LaunchFailure(Exception):
         self.unfit = unfit
 
 
-def spawn(command: list[str], environment: dict[str, str], log: int) -> int:
+def spawn(program: str, command: list[str], environment: dict[str, str], log: int) -> int:
     """Starts `command` in the current folder and a new session, and returns its pid."""
     options: dict[str, Any] = {
         "file_actions": [
@@ -28,9 +28,7 @@ def spawn(command: list[str], environment: dict[str, str], log: int) -> int:
         "setsigmask": (),
         "setsigdef": _ALL_SIGNALS,
     }
-    program = command[0]
     try:
-        program = _find(program, environment.get("PATH", os.defpath))
         try:
             return os.posix_spawn(program, command, environment, **options)
         except OSError as error:
@@ -47,17 +45,25 @@ def spawn(command: list[str], environment: dict[str, str], log: int) -> int:
         raise LaunchFailure(f"cannot run {program}: {error}") from None
 
 
-def _find(program: str, path: str) -> str:
-    if "/" in program:
-        return program
-    for folder in path.split(":"):
+def find_program(program: str, environment: dict[str, str]) -> str:
+    for folder in () if "/" in program else environment.get("PATH", os.defpath).split(":"):
         candidate = os.path.join(folder or ".", program)
-        if os.access(candidate, os.X_OK) and os.path.isfile(candidate):
+        if os.path.isfile(candidate) and os.access(candidate, os.X_OK):
             return candidate
+    if "/" in program and not _is_missing(program):
+        return program
     if os.path.isfile(program):  # `taskq submit train.sh`, as with sbatch
         return f"./{program}"
     hint = " (for a shell command, use -c)" if " " in program else ""
     raise LaunchFailure(f"program not found: {program}{hint}")
+
+
+def _is_missing(path: str) -> bool:
+    try:
+        os.stat(path)
+    except (OSError, ValueError) as error:
+        return isinstance(error, FileNotFoundError)
+    return False
 
 
 def _interpreter(program: str, refusal: OSError) -> list[str]:

@@ -4,11 +4,9 @@ import logging
 import signal
 import time
 from collections.abc import Callable
-from contextlib import suppress
 
-from taskq_agent.gpus.locks import GpuLocks
 from taskq_agent.local.orphans import Orphans
-from taskq_agent.local.spool import Claim, End, Entry, Spool, Start
+from taskq_agent.local.spool import Claim, End, Entry, Prepared, Spool, Start
 
 log = logging.getLogger(__name__)
 
@@ -19,27 +17,34 @@ _KEEPER_LATE_SECONDS = 10.0
 class Run:
     """Entries come from the keeper's socket, or, when that is gone, from polling its record."""
 
-    def __init__(
-        self, claim: Claim, spool: Spool, locks: GpuLocks | None, changed: Callable[["Run"], None]
-    ) -> None:
+    def __init__(self, claim: Claim, spool: Spool, changed: Callable[["Run"], None]) -> None:
         self.claim = claim
+        self.ready = False
         self.start: Start | None = None
         self.end: End | None = None
         self.orphans: Orphans | None = None
         self.connected = False
-        self._spool, self._locks, self._changed = spool, locks, changed
+        self._spool, self._changed = spool, changed
         self._may_have_started = False
         self._stopped_at = time.monotonic() if claim.stop else None
         self._amended_at = 0.0
         self._cause: str | None = None
 
     def on_entry(self, entry: Entry | None) -> None:
-        self._may_have_started = True
-        if isinstance(entry, Start) and not self.start:
+        self._may_have_started |= not isinstance(entry, Prepared)
+        if isinstance(entry, Prepared) and not self.ready:
+            self.ready = True
+            self._changed(self)
+        elif isinstance(entry, Start) and not self.start:
             self.start = entry
             self._changed(self)
         elif isinstance(entry, End) and not self.end:
             self._finish(entry)
+
+    def go(self) -> None:
+        if self.claim.wait:
+            self.claim.wait = False
+            self._amend(wait=False)
 
     def stop(self) -> None:
         if not self.claim.stop:
@@ -85,6 +90,8 @@ class Run:
             self._spool.amend(self.claim.key, **changes)
         except OSError as error:
             log.error("cannot pass an order on to job %s: %s", self.claim.job, error.strerror)
+            if not self.start:  # it would wait for ever
+                self.claim.keeper.signal(signal.SIGKILL)
         self.claim.keeper.signal(signal.SIGUSR1)
         self.claim.keeper.signal(signal.SIGCONT)
 
@@ -100,9 +107,6 @@ class Run:
             self._finish(End(time.monotonic(), cause="unstarted"))
             return
         log.warning("the keeper of job %s was killed; watching its processes", self.claim.job)
-        if self._locks is None:  # they were the keeper's alone since the agent restarted
-            with suppress(OSError):
-                self._locks = GpuLocks(self.claim.allocation.gpus, self.claim.user)
         self.orphans = Orphans(self.claim, self.start.process if self.start else None)
         self._tend(self.orphans)
 
@@ -123,6 +127,4 @@ class Run:
 
     def _finish(self, end: End) -> None:
         self.end, self.orphans = end, None
-        if self._locks:
-            self._locks.release()
         self._changed(self)

@@ -26,7 +26,7 @@ _LONGEST_RECORD = 64 << 10
 
 
 class Claim(Struct, kw_only=True):
-    """An attempt as the agent gave it to a keeper. Later lines amend `stop` and `time_limit`."""
+    """An attempt as the agent gave it to a keeper. Later lines amend it."""
 
     version: int = SPOOL_VERSION
     boot: str
@@ -45,10 +45,15 @@ class Claim(Struct, kw_only=True):
     log_path: str
     grace: float
     time_limit: float | None
+    wait: bool = False  # for the attempt's other parts to be ready
     stop: bool = False
 
 
 class _Entry(Struct, tag_field="event"):
+    pass
+
+
+class Prepared(_Entry, tag="ready"):
     pass
 
 
@@ -71,7 +76,7 @@ class End(_Entry, tag="ended"):
     log: LogExtent | None = None
 
 
-Entry = Starting | Start | End
+Entry = Prepared | Starting | Start | End
 
 
 class _Line(Struct):

@@ -78,18 +78,16 @@ def on_drain(cluster: Cluster, user: str, request: Drain) -> Done:
         record.drained = why if request.drained else None
         record.drained_gpus = record.drained_gpus if request.drained else {}
     else:
-        gpu = next((gpu for gpu in node.report.gpus if gpu.index == request.gpu), None)
-        if gpu is None:
+        uuids = [gpu.uuid for gpu in node.report.gpus if gpu.index == request.gpu]  # MIG: several
+        if not uuids:
             raise Refused(f"{node.name} has no GPU {request.gpu}", "see `taskq nodes`")
-        what = f"GPU {gpu.index} of {node.name}"
-        if request.drained:
-            record.drained_gpus[gpu.uuid] = why
-        elif record.drained:
+        if record.drained and not request.drained:
             raise Refused(f"all of {node.name} is drained", f"run `taskq undrain {node.name}`")
-        else:
-            record.drained_gpus.pop(gpu.uuid, None)
+        what = f"GPU {request.gpu} of {node.name}"
+        others = {uuid: why for uuid, why in record.drained_gpus.items() if uuid not in uuids}
+        record.drained_gpus = others | dict.fromkeys(uuids if request.drained else (), why)
     cluster.changes.nodes[node.name] = record
-    cluster.needs_pass = True
+    cluster.node_changed(node)
     cluster.events.append(f"{what} was {'' if request.drained else 'un'}drained by {user}")
     return Done(f"{what} takes {'no new jobs' if request.drained else 'jobs again'}")
 

@@ -1,35 +1,62 @@
-"""The life of an attempt, from dispatch to its outcome."""
+"""The life of an attempt, from dispatch to its outcome.
+
+An attempt on several nodes starts in two steps: each part gets ready, and only then do all go.
+Until that moment it can be withdrawn as if it had never been.
+"""
+
+from msgspec.structs import replace
 
 from taskq_broker.core.cluster import Cluster
 from taskq_broker.core.jobs import Attempt, Job, Placement
-from taskq_broker.core.launching import choose_port, launch_order
-from taskq_broker.core.nodes import Node
+from taskq_broker.core.launching import choose_port, launch_order, rendezvous_address
+from taskq_broker.core.nodes import Node, Tenant
 from taskq_broker.scheduler.demand import Demand
-from taskq_broker.scheduler.filtering import mismatch
-from taskq_protocol.attempts import Ended, HandedBack, Outcome, Started, Stop
+from taskq_broker.scheduler.explaining import mismatch
+from taskq_broker.scheduler.placing import Spot
+from taskq_protocol.attempts import Ended, Go, HandedBack, Outcome, Ready, Started, Stop
 
 
-def dispatch(cluster: Cluster, job: Job, placements: list[Placement]) -> None:
-    attempt = Attempt(key=cluster.new_key(), placements=placements, dispatched_at=cluster.now.wall)
-    if placements[0].allocation.gpus:
-        attempt.port = choose_port(cluster.nodes[placements[0].node], attempt.key)
+def dispatch(cluster: Cluster, job: Job, demand: Demand, spots: list[Spot]) -> None:
+    attempt = Attempt(
+        key=cluster.new_key(),
+        placements=[_placement(demand, spot) for spot in spots],
+        gpus=float(sum(spot.gpu_count(demand) for spot in spots)),
+        grace=demand.grace,
+        preemptible=demand.preemptible,
+        dispatched_at=cluster.now.wall,
+    )
+    if demand.gpus or cluster.submissions[job.number].spec.nodes:
+        attempt.port = choose_port(spots[0].node, attempt.key)
+        attempt.address = rendezvous_address([spot.node for spot in spots], cluster.host)
     with cluster.editing(job):
         job.attempts.append(attempt)
-    for placement in placements:
+    for placement in attempt.placements:
         cluster.occupy(job, attempt, placement)
         cluster.order(placement.node, launch_order(cluster, job, attempt, placement))
 
 
-def on_started(cluster: Cluster, node: Node, news: Started) -> None:
-    tenant = node.tenants.get(news.key)
-    if not tenant or not tenant.job or not tenant.attempt:
+def on_ready(cluster: Cluster, node: Node, news: Ready) -> None:
+    if not (found := _find(node, news.key)):
         return
-    job, attempt = tenant.job, tenant.attempt
-    placement = attempt.placement_on(node.name)
+    job, attempt, placement = found
+    if attempt is not job.attempt or job.stopping or attempt.committed:
+        return
+    with cluster.editing(job):
+        placement.ready = True
+    if attempt.committed:
+        for each in attempt.placements:
+            cluster.order(each.node, Go(attempt.key))
+
+
+def on_started(cluster: Cluster, node: Node, news: Started) -> None:
+    if not (found := _find(node, news.key)):
+        return
+    job, attempt, placement = found
     if not placement.started:
         with cluster.editing(job):
             placement.log = news.log
             _note_start(cluster, job, attempt, placement, news.age)
+        cluster.node_changed(node)  # its time limit now has an end
 
 
 def on_ended(cluster: Cluster, node: Node, news: Ended) -> None:
@@ -37,33 +64,40 @@ def on_ended(cluster: Cluster, node: Node, news: Ended) -> None:
         return
     job, attempt, placement = found
     with cluster.editing(job):
-        placement.log = news.log or placement.log
+        placement.log, placement.outcome = news.log or placement.log, news.outcome
         if news.duration is not None and not placement.started:
             _note_start(cluster, job, attempt, placement, news.age + news.duration)
         cluster.vacate(job, attempt, placement)
-    if attempt is job.attempt:
+    if attempt is not job.attempt:
+        return
+    if not attempt.committed and not attempt.failure and news.outcome.reason != "launch":
+        withdraw(cluster, job)
+        return
+    if news.outcome.reason and not attempt.failure:
+        with cluster.editing(job):
+            attempt.failure = _blame(attempt, placement, news.outcome)
+        _stop(cluster, attempt)
+    if all(each.released for each in attempt.placements):
         ended_at = max(cluster.now.wall - news.age, attempt.started_at or attempt.dispatched_at)
-        _conclude(cluster, job, attempt, news.outcome, ended_at)
+        _conclude(cluster, job, attempt.failure or news.outcome, ended_at)
 
 
 def on_handed_back(cluster: Cluster, node: Node, news: HandedBack) -> None:
     if not (found := _take(cluster, node, news.key)):
         return
     job, attempt, placement = found
-    if placement.started:
-        on_ended(cluster, node, Ended(key=news.key, outcome=Outcome("lost", news.why)))
-    elif news.unfit and not _has_other_node(cluster, job, node):
+    others_may_run = len(attempt.placements) > 1 and attempt.committed
+    if placement.started or others_may_run or attempt.failure or attempt is not job.attempt:
+        outcome = Outcome("stopped" if job.stopping else "lost", news.why)
+        on_ended(cluster, node, Ended(key=news.key, outcome=outcome))
+    elif news.unfit and not _has_other_nodes(cluster, job, node):
         on_ended(cluster, node, Ended(key=news.key, outcome=Outcome("launch", news.why)))
-    elif attempt is not job.attempt:
-        with cluster.editing(job):
-            cluster.vacate(job, attempt, placement)
     else:
         with cluster.editing(job):
             cluster.vacate(job, attempt, placement)
-            job.attempts.pop()  # it never ran, so it does not count
             if news.unfit:
                 job.unfit_nodes = {**job.unfit_nodes, node.name: news.why}
-        _wait_again(cluster, job)
+        withdraw(cluster, job)
 
 
 def cancel(cluster: Cluster, job: Job, user: str) -> None:
@@ -73,30 +107,64 @@ def cancel(cluster: Cluster, job: Job, user: str) -> None:
     if job.attempt:
         _stop(cluster, job.attempt)
     else:
-        _finish_cancelled(cluster, job)
+        _wait_again(cluster, job)
+
+
+def preempt(cluster: Cluster, victim: Tenant, for_job: Job) -> None:
+    _, job, attempt = victim
+    if job and attempt and attempt is job.attempt and not job.stopping:
+        with cluster.editing(job):
+            attempt.preempted_for = str(for_job.id)
+        _stop(cluster, attempt)
+        cluster.events.append(f"job {job.id} is preempted for job {for_job.id}")
+
+
+def withdraw(cluster: Cluster, job: Job) -> None:
+    """Takes back an attempt that cannot have started anywhere, so it does not count."""
+    with cluster.editing(job):
+        attempt = job.attempts.pop()
+        if not all(each.released for each in attempt.placements):
+            job.withdrawn.append(attempt)
+    _stop(cluster, attempt)
+    _wait_again(cluster, job)
 
 
 def abandon(cluster: Cluster, job: Job, why: str) -> None:
-    """Gives up on the current attempt. It keeps what it holds until its node returns."""
+    """Gives up on the current attempt. It keeps what it holds until its nodes let go."""
     attempt = job.attempt
     assert attempt is not None
     _stop(cluster, attempt)
-    _conclude(cluster, job, attempt, Outcome("lost", why), cluster.now.wall)
+    _conclude(cluster, job, attempt.failure or Outcome("lost", why), cluster.now.wall)
 
 
 def has_retries_left(cluster: Cluster, job: Job) -> bool:
     return job.retries_used < cluster.submissions[job.number].spec.retries
 
 
-def _take(cluster: Cluster, node: Node, key: str) -> tuple[Job, Attempt, Placement] | None:
-    """The attempt that a node has finished with. One of which we know nothing just leaves."""
+def _placement(demand: Demand, spot: Spot) -> Placement:
+    assert spot.node.boot is not None
+    return Placement(
+        node=spot.node.name,
+        boot=spot.node.boot,
+        allocation=spot.allocation(demand),
+        gpu_indices=tuple(spot.node.report.gpus[position].index for position in spot.gpus),
+    )
+
+
+def _find(node: Node, key: str) -> tuple[Job, Attempt, Placement] | None:
     tenant = node.tenants.get(key)
     if tenant and tenant.job and tenant.attempt:
         return tenant.job, tenant.attempt, tenant.attempt.placement_on(node.name)
-    if tenant:
-        node.evict(key)
-        cluster.needs_pass = True
     return None
+
+
+def _take(cluster: Cluster, node: Node, key: str) -> tuple[Job, Attempt, Placement] | None:
+    """The attempt that a node has finished with. One of which we know nothing just leaves."""
+    found = _find(node, key)
+    if not found and key in node.tenants:
+        node.evict(key)
+        cluster.node_changed(node)
+    return found
 
 
 def _note_start(
@@ -111,37 +179,47 @@ def _note_start(
         submission.started_at = submission.started_at or attempt.started_at
 
 
-def _conclude(cluster: Cluster, job: Job, attempt: Attempt, outcome: Outcome, at: float) -> None:
+def _blame(attempt: Attempt, placement: Placement, outcome: Outcome) -> Outcome:
+    if len(attempt.placements) == 1:
+        return outcome
+    rank = attempt.placements.index(placement)
+    return replace(outcome, message=f"rank {rank} on {placement.node}: {outcome.message}")
+
+
+def _conclude(cluster: Cluster, job: Job, outcome: Outcome, at: float) -> None:
+    attempt = job.attempt
+    assert attempt is not None
     if job.cancelled_by:
-        outcome = Outcome("user", _cancellation(job), outcome.exit_code, outcome.signal)
-    again = outcome.reason is not None and not job.cancelled_by and has_retries_left(cluster, job)
+        outcome = replace(outcome, reason="user", message=_cancellation(job))
+    elif attempt.preempted_for and outcome.reason == "stopped":
+        message = f"made room for job {attempt.preempted_for}"
+        outcome = replace(outcome, reason="preempted", message=message)
+    failed = outcome.reason not in (None, "user", "preempted")
+    retried = failed and has_retries_left(cluster, job)
     with cluster.editing(job):
-        attempt.outcome, attempt.ended_at = outcome, at
-        job.retries_used += again
+        attempt.outcome, attempt.ended_at, attempt.failure = outcome, at, None
+        job.retries_used += retried
+    cluster.shares.note_run(at - attempt.dispatched_at)
     if outcome.reason == "lost":
         cluster.events.append(f"job {job.id} is lost: {outcome.message}")
-    if again or job.cancelled_by:
-        _wait_again(cluster, job, at)
-    elif outcome.reason is None:
+    if outcome.reason is None:
         cluster.finish(job, "succeeded", None, None, at)
-    else:
+    elif failed and not retried:
         cluster.finish(job, "failed", outcome.reason, outcome.message, at)
+    else:
+        _wait_again(cluster, job, at)
 
 
 def _wait_again(cluster: Cluster, job: Job, at: float | None = None) -> None:
     """Returns a job without an attempt to the queue, unless it has lost its reason to run."""
     submission = cluster.submissions[job.number]
     if job.cancelled_by:
-        _finish_cancelled(cluster, job, at)
-    elif submission.blocks(job) and (obstacle := cluster.obstacle(submission)):
+        cluster.finish(job, "cancelled", "user", _cancellation(job), at)
+    elif submission.blocks(job) and (obstacle := cluster.obstacle(submission, job.task)):
         cluster.finish(job, "cancelled", "dependency", obstacle)
     else:
         with cluster.editing(job):
             job.enter("pending")
-
-
-def _finish_cancelled(cluster: Cluster, job: Job, at: float | None = None) -> None:
-    cluster.finish(job, "cancelled", "user", _cancellation(job), at)
 
 
 def _cancellation(job: Job) -> str:
@@ -154,6 +232,7 @@ def _stop(cluster: Cluster, attempt: Attempt) -> None:
             cluster.order(placement.node, Stop(attempt.key))
 
 
-def _has_other_node(cluster: Cluster, job: Job, unfit: Node) -> bool:
+def _has_other_nodes(cluster: Cluster, job: Job, unfit: Node) -> bool:
     demand = Demand.of(cluster.submissions[job.number], job)
-    return any(node is not unfit and not mismatch(demand, node) for node in cluster.nodes.values())
+    others = (node for node in cluster.nodes.values() if node is not unfit)
+    return sum(not mismatch(cluster, demand, node) for node in others) >= demand.nodes

@@ -19,7 +19,10 @@ from taskq_broker.core.nodes import Node, NodeRecord, Tenant
 from taskq_broker.core.submissions import Submission
 from taskq_broker.core.tally import Tally
 from taskq_broker.scheduler.backlog import Backlog
-from taskq_broker.scheduler.reservation import Reservation
+from taskq_broker.scheduler.fairness import Shares
+from taskq_broker.scheduler.fleet import Fleet
+from taskq_broker.scheduler.plan import Plan
+from taskq_broker.scheduler.ranking import Packer
 from taskq_protocol.attempts import Order
 from taskq_protocol.ids import JobId
 from taskq_protocol.jobs import JobState
@@ -56,7 +59,13 @@ class Cluster:
         self.nodes: dict[str, Node] = {}
         self.members: dict[str, Member] = {}  # by public key
         self.backlog = Backlog()
-        self.reservation: Reservation | None = None
+        self.fleet = Fleet()
+        self.plan = Plan()
+        self.packer = Packer()
+        self.shares = Shares()
+        self.hosting_preemptible: dict[str, None] = {}
+        self.last_time_limit: dict[str, float] = {}  # by node, where some job has one
+        self.host: str | None = None  # the name by which other machines reach this one
         self.unfinished_by_user: Counter[str] = Counter()
         self.needs_pass = True
 
@@ -68,6 +77,7 @@ class Cluster:
         self._keys_made = 0
         self._graph = DependencyGraph()
         self._moved: deque[JobId] = deque()
+        self._changed_nodes: dict[str, None] = {}
 
     def member(self, key: str) -> Member | None:
         member = self.members.get(key)
@@ -104,9 +114,9 @@ class Cluster:
         # Only a finished job's targets can have been pruned, and it was past them by then.
         return Standing.of(tally).verdict(edge.kind) if tally else Verdict.MET
 
-    def obstacle(self, submission: Submission) -> str | None:
-        """Why the dependencies of `submission` can no longer be met, if so."""
-        for edge in submission.unmet:
+    def obstacle(self, submission: Submission, task: int | None) -> str | None:
+        """Why the dependencies of a task, or those that all share, can no longer be met."""
+        for edge in submission.unmet_for(task):
             if self.verdict(edge) is Verdict.NEVER:
                 return describe_failure(edge, self.tally(edge.target) or Tally())
         return None
@@ -121,6 +131,8 @@ class Cluster:
     ) -> None:
         self.members = members
         self.nodes = {record.name: Node(record, self.now.monotonic) for record in nodes}
+        for node in self.nodes.values():
+            self.fleet.measure(node.name, node)
         for submission in submissions:
             self.adopt(submission)
 
@@ -130,12 +142,15 @@ class Cluster:
         self.unfinished_by_user[submission.user] += submission.tally.unfinished
         if not submission.live:
             self.changes.updated[submission.number] = submission  # so that it leaves again
-        edges = submission.template.edges
+        edges = list(submission.edges())
         self._graph.link(submission.number, edges)
-        submission.unmet = {edge: None for edge in edges if self.verdict(edge) is not Verdict.MET}
+        for edge in edges:
+            if self.verdict(edge) is not Verdict.MET:
+                submission.unmet.setdefault(edge.task, {})[edge] = None
         for job in submission.jobs.values():
             self.backlog.enter(submission, job)
-            for attempt in job.attempts:
+            self._charge(submission, job.attempt, 1)
+            for attempt in (*job.attempts, *job.withdrawn):
                 for placement in attempt.placements:
                     if not placement.released:
                         self.occupy(job, attempt, placement)
@@ -151,7 +166,7 @@ class Cluster:
         for submission in self.changes.updated.values():
             if not submission.live:
                 del self.submissions[submission.number]
-                self._graph.unlink(submission.number, submission.template.edges)
+                self._graph.unlink(submission.number, submission.edges())
                 self.backlog.forget(submission)
         self.changes = Changes()
 
@@ -166,7 +181,11 @@ class Cluster:
         standing, unfinished = Standing.of(tally) if watched else None, tally.unfinished
         self.backlog.leave(submission, job)
         tally.count(job, -1)
+        attempt = job.attempt
         yield
+        if attempt is not job.attempt:
+            self._charge(submission, attempt, -1)
+            self._charge(submission, job.attempt, 1)
         tally.count(job)
         self.backlog.enter(submission, job)
 
@@ -195,8 +214,8 @@ class Cluster:
             job.enter(state)
             job.reason, job.message, job.ended_at = reason, message, at or self.now.wall
 
-    def cancel_blocked(self, submission: Submission, why: str) -> None:
-        for job in submission.jobs.values():
+    def cancel_blocked(self, submission: Submission, task: int | None, why: str) -> None:
+        for job in submission.held_back_by(task):
             if job.waiting and not job.started:
                 self.finish(job, "cancelled", "dependency", why)
 
@@ -211,21 +230,31 @@ class Cluster:
                 dependent, verdict = self.submissions[number], standing.verdict(edge.kind)
                 self._set_met(dependent, edge, verdict is Verdict.MET)
                 if verdict is Verdict.NEVER and dependent.tally.pending:
-                    self.cancel_blocked(dependent, describe_failure(edge, tally))
+                    self.cancel_blocked(dependent, edge.task, describe_failure(edge, tally))
 
     def _set_met(self, submission: Submission, edge: Edge, met: bool) -> None:
-        flips = (
-            len(submission.unmet) == 1 and edge in submission.unmet if met else not submission.unmet
-        )
-        jobs = submission.jobs.values() if flips else ()
+        unmet = submission.unmet.get(edge.task, {})
+        if met != (edge in unmet):
+            return
+        jobs = submission.held_back_by(edge.task) if len(unmet) == met else ()
         for job in jobs:
             self.backlog.leave(submission, job)
         if met:
-            submission.unmet.pop(edge, None)
+            del unmet[edge]
+            if not unmet:
+                del submission.unmet[edge.task]
         else:
-            submission.unmet[edge] = None
+            submission.unmet.setdefault(edge.task, {})[edge] = None
         for job in jobs:
             self.backlog.enter(submission, job)
+
+    def _charge(self, submission: Submission, attempt: Attempt | None, sign: int) -> None:
+        if attempt:
+            cpus = submission.spec.cpus * len(attempt.placements)
+            quota = not attempt.preemptible
+            self.shares.hold(submission.user, attempt.gpus, cpus, sign, quota, self.now.wall)
+            for placement in attempt.placements:  # what waits for the quota may now fit
+                self._changed_nodes[placement.node] = None
 
     # Holding resources
 
@@ -236,12 +265,38 @@ class Cluster:
     def occupy(self, job: Job, attempt: Attempt, placement: Placement) -> None:
         self.nodes[placement.node].admit(attempt.key, Tenant(placement.allocation, job, attempt))
         self.submissions[job.number].placements_held += 1
+        self.node_changed(self.nodes[placement.node])
 
     def vacate(self, job: Job, attempt: Attempt, placement: Placement) -> None:
         """To be called while editing `job`."""
         self.nodes[placement.node].evict(attempt.key)
         self.submissions[job.number].placements_held -= 1
         placement.released = True
+        job.withdrawn = [
+            each for each in job.withdrawn if not all(part.released for part in each.placements)
+        ]
+        self.node_changed(self.nodes[placement.node])
+
+    def node_changed(self, node: Node) -> None:
+        """To be called after any change to what a node could take."""
+        self._changed_nodes[node.name] = None
+        self.needs_pass = True
+
+    def refresh_fleet(self) -> bool:
+        """Brings the scheduler's indexes up to date, and says whether any node had changed."""
+        changed, self._changed_nodes = self._changed_nodes, {}
+        for name in changed:
+            node = self.nodes.get(name)
+            self.fleet.update(name, node)
+            self.hosting_preemptible.pop(name, None)
+            self.last_time_limit.pop(name, None)
+            if node and node.preemptible:
+                self.hosting_preemptible[name] = None
+            if node and any(job and job.time_limit for _, job, _ in node.tenants.values()):
+                self.last_time_limit[name] = max(
+                    node.end_of(k, self.now.wall) for k in node.tenants
+                )
+        return bool(changed)
 
     def order(self, node: str, order: Order) -> None:
         """An order for an absent node is dropped: reconciling gives it again."""

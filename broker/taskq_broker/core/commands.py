@@ -21,6 +21,7 @@ from taskq_protocol.requests import (
     SetPriority,
     Update,
 )
+from taskq_protocol.specs import DEFAULT_PRIORITY
 from taskq_protocol.units import counted
 
 _NOTES_SHOWN = 10
@@ -64,6 +65,10 @@ def on_set_priority(cluster: Cluster, caller: Caller, request: SetPriority) -> C
             return _state_of(job)
         with cluster.editing(job):
             job.priority = request.priority
+            if caller.admin and request.force:
+                job.tier = request.priority
+            else:  # the owner may give up a place that an administrator gave, but not take one
+                job.tier = max(job.tier, min(request.priority, DEFAULT_PRIORITY))
         return None
 
     return _require(_apply(cluster, _choose(cluster, caller, request), set_priority))
@@ -76,7 +81,8 @@ def on_update(cluster: Cluster, caller: Caller, request: Update) -> Changed:
         with cluster.editing(job):
             job.time_limit = request.time_limit
         if attempt := job.attempt:
-            for placement in attempt.placements:
+            for placement in (each for each in attempt.placements if not each.released):
+                cluster.node_changed(cluster.nodes[placement.node])
                 cluster.order(placement.node, SetTimeLimit(attempt.key, request.time_limit))
         return None
 
@@ -89,10 +95,11 @@ def on_retry(cluster: Cluster, caller: Caller, request: Retry) -> Changed:
     def retry(job: Job) -> str | None:
         if job.state not in ("failed", "cancelled"):
             return _state_of(job)
+        submission = cluster.submissions[job.number]
         if job.number not in obstacles:
             cluster.settle()  # what it depends on may have been retried a moment ago
-            obstacles[job.number] = cluster.obstacle(cluster.submissions[job.number])
-        if obstacle := obstacles[job.number]:
+            obstacles[job.number] = cluster.obstacle(submission, None)
+        if obstacle := obstacles[job.number] or _own_obstacle(cluster, submission, job):
             return f"cannot run: {obstacle}"
         _reopen(cluster, job)
         return None
@@ -106,6 +113,11 @@ def on_retry(cluster: Cluster, caller: Caller, request: Retry) -> Changed:
         waits = "waits" if revived == 1 else "wait"
         changed.notes.append(f"{counted(revived, 'dependent job')} {waits} again")
     return changed
+
+
+def _own_obstacle(cluster: Cluster, submission: Submission, job: Job) -> str | None:
+    waits_alone = job.task is not None and job.task in submission.unmet
+    return cluster.obstacle(submission, job.task) if waits_alone else None
 
 
 def _reopen(cluster: Cluster, job: Job) -> None:
@@ -128,8 +140,9 @@ def _revive_dependents(cluster: Cluster, retried: set[int]) -> int:
         cluster.settle()
         submission = cluster.load(number)
         jobs = [job for job in submission.jobs.values() if job.reason == "dependency"]
-        if not jobs or cluster.obstacle(submission):
+        if not jobs or cluster.obstacle(submission, None):
             continue
+        jobs = [job for job in jobs if not _own_obstacle(cluster, submission, job)]
         for job in jobs:
             _reopen(cluster, job)
         revived += len(jobs)

@@ -14,6 +14,7 @@ from taskq_protocol.specs import DependencyKind
 class Edge(Struct, frozen=True, array_like=True, gc=False):
     kind: DependencyKind
     target: JobId
+    task: int | None = None  # the one task of the dependent array that it holds back
 
 
 class Verdict(Enum):
@@ -43,7 +44,7 @@ class Standing(NamedTuple):
 
     def verdict(self, kind: DependencyKind) -> Verdict:
         match kind:
-            case "afterok":
+            case "afterok" | "aftercorr":
                 met, never = self.ended, self.spoiled
             case "afterany":
                 met, never = self.ended, False
@@ -81,7 +82,12 @@ class DependencyGraph:
 
 
 def describe_wait(edge: Edge) -> str:
-    goal = {"afterok": "succeed", "afterany": "end", "afternotok": "end without success"}
+    goal = {
+        "afterok": "succeed",
+        "aftercorr": "succeed",
+        "afterany": "end",
+        "afternotok": "end without success",
+    }
     return f"job {edge.target} to {goal.get(edge.kind, 'start')}"
 
 

@@ -5,7 +5,7 @@ from msgspec import Struct
 from taskq_protocol.attempts import Allocation, LogExtent, Outcome
 from taskq_protocol.ids import JobId
 from taskq_protocol.jobs import ENDED_STATES, JobState
-from taskq_protocol.specs import Variation
+from taskq_protocol.specs import DEFAULT_PRIORITY, Variation
 
 TRANSITIONS: dict[JobState, set[JobState]] = {
     "pending": {"running", "succeeded", "failed", "cancelled"},
@@ -24,6 +24,8 @@ class Placement(Struct, kw_only=True, omit_defaults=True):
     allocation: Allocation
     gpu_indices: tuple[int, ...] = ()
     log: LogExtent | None = None
+    outcome: Outcome | None = None
+    ready: bool = False
     started: bool = False
     may_have_run: bool = False  # after the backup that this ledger was restored from
     released: bool = False
@@ -38,11 +40,24 @@ class Attempt(Struct, kw_only=True, omit_defaults=True):
 
     key: str
     placements: list[Placement]
+    gpus: float = 0.0  # in all, with shares as fractions
+    grace: float | None = None
+    preemptible: bool = False
+    address: str | None = None
     port: int | None = None
     dispatched_at: float
     started_at: float | None = None
     ended_at: float | None = None
+    preempted_for: str | None = None
+    failure: Outcome | None = None  # of the first part to fail, while the others are stopped
     outcome: Outcome | None = None
+
+    @property
+    def committed(self) -> bool:
+        """Whether its command may have started. Several parts start only once all are ready."""
+        return len(self.placements) == 1 or all(
+            each.ready or each.started or each.may_have_run for each in self.placements
+        )
 
     def placement_on(self, node: str) -> Placement:
         return next(placement for placement in self.placements if placement.node == node)
@@ -53,6 +68,7 @@ class Job(Struct, kw_only=True, omit_defaults=True):
     task: int | None = None
     variation: Variation | None = None
     priority: int
+    tier: int = DEFAULT_PRIORITY  # an administrator's priority, which counts across users
     time_limit: float | None = None
 
     state: JobState = "pending"
@@ -65,6 +81,7 @@ class Job(Struct, kw_only=True, omit_defaults=True):
     retries_used: int = 0
     unfit_nodes: dict[str, str] = {}  # why each cannot run it
     attempts: list[Attempt] = []
+    withdrawn: list[Attempt] = []  # never started, and yet to be let go by some node
 
     @property
     def id(self) -> JobId:
@@ -78,6 +95,11 @@ class Job(Struct, kw_only=True, omit_defaults=True):
     def attempt(self) -> Attempt | None:
         """The attempt that is under way."""
         return self.attempts[-1] if self.attempts and self.attempts[-1].outcome is None else None
+
+    @property
+    def stopping(self) -> bool:
+        attempt = self.attempt
+        return bool(attempt and (self.cancelled_by or attempt.preempted_for or attempt.failure))
 
     @property
     def waiting(self) -> bool:

@@ -6,11 +6,13 @@ from zlib import crc32
 from taskq_broker.core.cluster import Cluster
 from taskq_broker.core.jobs import Attempt, Job, Placement
 from taskq_broker.core.nodes import Node
+from taskq_broker.core.submissions import Submission, fill_in
 from taskq_protocol import codec
 from taskq_protocol.attempts import Launch
 
 # Below the ports that the kernel hands out, and clear of PyTorch's defaults, 29400 and 29500.
 _PORTS = range(20000, 29400)
+_LOOPBACK = "127.0.0.1"
 
 
 def choose_port(node: Node, key: str) -> int:
@@ -21,13 +23,21 @@ def choose_port(node: Node, key: str) -> int:
     return next((port for port in ports if port not in taken), _PORTS[0])
 
 
+def rendezvous_address(nodes: list[Node], broker_host: str | None) -> str:
+    """Where all the parts of an attempt reach the first. No address means the broker's machine."""
+    if len(nodes) == 1 or not any(node.report.address for node in nodes):
+        return _LOOPBACK
+    return nodes[0].report.address or broker_host or _LOOPBACK
+
+
 def launch_order(cluster: Cluster, job: Job, attempt: Attempt, placement: Placement) -> Launch:
     submission = cluster.submissions[job.number]
     spec = submission.spec
     packed = cluster.changes.environments.get(submission.environment)
     packed = packed or cluster.archive.environment(submission.environment)
     assert packed is not None
-    rendezvous = _rendezvous(attempt, spec.env)
+    rank = attempt.placements.index(placement)
+    rendezvous = _rendezvous(attempt, rank, spec.env)
     return Launch(
         key=attempt.key,
         job=str(job.id),
@@ -43,11 +53,12 @@ def launch_order(cluster: Cluster, job: Job, attempt: Attempt, placement: Placem
             **spec.env,
             **_identity(job, placement),
         },
-        output=spec.output and _fill_in(spec.output, str(job.id), spec.name),
+        output=spec.output and _output_path(spec.output, submission, job, rank),
         allocation=placement.allocation,
         time_limit=job.time_limit,
         grace=spec.grace,
-        port=None if "MASTER_PORT" in spec.env else attempt.port,
+        rank=rank if len(attempt.placements) > 1 else None,
+        port=None if rank or "MASTER_PORT" in spec.env else attempt.port,
     )
 
 
@@ -63,14 +74,14 @@ def _identity(job: Job, placement: Placement) -> dict[str, str]:
     return variables
 
 
-def _rendezvous(attempt: Attempt, given: dict[str, str]) -> dict[str, str]:
+def _rendezvous(attempt: Attempt, rank: int, given: dict[str, str]) -> dict[str, str]:
     if attempt.port is None:
         return {}
     ours = {
-        "MASTER_ADDR": "127.0.0.1",
+        "MASTER_ADDR": attempt.address or _LOOPBACK,
         "MASTER_PORT": str(attempt.port),
-        "NNODES": "1",
-        "NODE_RANK": "0",
+        "NNODES": str(len(attempt.placements)),
+        "NODE_RANK": str(rank),
     }
     return {
         prefix + name: given.get(name, value)
@@ -79,6 +90,9 @@ def _rendezvous(attempt: Attempt, given: dict[str, str]) -> dict[str, str]:
     }
 
 
-def _fill_in(path: str, id: str, name: str) -> str:
-    values = {"{id}": id, "{name}": re.sub(r"/|^\.\.?$", "_", name)}
-    return re.sub(r"\{id\}|\{name\}", lambda match: values[match[0]], path)
+def _output_path(pattern: str, submission: Submission, job: Job, rank: int) -> str:
+    name = re.sub(r"/|^\.\.?$", "_", submission.name_of(job))
+    values = {**submission.params_of(job), "id": str(job.id), "name": name, "rank": str(rank)}
+    # Nodes may share the folder, and appends over NFS overwrite each other.
+    shared = rank and "{rank}" not in pattern and pattern != "/dev/null"
+    return fill_in(pattern, values) + (f".{rank}" if shared else "")

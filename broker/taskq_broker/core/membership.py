@@ -9,9 +9,11 @@ from taskq_broker.core.nodes import Node, NodeRecord, Tenant
 from taskq_protocol.attempts import (
     Ended,
     Forget,
+    Go,
     HandedBack,
     Outcome,
     Progress,
+    Ready,
     SetTimeLimit,
     Started,
     Stop,
@@ -31,7 +33,8 @@ def on_sync(cluster: Cluster, name: str, sync: Sync) -> None:
     node.boot = sync.boot
     cluster.orders.pop(name, None)
     on_report(cluster, node, sync.report)
-    cluster.needs_pass = True
+    cluster.fleet.measure(name, node)
+    cluster.node_changed(node)
     cluster.events.append(f"node {name} is up, with {counted(len(node.report.gpus), 'GPU')}")
 
     held = {each.key for each in sync.held}
@@ -47,6 +50,9 @@ def on_sync(cluster: Cluster, name: str, sync: Sync) -> None:
 
 
 def on_progress(cluster: Cluster, node: Node, news: Progress) -> None:
+    if isinstance(news, Ready):
+        attempts.on_ready(cluster, node, news)
+        return
     if isinstance(news, Started):
         attempts.on_started(cluster, node, news)
         return
@@ -65,17 +71,17 @@ def on_report(cluster: Cluster, node: Node, report: NodeReport) -> None:
     node.record.report = report
     if _capacity(report) != _capacity(before):
         cluster.changes.nodes[node.name] = node.record
-        cluster.needs_pass = True
-    states = [gpu.state for gpu in report.gpus], report.problem
-    if states != ([gpu.state for gpu in before.gpus], before.problem):
-        cluster.needs_pass = True
+        cluster.fleet.measure(node.name, node)
+        cluster.node_changed(node)
+    elif _availability(node, report) != _availability(node, before):
+        cluster.node_changed(node)
 
 
 def on_disconnected(cluster: Cluster, node: Node, why: str) -> None:
     if node.connected:
         node.boot = None
         cluster.orders.pop(node.name, None)
-        cluster.needs_pass = True
+        cluster.node_changed(node)
         cluster.events.append(f"node {node.name} is unreachable: {why}")
 
 
@@ -88,7 +94,8 @@ def remove(cluster: Cluster, node: Node) -> int:
         attempts.on_ended(cluster, node, Ended(key=key, outcome=outcome))
     del cluster.nodes[node.name]
     cluster.changes.nodes[node.name] = None
-    cluster.needs_pass = True
+    cluster.fleet.measure(node.name, None)
+    cluster.node_changed(node)
     return lost
 
 
@@ -99,9 +106,12 @@ def on_silence(cluster: Cluster, node: Node, lost_after: float) -> None:
         return
     why = f"{node.name} has been silent for {format_duration(silence)}"
     for _, job, attempt in list(node.tenants.values()):
-        if job is None or attempt is not job.attempt:
+        if job is None or attempt is None or attempt is not job.attempt:
             continue
-        if job.cancelled_by or (silence >= lost_after and attempts.has_retries_left(cluster, job)):
+        again = attempts.has_retries_left(cluster, job)
+        if not attempt.committed and not attempt.failure:
+            attempts.withdraw(cluster, job)
+        elif job.cancelled_by or (silence >= lost_after if again else attempt.failure):
             attempts.abandon(cluster, job, why)
 
 
@@ -115,7 +125,7 @@ def _on_missing(cluster: Cluster, node: Node, key: str) -> None:
     if placement.boot != node.boot or placement.started or placement.may_have_run:
         why = f"{node.name} has no record of it: the machine restarted, or its state was wiped"
         attempts.on_ended(cluster, node, Ended(key=key, outcome=Outcome("lost", why)))
-    elif attempt is job.attempt and not job.cancelled_by:
+    elif attempt is job.attempt and not job.stopping:
         cluster.order(node.name, launch_order(cluster, job, attempt, placement))
     else:
         attempts.on_handed_back(cluster, node, HandedBack(key, "it never arrived"))
@@ -123,19 +133,25 @@ def _on_missing(cluster: Cluster, node: Node, key: str) -> None:
 
 def _repeat_orders(cluster: Cluster, node: Node, key: str) -> None:
     _, job, attempt = node.tenants[key]
-    if job is None:
+    if job is None or attempt is None:
         cluster.events.append(f"node {node.name} runs attempt {key}, which is not in the ledger")
-    elif attempt is not job.attempt or job.cancelled_by:
+    elif attempt is not job.attempt or job.stopping:
         cluster.order(node.name, Stop(key))
-    elif job.time_limit is not None:
-        cluster.order(node.name, SetTimeLimit(key, job.time_limit))
+    else:
+        if job.time_limit is not None:
+            cluster.order(node.name, SetTimeLimit(key, job.time_limit))
+        if len(attempt.placements) > 1 and attempt.committed:
+            cluster.order(node.name, Go(key))
 
 
 def _out_of_sight(gpu: GpuInfo, why: str) -> GpuInfo:
     return GpuInfo(
         index=gpu.index,
         uuid=gpu.uuid,
+        mig=gpu.mig,
         model=gpu.model,
+        island=gpu.island,
+        numa=gpu.numa,
         memory_total_mib=gpu.memory_total_mib,
         state="excluded" if gpu.state == "excluded" else "unhealthy",
         message=gpu.message if gpu.state == "excluded" else f"unhealthy: {why}",
@@ -144,13 +160,22 @@ def _out_of_sight(gpu: GpuInfo, why: str) -> GpuInfo:
 
 def _capacity(report: NodeReport) -> object:
     """The part of a report that is worth a write to the ledger."""
-    gpus = [(gpu.index, gpu.uuid, gpu.state == "excluded") for gpu in report.gpus]
-    return (
-        gpus,
-        report.cpus,
-        report.memory,
-        report.only_user,
-        report.allow_root,
-        report.beside_broker,
-        report.probing,
-    )
+    gpus = [
+        (gpu.index, gpu.uuid, gpu.model, gpu.memory_total_mib, gpu.island, gpu.state == "excluded")
+        for gpu in report.gpus
+    ]
+    return gpus, replace(report, gpus=[], problem=None, gpu_problem=None, driver=None)
+
+
+def _availability(node: Node, report: NodeReport) -> object:
+    """The part of a report that is worth a scheduling pass: on a shared GPU, memory too."""
+    shared = {
+        uuid
+        for each in node.tenants.values()
+        if each.allocation.gpu_mib
+        for uuid in each.allocation.gpus
+    }
+    return report.problem, [
+        (gpu.state, (gpu.memory_used_mib, gpu.processes) if gpu.uuid in shared else None)
+        for gpu in report.gpus
+    ]

@@ -1,5 +1,6 @@
 """What the broker knows of a node, and what it has promised there."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -33,8 +34,10 @@ class Node:
     heard_at: float  # on the broker's monotonic clock, and no earlier than its start
     boot: str | None = None  # set while its agent is connected
     tenants: dict[str, Tenant] = field(default_factory=dict)
+    preemptible: dict[str, None] = field(default_factory=dict)  # the keys of such tenants
     cpus_held: int = 0
     mem_held: int = 0
+    resources_held: Counter[str] = field(default_factory=Counter)
     gpus_held: dict[str, list[str]] = field(default_factory=dict)  # UUID: keys
 
     @property
@@ -49,33 +52,44 @@ class Node:
     def connected(self) -> bool:
         return self.boot is not None
 
-    @property
-    def cpus_free(self) -> int:
-        return max(0, self.report.cpus - self.cpus_held)
-
-    @property
-    def mem_free(self) -> int:
-        return max(0, self.report.memory - self.mem_held)
-
     def offers(self, gpu: GpuInfo) -> bool:
         """Whether nothing but our own jobs could keep the GPU from the next one."""
         return gpu.state == "free" and gpu.uuid not in self.record.drained_gpus
 
-    def is_free(self, gpu: GpuInfo) -> bool:
-        return gpu.uuid not in self.gpus_held and self.offers(gpu)
+    def will_offer(self, gpu: GpuInfo) -> bool:
+        return gpu.state in ("free", "settling") and gpu.uuid not in self.record.drained_gpus
+
+    def gone_by(self, start: float, time_limit: float | None, grace: float | None) -> float:
+        """When a job that starts here at `start` is sure to have left."""
+        if time_limit is None:
+            return float("inf")
+        return start + time_limit + (self.report.kill_grace if grace is None else grace)
+
+    def end_of(self, key: str, now: float) -> float:
+        _, job, attempt = self.tenants[key]
+        if job is None or attempt is None:
+            return float("inf")
+        return self.gone_by(attempt.started_at or now, job.time_limit, attempt.grace)
 
     def admit(self, key: str, tenant: Tenant) -> None:
         self.tenants[key] = tenant
-        self.cpus_held += tenant.allocation.cpus
-        self.mem_held += tenant.allocation.mem
+        self._count(tenant.allocation, 1)
+        if tenant.attempt and tenant.attempt.preemptible:
+            self.preemptible[key] = None
         for uuid in dict.fromkeys(tenant.allocation.gpus):
             self.gpus_held.setdefault(uuid, []).append(key)
 
     def evict(self, key: str) -> None:
         allocation = self.tenants.pop(key).allocation
-        self.cpus_held -= allocation.cpus
-        self.mem_held -= allocation.mem
+        self._count(allocation, -1)
+        self.preemptible.pop(key, None)
         for uuid in dict.fromkeys(allocation.gpus):
             self.gpus_held[uuid].remove(key)
             if not self.gpus_held[uuid]:
                 del self.gpus_held[uuid]
+
+    def _count(self, allocation: Allocation, sign: int) -> None:
+        self.cpus_held += sign * allocation.cpus
+        self.mem_held += sign * allocation.mem
+        for name, count in allocation.resources:
+            self.resources_held[name] += sign * count

@@ -1,5 +1,7 @@
 """What one `submit` made: a job, or an array of them. Its number is their id."""
 
+import re
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from msgspec import Struct
@@ -7,6 +9,7 @@ from msgspec import Struct
 from taskq_broker.core.dependencies import Edge
 from taskq_broker.core.jobs import Job
 from taskq_broker.core.tally import Tally
+from taskq_protocol.ids import JobId
 from taskq_protocol.specs import JobSpec
 
 
@@ -17,6 +20,7 @@ class Template(Struct, frozen=True, omit_defaults=True):
     edges: tuple[Edge, ...] = ()
     is_array: bool = False
     limit: int | None = None
+    sweep: dict[str, list[str]] = {}
     vouched_by: str | None = None  # the node that forwarded it
 
 
@@ -32,7 +36,8 @@ class Submission:
     tally: Tally = field(default_factory=Tally)
 
     jobs: dict[int | None, Job] = field(default_factory=dict)
-    unmet: dict[Edge, None] = field(default_factory=dict)  # a set that keeps its order
+    # By the task that they hold back, or None for all. Each is a set that keeps its order.
+    unmet: dict[int | None, dict[Edge, None]] = field(default_factory=dict)
     placements_held: int = 0
     doubted: str | None = None  # the node on whose word alone a privileged user submitted it
 
@@ -50,11 +55,45 @@ class Submission:
             return job.variation.gpus
         return self.spec.gpus
 
+    def params_of(self, job: Job) -> dict[str, str]:
+        params, rest = {}, job.task or 0
+        for key, values in reversed(self.template.sweep.items()):
+            rest, choice = divmod(rest, len(values))
+            params[key] = values[choice]
+        return dict(reversed(params.items()))
+
     def command_of(self, job: Job) -> tuple[str, ...]:
         if job.variation and job.variation.shell_text is not None:
             return (*self.spec.command[:-1], job.variation.shell_text)
+        if params := self.params_of(job):
+            return tuple(fill_in(word, params) for word in self.spec.command)
         return self.spec.command
+
+    def name_of(self, job: Job) -> str:
+        return fill_in(self.spec.name, self.params_of(job))
+
+    def edges(self) -> Iterator[Edge]:
+        """Its dependencies, with `aftercorr` spelled out for each task."""
+        for edge in self.template.edges:
+            if edge.kind == "aftercorr":
+                yield from (Edge(edge.kind, JobId(edge.target.number, n), n) for n in self.jobs)
+            else:
+                yield edge
+
+    def held_back_by(self, task: int | None) -> Collection[Job]:
+        return self.jobs.values() if task is None else [self.jobs[task]]
+
+    def unmet_for(self, task: int | None) -> Iterator[Edge]:
+        for scope in dict.fromkeys([None, task]):
+            yield from self.unmet.get(scope, ())
 
     def blocks(self, job: Job) -> bool:
         """Whether `job` must wait for dependencies. Automatic retries do not wait again."""
-        return bool(self.unmet) and not job.started
+        return (None in self.unmet or job.task in self.unmet) and not job.started
+
+
+def fill_in(text: str, values: Mapping[str, str]) -> str:
+    """Replaces each `{key}` once. Other braces stay."""
+    if not values or "{" not in text:
+        return text
+    return re.sub(r"\{([^{}]+)\}", lambda match: values.get(match[1], match[0]), text)

@@ -1,5 +1,6 @@
 """Taking a new job or array in."""
 
+from collections import Counter
 from hashlib import blake2b
 
 from taskq_broker.core.cluster import Caller, Cluster
@@ -9,10 +10,13 @@ from taskq_broker.core.selection import select
 from taskq_broker.core.submissions import Submission, Template
 from taskq_broker.scheduler.demand import Demand
 from taskq_broker.scheduler.explaining import impossibility
+from taskq_broker.scheduler.placing import learn
 from taskq_protocol import codec, limits
 from taskq_protocol.errors import NotReady, Refused
+from taskq_protocol.ids import JobId
 from taskq_protocol.requests import Submit, Submitted
 from taskq_protocol.specs import ArraySpec, JobSpec
+from taskq_protocol.units import counted
 
 # An agent that was started together with the broker is connected by then.
 _FIRST_NODE_SECONDS = 5.0
@@ -26,29 +30,41 @@ def on_submit(cluster: Cluster, caller: Caller, request: Submit) -> Submitted:
         _check_array(spec, array)
     _check_quota(cluster, caller, len(array.indices) if array else 1)
 
-    limit = array.limit if array else None
     submission = Submission(
         number=cluster.last_number + 1,
         user=caller.user,
-        template=Template(spec, _edges(cluster, request), bool(array), limit, caller.vouched_by),
+        template=Template(
+            spec=spec,
+            edges=_edges(cluster, request),
+            is_array=array is not None,
+            limit=array.limit if array else None,
+            sweep=array.sweep if array else {},
+            vouched_by=caller.vouched_by,
+        ),
         environment=blake2b(environment, digest_size=20).digest(),
         submitted_at=cluster.now.wall,
     )
     _make_jobs(submission, array, held=request.hold)
     cluster.confine(submission)
-    if not request.wait_for_node:
-        for demand in {Demand.of(submission, job) for job in submission.jobs.values()}:
+    _check_correspondence(cluster, submission)
+    demands = Counter(Demand.of(submission, job) for job in submission.jobs.values())
+    for demand in demands:
+        _check_gpu_quota(cluster, demand)
+        if not request.wait_for_node:
             _check_possible(cluster, demand)
 
+    for demand, count in demands.items():
+        learn(cluster.packer, demand, count, cluster.fleet.gpus)
     cluster.last_number = submission.number
     changes = cluster.changes
     changes.created[submission.number] = changes.updated[submission.number] = submission
     changes.jobs.update((job.id, job) for job in submission.jobs.values())
     changes.environments[submission.environment] = environment
     cluster.adopt(submission)
-    if obstacle := cluster.obstacle(submission):
-        cluster.cancel_blocked(submission, obstacle)
-    has_gpus = any(node.report.gpus for node in cluster.nodes.values())
+    for task in list(submission.unmet):
+        if obstacle := cluster.obstacle(submission, task):
+            cluster.cancel_blocked(submission, task, obstacle)
+    has_gpus = bool(cluster.fleet.gpus)
     return Submitted(str(submission.number), has_gpus)
 
 
@@ -85,6 +101,8 @@ def _edges(cluster: Cluster, request: Submit) -> tuple[Edge, ...]:
 def _check_size(spec: JobSpec, environment: bytes) -> None:
     if len(codec.pack(spec)) > limits.COMMAND_BYTES:
         raise Refused("the command and its options are too long", "put the arguments in a file")
+    if len(dict(spec.resources)) != len(spec.resources) or (spec.gpu_fraction and spec.gpu_mem):
+        raise Refused("a resource, or the share of a GPU, is given twice")
     if len(environment) > limits.ENVIRONMENT_BYTES:
         raise Refused("the environment is too large", "use --clean-env, and --env for the rest")
 
@@ -99,7 +117,12 @@ def _check_array(spec: JobSpec, array: ArraySpec) -> None:
         raise Refused("an array needs one variation for each index")
     if any(len(each.shell_text or "") > limits.COMMAND_BYTES for each in array.variations or ()):
         raise Refused("a task's command is too long", "put it in a script")
-    if count > 1 and spec.output not in (None, "/dev/null") and "{id}" not in (spec.output or ""):
+    if not all(array.sweep.values()) or len(codec.pack(array.sweep)) > limits.COMMAND_BYTES:
+        raise Refused("a sweep has no values, or too many")
+    output = (spec.output or "").replace("{name}", spec.name)
+    keys = [key for key, values in array.sweep.items() if len(values) > 1]
+    own_file = "{id}" in (spec.output or "") or (keys and all(f"{{{k}}}" in output for k in keys))
+    if count > 1 and spec.output not in (None, "/dev/null") and not own_file:
         raise Refused(
             "every task of the array would write to the same output file",
             "put {id} in the path, as in -o 'logs/{id}.log'",
@@ -114,8 +137,33 @@ def _check_quota(cluster: Cluster, caller: Caller, count: int) -> None:
         )
 
 
+def _check_gpu_quota(cluster: Cluster, demand: Demand) -> None:
+    quota = cluster.plan.quota
+    if quota is not None and demand.least_gpus > quota and not demand.preemptible:
+        raise Refused(
+            f"a user may hold {counted(quota, 'GPU')} (max_gpus_per_user), "
+            f"and the job needs {demand.least_gpus:g}",
+            "ask for fewer, or use --preemptible",
+        )
+
+
+def _check_correspondence(cluster: Cluster, submission: Submission) -> None:
+    targets = [edge.target for edge in submission.template.edges if edge.kind == "aftercorr"]
+    if len(targets) * len(submission.jobs) > 5 * limits.JOBS_A_REQUEST:
+        raise Refused("aftercorr links too many tasks", "submit the array in parts")
+    for target in targets:
+        if not submission.template.is_array or target.task is not None:
+            raise Refused("aftercorr links the tasks of two arrays", "use afterok for one job")
+        for task in submission.jobs:
+            if cluster.tally(JobId(target.number, task)) is None:
+                raise Refused(
+                    f"bad dependency: job {target} has no task {task} for aftercorr to wait for",
+                    "give both arrays the same indices",
+                )
+
+
 def _check_possible(cluster: Cluster, demand: Demand) -> None:
-    refusal = impossibility(demand, cluster.nodes.values())
+    refusal = impossibility(cluster, demand)
     if refusal is None:
         return
     if demand.gpus and any(node.report.probing for node in cluster.nodes.values()):

@@ -1,7 +1,7 @@
 """Every statement that is run on the ledger."""
 
 # Names in `settings`.
-KEYS, RESTORED, BALLAST = "keys", "restored", "ballast"
+KEYS, RESTORED, BALLAST, USAGE = "keys", "restored", "ballast", "usage"
 
 _TALLY = "pending, running, succeeded, failed, cancelled, started, never_started"
 _SUBMISSION = f"number, user, template, environment, submitted_at, started_at, ended_at, {_TALLY}"

@@ -17,6 +17,7 @@ from taskq_broker.core.nodes import NodeRecord
 from taskq_broker.core.submissions import Submission, Template
 from taskq_broker.core.tally import Tally
 from taskq_broker.ledger import sql
+from taskq_broker.scheduler.fairness import Usage
 from taskq_protocol.codec import pack, unpack
 from taskq_protocol.ids import JobId
 from taskq_protocol.jobs import JOB_STATES, JobState
@@ -96,6 +97,13 @@ class Ledger:
         if self._value(sql.SETTING, sql.KEYS) is None:
             self.db.execute(sql.PUT_SETTING, (sql.KEYS, pack(KeyPair.generate())))
         return unpack(self._value(sql.SETTING, sql.KEYS), KeyPair)
+
+    def usage(self) -> dict[str, Usage]:
+        stored = self._value(sql.SETTING, sql.USAGE)
+        return unpack(stored, dict[str, Usage]) if stored else {}
+
+    def save_usage(self, usage: dict[str, Usage]) -> None:
+        self.db.execute(sql.PUT_SETTING, (sql.USAGE, pack(usage)))
 
     def was_restored(self) -> bool:
         return self._value(sql.SETTING, sql.RESTORED) is not None

@@ -1,5 +1,6 @@
 """The jobs that could start if there were room, grouped by what they ask for."""
 
+from collections import Counter
 from typing import NamedTuple
 
 from sortedcontainers import SortedList
@@ -7,30 +8,64 @@ from sortedcontainers import SortedList
 from taskq_broker.core.jobs import Job
 from taskq_broker.core.submissions import Submission
 from taskq_broker.scheduler.demand import Demand
+from taskq_protocol.ids import JobId
 
 
 class Ticket(NamedTuple):
     """A place in the queue: the smaller goes first."""
 
+    tier: int
     priority: int
     number: int
     task: int | None
 
     @classmethod
     def of(cls, job: Job) -> "Ticket":
-        return cls(job.priority, job.number, job.task)
+        return cls(job.tier, job.priority, job.number, job.task)
+
+    @property
+    def id(self) -> JobId:
+        return JobId(self.number, self.task)
 
 
 class Queues(dict[Demand, "SortedList[Ticket]"]):
+    def __init__(self) -> None:
+        self._by_user: dict[str, dict[Demand, None]] = {}
+        self._tiers: Counter[int] = Counter()
+        self._changed: dict[Demand, None] = {}
+
     def add(self, ticket: Ticket, demand: Demand) -> None:
         if demand not in self:
             self[demand] = SortedList()
+            self._by_user.setdefault(demand.user, {})[demand] = None
         self[demand].add(ticket)
+        self._tiers[ticket.tier] += 1
+        self._changed[demand] = None
 
     def remove(self, ticket: Ticket, demand: Demand) -> None:
         self[demand].remove(ticket)
         if not self[demand]:
-            del self[demand]
+            del self[demand], self._by_user[demand.user][demand]
+        self._tiers[ticket.tier] -= 1
+        if not self._tiers[ticket.tier]:
+            del self._tiers[ticket.tier]
+
+    def foremost(self, user: str) -> Ticket:
+        """Of the user's jobs that are not preemptible, of which there must be one."""
+        return min(self[demand][0] for demand in self._by_user[user] if not demand.preemptible)
+
+    @property
+    def foremost_tier(self) -> int:
+        return min(self._tiers)
+
+    def take_changed(self) -> list[Demand]:
+        """The demands that have gained a job since the last take."""
+        changed, self._changed = self._changed, {}
+        return [demand for demand in changed if demand in self]
+
+    def take_all(self) -> list[Demand]:
+        self._changed = {}
+        return list(self)
 
 
 class _Throttle:

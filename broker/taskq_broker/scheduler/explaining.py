@@ -1,113 +1,229 @@
 """Why a demand waits or is refused, in words made from the filters' own rejections."""
 
-from collections.abc import Collection
+from typing import NamedTuple
 
+from taskq_broker.core.cluster import Cluster
 from taskq_broker.core.nodes import Node
+from taskq_broker.scheduler.backlog import Ticket
 from taskq_broker.scheduler.demand import ANY_NODE, Demand
-from taskq_broker.scheduler.filtering import Lack, Rejection, mismatch, shortage, usable_gpus
-from taskq_broker.scheduler.reservation import NOTHING, Reservation
+from taskq_broker.scheduler.filtering import (
+    Lack,
+    Rejection,
+    objection,
+    shortage,
+    suits,
+    unavailability,
+)
+from taskq_broker.scheduler.reservation import NEVER
 from taskq_protocol.errors import Refused
-from taskq_protocol.units import counted, format_size
+from taskq_protocol.units import counted, format_duration, format_size
 
 _QUEUE_ANYWAY = "--wait-for-node to queue it anyway"
 
 
-def impossibility(demand: Demand, nodes: Collection[Node]) -> Refused | None:
-    """Why no known node could ever run the demand, if so."""
-    if not nodes:
+class Explanation(NamedTuple):
+    reason: str
+    message: str
+    expected_start: float | None = None
+
+
+def mismatch(cluster: Cluster, demand: Demand, node: Node) -> Rejection | None:
+    """Why the node could not run the demand even if it were up and idle."""
+    return objection(demand, node) or shortage(demand, node.name, cluster.fleet.whole_room(node))
+
+
+def impossibility(cluster: Cluster, demand: Demand) -> Refused | None:
+    """Why the known nodes could never run the demand, if so."""
+    if not cluster.nodes:
         return Refused("no node has joined", f"start `taskq agent`, or use {_QUEUE_ANYWAY}")
-    if unknown := set(demand.on) - {ANY_NODE, *(node.name for node in nodes)}:
+    if unknown := [name for name in demand.on if name != ANY_NODE and name not in cluster.nodes]:
         return Refused(
-            f"there is no node named {min(unknown)}", f"see `taskq nodes`, or use {_QUEUE_ANYWAY}"
+            f"there is no node named {unknown[0]}", f"see `taskq nodes`, or use {_QUEUE_ANYWAY}"
         )
-    rejections = []
-    for node in nodes:
-        if (rejection := mismatch(demand, node)) is None:
+    able, rejections = 0, []
+    for node in cluster.nodes.values():
+        if rejection := mismatch(cluster, demand, node):
+            rejections.append((rejection, node))
+        elif (able := able + 1) == demand.nodes:
             return None
-        rejections.append((rejection, node))
-    rejection, node = max(rejections, key=lambda pair: pair[0])
-    if rejection.lack is Lack.UNFIT:
-        return Refused(dict(demand.unfit_nodes)[node.name])
-    if rejection.lack is Lack.TRUST:
+    if able:
         return Refused(
-            f"{node.name} is the broker's machine, and takes no job that another node submits "
-            f"as an administrator or a system account, such as {demand.user}",
-            f"submit it on {node.name}",
+            f"it needs {demand.nodes} nodes, and only {able} could run it",
+            f"ask for fewer, or use {_QUEUE_ANYWAY}",
         )
-    if rejection.lack is Lack.USER and node.report.only_user is None:
-        return Refused(
-            "no node runs root's jobs",
-            "submit as an ordinary user, or set allow_root = true under [agent] in config.toml",
+    return _refusal(cluster, demand, *max(rejections, key=lambda pair: pair[0]))
+
+
+def explain(cluster: Cluster, ticket: Ticket, demand: Demand) -> Explanation:
+    """Why the last pass left this job waiting."""
+    plan, now = cluster.plan, cluster.now.wall
+    if nodes := plan.preempting.get(ticket):
+        return Explanation("resources", f"waits for preemptible jobs to leave {', '.join(nodes)}")
+    held = cluster.shares.gpus_held(demand.user)
+    if plan.over_quota(ticket, demand, demand.least_gpus, held):
+        return Explanation("limit", _describe_quota(cluster, demand, held))
+
+    special = {*demand.named_nodes, *plan.touched_nodes}
+    nodes_up = [
+        n for n in cluster.fleet.sample(demand.nodes, special) if not mismatch(cluster, demand, n)
+    ]
+    roomy = [node for node in nodes_up if not shortage(demand, node.name, cluster.fleet.room(node))]
+    if len(roomy) >= demand.nodes:
+        kept = (
+            n
+            for n in roomy
+            if shortage(demand, n.name, plan.room(cluster.fleet, ticket, demand, n, now))
         )
-    if rejection.lack is Lack.USER:
-        return Refused(
-            f"no node runs {demand.user}'s jobs; {node.name} runs only {node.report.only_user}'s",
-            "an agent must run as root to serve other users",
-        )
-    has = _amount(rejection.lack, rejection.has)
-    if rejection.lack is Lack.GPUS and len(node.report.gpus) > rejection.has:
-        has += " not excluded"
-    if rejection.lack is Lack.GPUS and node.report.gpu_problem:
-        has += f" ({node.report.gpu_problem})"
-    return Refused(
-        f"no node can run {_need(demand, rejection.lack)}; the largest, {node.name}, has {has}",
-        f"ask for less, or use {_QUEUE_ANYWAY}",
+        if node := next(kept, None):
+            return Explanation("priority", _describe_kept_room(cluster, node))
+        return Explanation("limit", _describe_quota(cluster, demand, held))
+    if len(nodes_up) < demand.nodes:
+        if refusal := impossibility(cluster, demand):
+            return Explanation("resources", f"waits for a node: {refusal.message}")
+        down = (n for n in cluster.nodes.values() if unavailability(n))
+        nodes_up = [*roomy, next(node for node in down if not mismatch(cluster, demand, node))]
+
+    message = _describe_shortage(cluster, demand, [n for n in nodes_up if n not in roomy])
+    if demand.nodes > 1:
+        message = f"needs {demand.nodes} nodes at once, and {len(roomy)} could start it: {message}"
+    reservation = plan.reservation
+    if reservation is None or reservation.ticket != ticket:
+        return Explanation("resources", message)
+    message += f"; it is next, and room is kept for it on {', '.join(reservation.holds)}"
+    if reservation.start_by == NEVER:
+        return Explanation("resources", message)
+    wait = format_duration(max(1.0, reservation.start_by - now))
+    return Explanation(
+        "resources", f"{message}; expected to start within {wait}", reservation.start_by
     )
 
 
-def explain(
-    demand: Demand, nodes: Collection[Node], reservation: Reservation | None
-) -> tuple[str, str]:
-    """The reason and message of a job that the last pass left waiting."""
-    if refusal := impossibility(demand, nodes):
-        return "resources", f"waits for a node: {refusal.message}"
-    rejections = []
-    for node in nodes:
-        if mismatch(demand, node):
-            continue
-        if (rejection := shortage(demand, node, NOTHING)) is None:
-            ahead = f"job {reservation.job}, which is" if reservation else "jobs that are"
-            return "priority", f"the room on {node.name} is kept for {ahead} ahead in the queue"
-        rejections.append((rejection, node))
-    rejection, node = max(rejections, key=lambda pair: pair[0])
-    message = _describe_shortage(demand, node, rejection)
-    if len(rejections) > 1:
-        message += f"; {counted(len(rejections) - 1, 'other node')} can do no better"
-    return "resources", message
+def _refusal(cluster: Cluster, demand: Demand, rejection: Rejection, node: Node) -> Refused:
+    report = node.report
+    match rejection.lack:
+        case Lack.UNFIT:
+            return Refused(dict(demand.unfit_nodes)[node.name])
+        case Lack.TRUST:
+            return Refused(
+                f"{node.name} is the broker's machine, and takes no job that another node submits "
+                f"as an administrator or a system account, such as {demand.user}",
+                f"submit it on {node.name}",
+            )
+        case Lack.USER if report.only_user is None:
+            return Refused(
+                "no node runs root's jobs",
+                "submit as an ordinary user, or set allow_root = true under [agent] in config.toml",
+            )
+        case Lack.USER:
+            return Refused(
+                f"no node runs {demand.user}'s jobs; {node.name} runs only {report.only_user}'s",
+                "an agent must run as root to serve other users",
+            )
+        case Lack.RESOURCE if not rejection.has:
+            return Refused(
+                f"no node that could run it declares the resource {rejection.resource}",
+                f"add it to `resources` under [agent] in config.toml, or use {_QUEUE_ANYWAY}",
+            )
+    has, hint = _amount(rejection), f"ask for less, or use {_QUEUE_ANYWAY}"
+    if rejection.lack is Lack.GPUS:
+        if not rejection.has and (demand.gpu_models or demand.min_gpu_mem or demand.gpu_mem):
+            has = ", ".join(sorted({_describe_gpu(*pair) for pair in _models(cluster)})) or "none"
+            return Refused(f"no node has {_need(demand, rejection)}; the GPUs are: {has}", hint)
+        has += " that it could use" if len(report.gpus) > rejection.has else ""
+        has += f" ({report.gpu_problem})" if report.gpu_problem else ""
+        if rejection.has and len(cluster.nodes) > 1:
+            hint = f"use --nodes to span machines, or {_QUEUE_ANYWAY}"
+    need = _need(demand, rejection)
+    return Refused(f"no node can run {need}; the largest, {node.name}, has {has}", hint)
 
 
-def _describe_shortage(demand: Demand, node: Node, rejection: Rejection) -> str:
-    if rejection.lack is Lack.UNREACHABLE:
-        return f"{node.name} is unreachable"
-    if rejection.lack is Lack.DRAINED:
-        return f"{node.name} is {node.record.drained}"
-    if rejection.lack is Lack.OUT_OF_ORDER:
-        return f"{node.name} takes no jobs: {node.report.problem}"
-    has = _amount(rejection.lack, rejection.has)
-    message = f"needs {_need(demand, rejection.lack)}; {node.name} has {has} free"
-    if rejection.lack is Lack.GPUS and (obstacles := _obstacles(demand, node)):
+def _models(cluster: Cluster) -> list[tuple[str, int]]:
+    return [(gpu.model, gpu.capacity * gpu.sized) for gpu in cluster.fleet.gpus if not gpu.excluded]
+
+
+def _describe_gpu(model: str, mib: int) -> str:
+    return f"{model or 'unknown'} ({mib:,}M)" if mib else model or "unknown"
+
+
+def _describe_quota(cluster: Cluster, demand: Demand, held: float) -> str:
+    message = (
+        f"a user may hold {counted(cluster.plan.quota or 0, 'GPU')} (max_gpus_per_user), "
+        f"and {demand.user} holds {round(held, 2):g}"
+    )
+    room = (cluster.plan.quota or 0) - held
+    return message + (
+        "; an earlier job is to have the rest" if 0 < demand.least_gpus <= room else ""
+    )
+
+
+def _describe_kept_room(cluster: Cluster, node: Node) -> str:
+    plan = cluster.plan
+    if plan.reservation and node.name in plan.reservation.holds:
+        ahead, left = plan.reservation.ticket, plan.reservation.start_by - cluster.now.wall
+    else:
+        ahead, left = next(t for t, nodes in plan.preempting.items() if node.name in nodes), NEVER
+    message = f"the room on {node.name} is kept for job {ahead.id}, which is ahead in the queue"
+    if 0 < left < NEVER:
+        message += f"; a job whose --time and grace are under {format_duration(left)} could use it"
+    return message
+
+
+def _describe_shortage(cluster: Cluster, demand: Demand, nodes: list[Node]) -> str:
+    """Of the node that came closest."""
+    rejection, node = max(
+        (
+            (rejection, node)
+            for node in nodes
+            if (
+                rejection := unavailability(node)
+                or shortage(demand, node.name, cluster.fleet.room(node))
+            )
+        ),
+        key=lambda pair: pair[0],
+    )
+    match rejection.lack:
+        case Lack.UNREACHABLE:
+            return f"{node.name} is unreachable"
+        case Lack.DRAINED:
+            return f"{node.name} is {node.record.drained}"
+        case Lack.OUT_OF_ORDER:
+            return f"{node.name} takes no jobs: {node.report.problem}"
+    free = "with that much free" if demand.shares and rejection.lack is Lack.GPUS else "free"
+    message = f"needs {_need(demand, rejection)}; {node.name} has {_amount(rejection)} {free}"
+    if rejection.lack is Lack.GPUS and (obstacles := _obstacles(cluster, demand, node)):
         message += f" ({obstacles})"
     return message
 
 
-def _obstacles(demand: Demand, node: Node) -> str:
+def _obstacles(cluster: Cluster, demand: Demand, node: Node) -> str:
     """What keeps GPUs from the queue, besides its own jobs."""
     indices: dict[str, list[str]] = {}
-    for gpu in usable_gpus(demand, node):
-        if not node.offers(gpu):
+    for gpu, device in zip(node.report.gpus, cluster.fleet.whole_room(node).gpus, strict=True):
+        if suits(demand, node.name, device) and not node.offers(gpu):
             why = node.record.drained_gpus.get(gpu.uuid) or gpu.message or gpu.state
-            indices.setdefault(why, []).append(str(gpu.index))
+            indices.setdefault(why, []).append(gpu.label)
     return "; ".join(
         f"GPU {each[0]} is {why}" if len(each) == 1 else f"GPUs {','.join(each)} are {why}"
         for why, each in indices.items()
     )
 
 
-def _need(demand: Demand, lack: Lack) -> str:
-    if lack is Lack.MEMORY:
-        return f"{format_size(demand.mem)} of memory"
-    return counted(demand.gpus, "GPU") if lack is Lack.GPUS else counted(demand.cpus, "CPU")
+def _need(demand: Demand, rejection: Rejection) -> str:
+    match rejection.lack:
+        case Lack.MEMORY:
+            return f"{format_size(demand.mem)} of memory"
+        case Lack.CPUS:
+            return counted(demand.cpus, "CPU")
+        case Lack.RESOURCE:
+            return f"{dict(demand.resources)[rejection.resource]} of {rejection.resource}"
+    need = counted(demand.gpus, f"{'/'.join(demand.gpu_models)} GPU".strip())
+    if demand.min_gpu_mem:
+        need += f" of at least {format_size(demand.min_gpu_mem)}"
+    if demand.gpu_mem:
+        return f"{format_size(demand.gpu_mem)} on {need}"
+    return f"{demand.gpu_fraction:g} of {need}" if demand.gpu_fraction else need
 
 
-def _amount(lack: Lack, amount: int) -> str:
-    return format_size(amount) if lack is Lack.MEMORY and amount else str(amount)
+def _amount(rejection: Rejection) -> str:
+    sized = rejection.lack is Lack.MEMORY and rejection.has
+    return format_size(rejection.has) if sized else str(rejection.has)

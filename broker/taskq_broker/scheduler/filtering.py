@@ -1,12 +1,14 @@
-"""Whether a node could ever run a demand, and whether it can now."""
+"""Whether a node could ever run a demand, and whether a room can take it now."""
 
+import re
 from enum import IntEnum, auto
+from functools import lru_cache
 from typing import NamedTuple
 
 from taskq_broker.core.nodes import Node
 from taskq_broker.scheduler.demand import Demand
-from taskq_protocol.attempts import Allocation
-from taskq_protocol.nodes import GpuInfo
+from taskq_broker.scheduler.rooms import Device, Room
+from taskq_protocol.units import MIB
 
 
 class Lack(IntEnum):
@@ -20,6 +22,7 @@ class Lack(IntEnum):
     DRAINED = auto()
     OUT_OF_ORDER = auto()
     GPUS = auto()
+    RESOURCE = auto()
     CPUS = auto()
     MEMORY = auto()
 
@@ -27,23 +30,11 @@ class Lack(IntEnum):
 class Rejection(NamedTuple):
     lack: Lack
     has: int = 0
+    resource: str = ""
 
 
-def usable_gpus(demand: Demand, node: Node) -> list[GpuInfo]:
-    return [
-        gpu
-        for gpu in node.report.gpus
-        if gpu.state != "excluded" and not demand.excludes(node.name, gpu.index)
-    ]
-
-
-def free_gpus(demand: Demand, node: Node, withheld: Allocation) -> list[GpuInfo]:
-    usable = usable_gpus(demand, node) if demand.gpus else []
-    return [gpu for gpu in usable if node.is_free(gpu) and gpu.uuid not in withheld.gpus]
-
-
-def mismatch(demand: Demand, node: Node) -> Rejection | None:
-    """Why the node could not run the demand even if it were up and idle."""
+def objection(demand: Demand, node: Node) -> Rejection | None:
+    """Why the job may not run on the node, whatever room there is."""
     report = node.report
     if demand.preference(node.name) is None:
         return Rejection(Lack.NOT_NAMED)
@@ -55,8 +46,7 @@ def mismatch(demand: Demand, node: Node) -> Rejection | None:
         return Rejection(Lack.TRUST)
     if any(name == node.name for name, _ in demand.unfit_nodes):
         return Rejection(Lack.UNFIT)
-    gpus = len(usable_gpus(demand, node)) if demand.gpus else 0
-    return _compare(demand, gpus, report.cpus, report.memory)
+    return None
 
 
 def unavailability(node: Node) -> Rejection | None:
@@ -67,19 +57,44 @@ def unavailability(node: Node) -> Rejection | None:
     return Rejection(Lack.OUT_OF_ORDER) if node.report.problem else None
 
 
-def shortage(demand: Demand, node: Node, withheld: Allocation) -> Rejection | None:
-    """Why a node that suits the demand cannot start it now, with `withheld` kept for another."""
-    return unavailability(node) or _compare(
-        demand,
-        len(free_gpus(demand, node, withheld)),
-        max(0, node.cpus_free - withheld.cpus),
-        max(0, node.mem_free - withheld.mem),
-    )
-
-
-def _compare(demand: Demand, gpus: int, cpus: int, mem: int) -> Rejection | None:
-    if gpus < demand.gpus:
+def shortage(demand: Demand, node: str, room: Room) -> Rejection | None:
+    if demand.gpus and (gpus := len(fitting_gpus(demand, node, room))) < demand.gpus:
         return Rejection(Lack.GPUS, gpus)
-    if cpus < demand.cpus:
-        return Rejection(Lack.CPUS, cpus)
-    return Rejection(Lack.MEMORY, mem) if mem < demand.mem else None
+    for name, count in demand.resources:
+        if (free := dict(room.resources).get(name, 0)) < count:
+            return Rejection(Lack.RESOURCE, free, name)
+    if room.cpus < demand.cpus:
+        return Rejection(Lack.CPUS, room.cpus)
+    return Rejection(Lack.MEMORY, room.mem) if room.mem < demand.mem else None
+
+
+def fitting_gpus(demand: Demand, node: str, room: Room) -> list[int]:
+    """Positions in `room.gpus`."""
+    return [
+        position
+        for position, gpu in enumerate(room.gpus)
+        if gpu.free and gpu.free >= demand.mib_of(gpu.capacity) and suits(demand, node, gpu)
+    ]
+
+
+def suits(demand: Demand, node: str, gpu: Device) -> bool:
+    if gpu.excluded or (demand.exclude_gpus and demand.excludes(node, gpu.gpu_index)):
+        return False
+    if gpu.mig and demand.gpus > 1:  # CUDA gives a process one MIG instance at most
+        return False
+    least = max(demand.min_gpu_mem or 0, demand.gpu_mem or 0)
+    if least and (not gpu.sized or gpu.capacity * MIB < least):
+        return False
+    return not demand.gpu_models or is_model(gpu.model, demand.gpu_models)
+
+
+@lru_cache(maxsize=4096)
+def is_model(model: str, wanted: tuple[str, ...]) -> bool:
+    """By whole words, so that A10 is not A100. `RTX 4090` and `rtx4090` are the same."""
+    words = _words(model)
+    runs = {"".join(words[first:end]) for end in range(len(words) + 1) for first in range(end)}
+    return any("".join(_words(each)) in runs for each in wanted)
+
+
+def _words(text: str) -> list[str]:
+    return re.findall(r"[^\W_]+", text.casefold())

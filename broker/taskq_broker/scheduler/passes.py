@@ -1,54 +1,173 @@
-"""One scheduling pass. It costs by distinct demands, not by the length of the queue."""
+"""One scheduling pass. It costs by distinct demands and node states, not by their numbers."""
 
 import heapq
+from collections.abc import Iterator
+from enum import Enum, auto
 
-from taskq_broker.core.attempts import dispatch
+from taskq_broker.core import attempts
 from taskq_broker.core.cluster import Cluster
-from taskq_broker.core.jobs import Placement
+from taskq_broker.core.nodes import Node
+from taskq_broker.scheduler.backlog import Ticket
 from taskq_broker.scheduler.demand import Demand
-from taskq_broker.scheduler.filtering import free_gpus, mismatch, shortage
-from taskq_broker.scheduler.reservation import reserve, withheld
-from taskq_protocol.attempts import Allocation
+from taskq_broker.scheduler.filtering import objection, shortage
+from taskq_broker.scheduler.ordering import Line
+from taskq_broker.scheduler.placing import Spot, choose
+from taskq_broker.scheduler.preemption import find_victims
+from taskq_broker.scheduler.reservation import Reservation
+
+# A reserved job starts wherever it first fits, so in a large cluster a good node will do.
+_NODES_WEIGHED = 16
+
+
+class _Result(Enum):
+    STARTED = auto()
+    PREEMPTING = auto()
+    NO_ROOM = auto()
+    AT_QUOTA = auto()
 
 
 def schedule(cluster: Cluster) -> None:
     cluster.settle()
-    if not cluster.needs_pass:
-        return
-    cluster.reservation = None
-    queues = cluster.backlog.queues
-    heads = sorted((queue[0], demand) for demand, queue in queues.items())
-    while heads:
-        ticket, demand = heapq.heappop(heads)
-        job = cluster.submissions[ticket.number].jobs[ticket.task]
-        if placement := _place(cluster, demand):
-            dispatch(cluster, job, [placement])
-            if demand in queues:
-                heapq.heappush(heads, (queues[demand][0], demand))
-        elif cluster.reservation is None:
-            cluster.reservation = reserve(job.id, demand, cluster.nodes.values())
-    cluster.needs_pass = False
+    if cluster.needs_pass:
+        _Pass(cluster).run()
+        cluster.needs_pass = False
 
 
-def _place(cluster: Cluster, demand: Demand) -> Placement | None:
-    """On the preferred node, then on the one that is left with the fewest free GPUs."""
-    fitting = [
-        node
-        for node in cluster.nodes.values()
-        if not shortage(demand, node, withheld(cluster.reservation, node))
-        and not mismatch(demand, node)
-    ]
-    if not fitting:
-        return None
-    node = min(
-        fitting,
-        key=lambda node: (demand.preference(node.name), sum(map(node.is_free, node.report.gpus))),
-    )
-    assert node.boot is not None
-    gpus = free_gpus(demand, node, withheld(cluster.reservation, node))[: demand.gpus]
-    return Placement(
-        node=node.name,
-        boot=node.boot,
-        allocation=Allocation(tuple(gpu.uuid for gpu in gpus), demand.cpus, demand.mem),
-        gpu_indices=tuple(gpu.index for gpu in gpus),
-    )
+class _Pass:
+    def __init__(self, cluster: Cluster) -> None:
+        self._cluster, self._plan, self._fleet = cluster, cluster.plan, cluster.fleet
+        self._backlog, self._now = cluster.backlog, cluster.now.wall
+
+    def run(self) -> None:
+        plan, queues = self._plan, self._backlog.queues
+        changed = self._cluster.refresh_fleet()
+        if plan.reservation and not self._still_first(plan.reservation):
+            plan.reservation, changed = None, True
+        if changed or plan.preempting or plan.at_quota:
+            plan.start_over()
+            self._serve_reservation()
+        untried = queues.take_changed() if plan.blocked else queues.take_all()
+        demands = [demand for demand in untried if demand not in plan.blocked]
+        self._serve([demand for demand in demands if not demand.preemptible])
+        self._serve([demand for demand in demands if demand.preemptible])
+
+    def _still_first(self, reservation: Reservation) -> bool:
+        """Fair share cannot take a reservation away. Its owner, or an administrator, can."""
+        queues = self._backlog.queues
+        return (
+            reservation.ticket in queues.get(reservation.demand, ())
+            and queues.foremost(reservation.demand.user) >= reservation.behind
+            and queues.foremost_tier >= reservation.tier
+        )
+
+    def _serve_reservation(self) -> None:
+        if (reservation := self._plan.reservation) is None:
+            return
+        result = self._try(reservation.ticket, reservation.demand)
+        if result is _Result.PREEMPTING:
+            reservation.holds = {}  # the room is promised to it instead
+        elif result is not _Result.NO_ROOM or not self._renew(reservation):
+            self._plan.reservation = None
+
+    def _serve(self, demands: list[Demand]) -> None:
+        plan, queues, shares = self._plan, self._backlog.queues, self._cluster.shares
+        line = Line(queues, demands, lambda user: shares.score(user, self._now))
+        for ticket, demand, position in line:
+            result = _Result.PREEMPTING if ticket in plan.preempting else self._try(ticket, demand)
+            if result is _Result.STARTED:
+                line.offer_again(demand, position)
+            elif result is _Result.PREEMPTING:
+                line.offer_again(demand, position + 1)
+            else:
+                plan.blocked.add(demand)
+                if result is _Result.AT_QUOTA:
+                    self._note_quota(ticket, demand)
+                elif plan.reservation is None and not demand.preemptible:
+                    self._reserve(ticket, demand)
+
+    def _try(self, ticket: Ticket, demand: Demand) -> _Result:
+        plan, held = self._plan, self._cluster.shares.gpus_held(demand.user)
+        if plan.over_quota(ticket, demand, demand.least_gpus, held):
+            return _Result.AT_QUOTA
+        spots, victims = self._place(ticket, demand), None
+        if not spots and not demand.preemptible and self._cluster.hosting_preemptible:
+            clearings = find_victims(
+                demand,
+                self._sample(demand, *self._cluster.hosting_preemptible),
+                plan.promised,
+                lambda node, room: plan.allowed(ticket, demand, node, room, self._now),
+            )
+            spots = [each.spot for each in clearings or ()]
+            victims = [spot.node.tenants[key] for spot, keys in clearings or () for key in keys]
+        if not spots:
+            return _Result.NO_ROOM
+        gpus = sum(spot.gpu_count(demand) for spot in spots)
+        if plan.over_quota(ticket, demand, gpus, held):
+            return _Result.AT_QUOTA
+
+        job = self._cluster.submissions[ticket.number].jobs[ticket.task]
+        if victims is None:
+            attempts.dispatch(self._cluster, job, demand, spots)
+            self._cluster.refresh_fleet()
+        else:
+            for victim in victims:
+                attempts.preempt(self._cluster, victim, job)
+            self._promise(ticket, demand, spots, gpus)
+        self._keep_reservation_true(ticket, spots)
+        return _Result.STARTED if victims is None else _Result.PREEMPTING
+
+    def _place(self, ticket: Ticket, demand: Demand) -> list[Spot]:
+        fitting = []
+        for node in self._sample(demand):
+            room = self._plan.room(self._fleet, ticket, demand, node, self._now)
+            if not shortage(demand, node.name, room) and not objection(demand, node):
+                fitting.append((node, room))
+        return choose(self._cluster.packer, demand, fitting) if len(fitting) >= demand.nodes else []
+
+    def _sample(self, demand: Demand, *also: str) -> Iterator[Node]:
+        special = {*demand.named_nodes, *self._plan.touched_nodes, *also}
+        return self._fleet.sample(demand.nodes, special)
+
+    def _promise(self, ticket: Ticket, demand: Demand, spots: list[Spot], gpus: float) -> None:
+        plan = self._plan
+        plan.preempting[ticket] = [spot.node.name for spot in spots]
+        plan.promised_gpus[demand.user] = plan.promised_gpus.get(demand.user, 0.0) + gpus
+        for spot in spots:
+            plan.promised.setdefault(spot.node.name, []).append(spot.allocation(demand))
+
+    def _note_quota(self, ticket: Ticket, demand: Demand) -> None:
+        """The user's later jobs wait behind it, unless it could not run anyway."""
+        plan = self._plan
+        possible = demand.user not in plan.at_quota and demand.least_gpus <= (plan.quota or 0)
+        if possible and self._renew(Reservation(ticket, demand, ticket, ticket.tier)):
+            plan.at_quota[demand.user] = ticket
+
+    def _reserve(self, ticket: Ticket, demand: Demand) -> None:
+        queues = self._backlog.queues
+        reservation = Reservation(
+            ticket, demand, queues.foremost(demand.user), queues.foremost_tier
+        )
+        if self._renew(reservation):
+            self._plan.reservation = reservation
+
+    def _keep_reservation_true(self, ticket: Ticket, spots: list[Spot]) -> None:
+        """Another job has taken some of its slack."""
+        reservation = self._plan.reservation
+        if reservation is None or reservation.ticket == ticket:
+            return
+        touched = any(spot.node.name in reservation.holds for spot in spots)
+        if touched and not self._renew(reservation):
+            self._plan.reservation = None
+
+    def _renew(self, reservation: Reservation) -> bool:
+        others = self._worth_weighing(reservation.demand)
+        return reservation.renew(self._fleet.available, others, self._plan.promised, self._now)
+
+    def _worth_weighing(self, demand: Demand) -> Iterator[Node]:
+        available = self._fleet.available
+        if len(available) <= _NODES_WEIGHED * demand.nodes:
+            yield from available.values()
+            return
+        ends = self._cluster.last_time_limit
+        soonest = heapq.nsmallest(_NODES_WEIGHED * demand.nodes, ends, key=ends.__getitem__)
+        yield from self._sample(demand, *soonest)

@@ -1,41 +1,98 @@
-"""Keeping room for the first job that does not fit, so that smaller ones cannot starve it."""
+"""Keeping room for the first job that does not fit, so that no stream of others can starve it.
 
-from collections.abc import Iterable
+Another job may use the room if its time limit has it gone before the reserved job could start.
+Without that, it gets only what the reserved job will not need.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from taskq_broker.core.nodes import Node
+from taskq_broker.scheduler.backlog import Ticket
+from taskq_broker.scheduler.clearing import clear
 from taskq_broker.scheduler.demand import Demand
-from taskq_broker.scheduler.filtering import mismatch, unavailability, usable_gpus
+from taskq_broker.scheduler.filtering import fitting_gpus, objection, shortage
+from taskq_broker.scheduler.rooms import Room, View
 from taskq_protocol.attempts import Allocation
-from taskq_protocol.ids import JobId
 
-NOTHING = Allocation()
-
-
-class Reservation(NamedTuple):
-    job: JobId
-    node: str
-    allocation: Allocation
+NEVER = float("inf")
 
 
-def withheld(reservation: Reservation | None, node: Node) -> Allocation:
-    return reservation.allocation if reservation and reservation.node == node.name else NOTHING
+class Hold(NamedTuple):
+    """A reservation's part of one node."""
+
+    ready_by: float  # when the attempts in its way must have ended
+    in_the_way: int
+    gpus: list[int]
+    slack: Room  # what will be left over once the reserved job runs
+    elders: frozenset[str]  # what ran when the hold was made; it never comes to wait for others
 
 
-def reserve(job: JobId, demand: Demand, nodes: Iterable[Node]) -> Reservation | None:
-    """Room on the node that is closest to having it. None if our own jobs are not the cause."""
-    best: tuple[int, Reservation] | None = None
-    for node in nodes:
-        if mismatch(demand, node) or unavailability(node):
-            continue
-        gpus = [gpu for gpu in usable_gpus(demand, node) if node.offers(gpu)]
-        if len(gpus) < demand.gpus:
-            continue
-        gpus = sorted(gpus, key=lambda gpu: not node.is_free(gpu))[: demand.gpus]
-        busy = sum(not node.is_free(gpu) for gpu in gpus)
-        uuids = tuple(gpu.uuid for gpu in gpus)
-        # While it waits for GPUs, it must not hold up jobs that need none.
-        allocation = Allocation(uuids) if busy else Allocation(uuids, demand.cpus, demand.mem)
-        if best is None or busy < best[0]:
-            best = busy, Reservation(job, node.name, allocation)
-    return best[1] if best else None
+@dataclass(slots=True)
+class Reservation:
+    ticket: Ticket
+    demand: Demand
+    behind: Ticket  # its owner's foremost job when it was made
+    tier: int  # the foremost place that an administrator had given any job by then
+    holds: dict[str, Hold] = field(default_factory=dict)
+
+    @property
+    def start_by(self) -> float:
+        return max((hold.ready_by for hold in self.holds.values()), default=NEVER)
+
+    def leaves(self, demand: Demand, node: Node, room: Room, now: float) -> Room:
+        """The part of `room` that another job may take."""
+        hold = self.holds.get(node.name)
+        if hold is None or demand.preemptible:
+            return room
+        gone_by = node.gone_by(now, demand.time_limit, demand.grace)
+        return room if gone_by <= self.start_by < NEVER else room.within(hold.slack)
+
+    def renew(
+        self,
+        available: Mapping[str, Node],
+        others: Iterable[Node],
+        promised: Mapping[str, Sequence[Allocation]],
+        now: float,
+    ) -> bool:
+        """Keeps the nodes that still serve, and adds from `others`. False if there are too few."""
+        holds = {}
+        for name, earlier in self.holds.items():
+            node = available.get(name)
+            if node and (hold := _hold(self.demand, node, promised.get(name, ()), now, earlier)):
+                holds[name] = hold
+        if missing := self.demand.nodes - len(holds):
+            offers = [
+                (hold.ready_by, self.demand.preference(node.name), hold.in_the_way, node.name, hold)
+                for node in others
+                if node.name not in holds
+                and (hold := _hold(self.demand, node, promised.get(node.name, ()), now, None))
+            ]
+            holds |= {name: hold for *_, name, hold in sorted(offers)[:missing]}
+        self.holds = holds
+        return len(holds) == self.demand.nodes
+
+
+def _hold(
+    demand: Demand, node: Node, promised: Sequence[Allocation], now: float, earlier: Hold | None
+) -> Hold | None:
+    """None if the end of our own jobs would not be enough: no GPU idles for an outsider."""
+    if objection(demand, node):
+        return None
+    emptied = View(node, node.tenants, promised, settled=True).room()
+    if shortage(demand, node.name, emptied):
+        return None
+    elders = earlier.elders if earlier else frozenset(node.tenants)
+    ends = {key: node.end_of(key, now) for key in node.tenants if key not in node.preemptible}
+    view = View(node, node.preemptible, promised, settled=True)
+    spot, leaving = clear(
+        demand,
+        view,
+        movable=sorted(ends, key=lambda key: (key not in elders, ends[key])),
+        eligible=fitting_gpus(demand, node.name, emptied),
+        preferred=earlier.gpus if earlier else (),
+    )
+    after = View(node, {*node.preemptible, *leaving}, [*promised, spot.allocation(demand)], True)
+    ready_by = max((ends[key] for key in leaving), default=now)
+    return Hold(ready_by, len(leaving), spot.gpus, after.room(), elders)

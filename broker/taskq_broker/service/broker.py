@@ -9,6 +9,7 @@ from taskq_broker.core import membership
 from taskq_broker.core.cluster import Caller, Cluster, Instant
 from taskq_broker.core.restoring import on_restored
 from taskq_broker.ledger.store import Ledger
+from taskq_broker.scheduler.fairness import Shares
 from taskq_broker.scheduler.passes import schedule
 from taskq_broker.service.calls import OpenCall, encode_refusal, encode_result
 from taskq_broker.service.desk import Desk
@@ -21,11 +22,14 @@ from taskq_protocol.config import BrokerConfig
 from taskq_protocol.errors import KeyRefused, NotReady, Refused, TaskqError
 from taskq_protocol.requests import Command, Query
 from taskq_protocol.sessions import Hello, NewsBatch
+from taskq_protocol.sockets import parse_tcp
 
 log = logging.getLogger(__name__)
 
 _TICK_SECONDS = 1.0
 _RETENTION_SECONDS = 3600.0
+# Fair share needs no better than this after a crash, and a commit is spared the row.
+_SAVE_USAGE_SECONDS = 60.0
 # Far longer than any client goes on repeating a call.
 _KEEP_RECEIPTS_SECONDS = 86400.0
 
@@ -36,9 +40,10 @@ class Broker:
         ledger: Ledger,
         config: BrokerConfig,
         now: Instant,
+        address: str | None = None,
         new_epoch: Callable[[], str] = lambda: os.urandom(6).hex(),
     ) -> None:
-        self.desk = Desk(ledger)
+        self.desk = Desk(ledger, address)
         self._ledger = ledger
         self._config = config
         self._new_epoch = new_epoch
@@ -47,7 +52,7 @@ class Broker:
         self._replies: list[tuple[OpenCall, bytes]] = []
         self._queries: list[tuple[OpenCall, Query]] = []
         self._damaged = False
-        self._next_tick = self._next_retention = now.monotonic
+        self._next_tick = self._next_retention = self._next_usage = now.monotonic
         self._load(now)
         if ledger.was_restored():
             on_restored(self.cluster)
@@ -86,11 +91,18 @@ class Broker:
         self._answer_queries()
         self._links.send_orders()
 
+    def save_usage(self) -> None:
+        if not self.desk.trouble and (usage := self.cluster.shares.snapshot(self.cluster.now.wall)):
+            self._ledger.save_usage(usage)
+
     def _load(self, now: Instant) -> None:
         ledger = self._ledger
         self.cluster = Cluster(
             ledger, now, self._new_epoch(), ledger.last_number(), self._accounts.is_privileged
         )
+        self.cluster.plan.quota = self._config.max_gpus_per_user
+        self.cluster.shares = Shares(ledger.usage())
+        self.cluster.host = self.desk.address and parse_tcp(self.desk.address)[0]
         self.cluster.restore(ledger.nodes(), ledger.members(), ledger.live_submissions())
         self._links = Links(self.cluster, self.desk.logs.on_data)
 
@@ -151,6 +163,9 @@ class Broker:
 
     def _retain(self) -> None:
         now = self.cluster.now
+        if now.monotonic >= self._next_usage:
+            self._next_usage = now.monotonic + _SAVE_USAGE_SECONDS
+            self.save_usage()
         if now.monotonic < self._next_retention:
             return
         pruned = prune(self.cluster, self._ledger, self._config.keep_jobs, None)

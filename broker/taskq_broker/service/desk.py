@@ -10,9 +10,9 @@ from taskq_broker.ledger.store import Ledger
 from taskq_broker.service.backups import Backups
 from taskq_broker.service.calls import OpenCall
 from taskq_broker.service.logs import LogFetches
+from taskq_broker.service.node_views import node_view
 from taskq_broker.service.pruning import prune
 from taskq_broker.service.queries import JobReader
-from taskq_broker.service.views import node_view
 from taskq_broker.service.waiting import Waiters
 from taskq_protocol import __version__, administration, requests
 from taskq_protocol.errors import NotReady, Refused
@@ -25,11 +25,11 @@ _FIRST_NODE_SECONDS = 3.0
 
 
 class Desk:
-    def __init__(self, ledger: Ledger) -> None:
+    def __init__(self, ledger: Ledger, address: str | None) -> None:
         self.waiters = Waiters()
         self.logs = LogFetches()
         self.backups = Backups(ledger.path)
-        self.address: str | None = None  # where other machines reach the broker
+        self.address = address  # where other machines reach the broker
         self.trouble: str | None = None  # why the ledger cannot be written
         self._ledger = ledger
 

@@ -38,6 +38,8 @@ class LogFetches:
             )
         if submission.template.is_array and id.task is None:
             raise Refused(f"job {id} is an array", f"name one task, as {id}_INDEX")
+        if request.rank >= (nodes := submission.spec.nodes or 1):
+            raise Refused(f"job {id} runs on {counted(nodes, 'node')}", "ranks count from 0")
         job = reader.job(submission, id)
         latest = len(job.attempts)
         number = request.attempt or latest
@@ -50,7 +52,7 @@ class LogFetches:
             return
 
         attempt = job.attempts[number - 1]
-        placement = attempt.placements[0]
+        placement = attempt.placements[request.rank]
         chunk.attempt, chunk.attempt_ended = number, attempt.outcome is not None
         if placement.log is None:
             call.answer(chunk)

@@ -1,17 +1,18 @@
-"""Jobs and nodes as clients are shown them."""
+"""Jobs as clients are shown them."""
 
 from datetime import UTC, datetime
 from itertools import islice
 
-from msgspec.structs import astuple, replace
+from msgspec.structs import astuple
 
 from taskq_broker.core.cluster import Cluster
 from taskq_broker.core.dependencies import describe_wait
 from taskq_broker.core.jobs import Attempt, Job
-from taskq_broker.core.nodes import Node
 from taskq_broker.core.submissions import Submission
+from taskq_broker.scheduler.backlog import Ticket
 from taskq_broker.scheduler.demand import Demand
-from taskq_broker.scheduler.explaining import explain
+from taskq_broker.scheduler.explaining import Explanation, explain
+from taskq_broker.service.warnings import job_warnings
 from taskq_protocol.jobs import (
     JOB_STATES,
     AttemptInfo,
@@ -20,9 +21,8 @@ from taskq_protocol.jobs import (
     PlacementInfo,
     TaskCounts,
 )
-from taskq_protocol.nodes import GpuInfo, NodeInfo
 from taskq_protocol.specs import Dependency
-from taskq_protocol.units import MIB, counted, format_duration
+from taskq_protocol.units import MIB, counted
 
 _DEPENDENCIES_NAMED = 3
 
@@ -32,13 +32,17 @@ class JobViews:
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        self._explained: dict[Demand, tuple[str, str]] = {}
+        self._explained: dict[tuple[Demand, bool], Explanation] = {}
 
     def job(self, submission: Submission, job: Job, *, with_attempts: bool = False) -> JobInfo:
         info = _as_submitted(submission, job.state)
         info.id = str(job.id)
-        info.reason, info.message = self._why(submission, job)
-        info.command, info.gpus = list(submission.command_of(job)), submission.gpus_of(job)
+        self._say_why(info, submission, job)
+        info.name, info.command = submission.name_of(job), list(submission.command_of(job))
+        info.params = submission.params_of(job) or None
+        info.warnings = job_warnings(self._cluster, job)
+        if job.variation and job.variation.gpus is not None:
+            info.gpus = job.variation.gpus
         info.priority, info.time_limit_seconds = job.priority, job.time_limit
         info.ended_at = _time(job.ended_at)
         if job.task is not None:
@@ -65,88 +69,61 @@ class JobViews:
         info.started_at, info.ended_at = _time(submission.started_at), _time(submission.ended_at)
         info.priority, info.time_limit_seconds = example.priority, example.time_limit
         if example.state == tally.state:
-            info.reason, info.message = self._why(submission, example)
+            self._say_why(info, submission, example)
         if tally.state == "failed":
             info.message = f"{counted(tally.failed, 'task')} failed; {example.id}: {info.message}"
         return info
 
-    def _why(self, submission: Submission, job: Job) -> tuple[str | None, str | None]:
+    def _say_why(self, info: JobInfo, submission: Submission, job: Job) -> None:
         if job.ended:
-            return job.reason, job.message
-        if job.attempt:
-            return self._under_way(job, job.attempt)
+            info.reason, info.message = job.reason, job.message
+        elif job.attempt:
+            info.reason = "starting" if job.state == "pending" else None
+            info.message = self._under_way(job, job.attempt)
+        else:
+            info.reason, info.message, start = self._why_waiting(submission, job)
+            info.expected_start = _time(start)
+
+    def _why_waiting(self, submission: Submission, job: Job) -> Explanation:
         if job.held:
-            return "held", f"held until `taskq release {job.id}`"
+            return Explanation("held", f"held until `taskq release {job.id}`")
         if submission.blocks(job):
-            waits = [describe_wait(edge) for edge in islice(submission.unmet, _DEPENDENCIES_NAMED)]
-            if more := len(submission.unmet) - len(waits):
+            edges = islice(submission.unmet_for(job.task), _DEPENDENCIES_NAMED)
+            waits = [describe_wait(edge) for edge in edges]
+            unmet = sum(len(submission.unmet.get(scope, ())) for scope in {None, job.task})
+            if more := unmet - len(waits):
                 waits.append(f"and {more:,} more")
-            return "dependency", f"waits for {', '.join(waits)}"
+            return Explanation("dependency", f"waits for {', '.join(waits)}")
         if self._cluster.backlog.is_throttled(submission, job):
             limit = counted(submission.template.limit or 0, "task")
-            return "limit", f"array {job.number} runs at most {limit} at once"
-        demand = Demand.of(submission, job)
-        if demand not in self._explained:
-            nodes = self._cluster.nodes.values()
-            self._explained[demand] = explain(demand, nodes, self._cluster.reservation)
-        return self._explained[demand]
+            return Explanation("limit", f"array {job.number} runs at most {limit} at once")
+        ticket, demand, plan = Ticket.of(job), Demand.of(submission, job), self._cluster.plan
+        if ticket in plan.preempting or (plan.reservation and plan.reservation.ticket == ticket):
+            return explain(self._cluster, ticket, demand)
+        key = demand, ticket > plan.at_quota.get(demand.user, ticket)
+        if key not in self._explained:
+            self._explained[key] = explain(self._cluster, ticket, demand)
+        return self._explained[key]
 
-    def _under_way(self, job: Job, attempt: Attempt) -> tuple[str | None, str | None]:
-        nodes = [
-            self._cluster.nodes[placement.node]
-            for placement in attempt.placements
-            if not placement.released
-        ]
-        notes = [f"cancelled by {job.cancelled_by}, and stopping"] if job.cancelled_by else []
-        if job.state == "pending" and not notes:
-            notes.append(f"starting on {nodes[0].name}")
+    def _under_way(self, job: Job, attempt: Attempt) -> str | None:
+        nodes = [self._cluster.nodes[each.node] for each in attempt.placements if not each.released]
+        notes = []
+        if job.cancelled_by:
+            notes.append(f"cancelled by {job.cancelled_by}, and stopping")
+        elif attempt.preempted_for:
+            notes.append(f"stopping to make room for job {attempt.preempted_for}")
+        elif attempt.failure:
+            notes.append(f"{attempt.failure.message}; stopping the rest")
+        elif job.state == "pending":
+            notes.append(f"starting on {', '.join(node.name for node in nodes)}")
         notes += [f"{node.name} is unreachable" for node in nodes if not node.connected]
-        return "starting" if job.state == "pending" else None, "; ".join(notes) or None
+        return "; ".join(notes) or None
 
 
 def telling_state(submission: Submission) -> JobState:
     """The state of the tasks that best explain the state of an array."""
     tally = submission.tally
     return "pending" if tally.pending else "running" if tally.running else tally.state
-
-
-def node_view(cluster: Cluster, node: Node) -> NodeInfo:
-    report = node.report
-    message = report.problem or report.gpu_problem or node.record.drained
-    state = "draining" if node.record.drained else "up"
-    if not node.connected:
-        message = f"silent for {format_duration(cluster.now.monotonic - node.heard_at)}"
-    jobs = [tenant.job for tenant in node.tenants.values() if tenant.job]
-    return NodeInfo(
-        name=node.name,
-        state=state if node.connected else "unreachable",
-        message=message,
-        cpus=report.cpus,
-        cpus_free=node.cpus_free,
-        memory_total_mib=report.memory // MIB,
-        memory_free_mib=node.mem_free // MIB,
-        driver=report.driver,
-        gpus=[_gpu(node, gpu) for gpu in report.gpus],
-        jobs={str(job.id): cluster.submissions[job.number].user for job in jobs},
-    )
-
-
-def _gpu(node: Node, gpu: GpuInfo) -> GpuInfo:
-    tenants = [node.tenants[key] for key in node.gpus_held.get(gpu.uuid, ())]
-    gpu = replace(gpu, jobs=[str(tenant.job.id) for tenant in tenants if tenant.job])
-    if not node.connected:  # what we last heard may be long out of date
-        gpu.memory_used_mib = gpu.utilization = gpu.temperature = gpu.power_watts = None
-        gpu.processes = []
-        if gpu.state != "excluded":
-            gpu.state = "allocated" if tenants else "unhealthy"
-            gpu.message = "on an unreachable node"
-    elif tenants and gpu.state != "unhealthy":
-        gpu.state = "allocated"
-    elif gpu.state == "free" and (
-        why := node.record.drained_gpus.get(gpu.uuid, node.record.drained)
-    ):
-        gpu.state, gpu.message = "draining", why
-    return gpu
 
 
 def _as_submitted(submission: Submission, state: JobState) -> JobInfo:
@@ -159,9 +136,15 @@ def _as_submitted(submission: Submission, state: JobState) -> JobInfo:
         command=list(spec.command),
         cwd=spec.cwd,
         priority=spec.priority,
-        gpus=spec.gpus,
+        gpus=spec.gpu_fraction or spec.gpus,
+        gpu_mem_mib=_mib(spec.gpu_mem),
+        min_gpu_mem_mib=_mib(spec.min_gpu_mem),
+        gpu_models=list(spec.gpu_models),
+        nodes=spec.nodes or 1,
+        resources=dict(spec.resources),
+        preemptible=spec.preemptible,
         cpus=spec.cpus,
-        mem_mib=spec.mem and -(-spec.mem // MIB),
+        mem_mib=_mib(spec.mem),
         retries=spec.retries,
         dependencies=[
             Dependency(edge.kind, str(edge.target)) for edge in submission.template.edges
@@ -182,16 +165,26 @@ def _attempt(number: int, attempt: Attempt) -> AttemptInfo:
                 gpu_indices=list(placement.gpu_indices),
                 gpu_uuids=list(placement.allocation.gpus),
                 log_path=placement.log.path if placement.log else None,
+                exit_code=placement.outcome.exit_code if placement.outcome else None,
+                signal=placement.outcome.signal if placement.outcome else None,
             )
             for placement in attempt.placements
         ],
     )
     if outcome := attempt.outcome:
-        states: dict[str | None, JobState] = {None: "succeeded", "user": "cancelled"}
+        states: dict[str | None, JobState] = {
+            None: "succeeded",
+            "user": "cancelled",
+            "preempted": "cancelled",
+        }
         info.state = states.get(outcome.reason, "failed")
         info.reason, info.message = outcome.reason, outcome.message
         info.exit_code, info.signal = outcome.exit_code, outcome.signal
     return info
+
+
+def _mib(size: int | None) -> int | None:
+    return size and -(-size // MIB)
 
 
 def _time(seconds: float | None) -> datetime | None:

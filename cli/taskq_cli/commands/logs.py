@@ -22,13 +22,18 @@ def logs(
     attempt: Annotated[
         int | None, typer.Option("--attempt", metavar="K", help="This attempt, not the latest.")
     ] = None,
+    rank: Annotated[
+        int | None, typer.Option("--rank", metavar="K", help="This node of the job; 0 by default.")
+    ] = None,
 ) -> None:
     """Print what a job wrote to stdout and stderr.
 
     For an array, it prints the log of each task in turn.
     """
     job = open_client(ctx).job(id)
-    if not write_log(job.stream_logs(follow=follow, tail=tail, attempt=attempt)) and tail != 0:
-        info = job.info()
-        if info.state not in ("running", "succeeded"):
-            note(f"the log is empty; {describe(info)}")
+    written = write_log(job.stream_logs(follow=follow, tail=tail, attempt=attempt, rank=rank or 0))
+    info = job.info() if rank is None or not written else None
+    if info and not written and tail != 0 and info.state not in ("running", "succeeded"):
+        note(f"the log is empty; {describe(info)}")
+    if info and rank is None and info.nodes > 1:
+        note(f"this is rank 0 of {info.nodes}; see the others with --rank")

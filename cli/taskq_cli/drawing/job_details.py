@@ -44,6 +44,8 @@ def _facts(job: JobInfo) -> dict[str, object]:
         "user": job.user,
         "state": state_cell(job.state) + reason,
         "why": job.message,
+        "warning": cell("; ".join(job.warnings), "yellow") if job.warnings else None,
+        "params": " ".join(f"{key}={value}" for key, value in (job.params or {}).items()),
         "tasks": job.task_counts and f"{tally(job.task_counts)}; see `taskq list {job.id}`",
         "command": _command(job),
         "folder": job.cwd,
@@ -52,7 +54,7 @@ def _facts(job: JobInfo) -> dict[str, object]:
         "retries": job.retries or None,
         "runs": conditions(job.dependencies),
         "attempt": job.attempt,
-        "where": job.node and place(job.node, job.gpu_indices),
+        "where": _places(job.attempts[-1]) if job.attempts else None,
         "submitted": _local(job.submitted_at),
         "started": _local(job.started_at),
         "ended": _local(job.ended_at),
@@ -69,9 +71,18 @@ def _command(job: JobInfo) -> str:
 
 
 def _request(job: JobInfo) -> str:
-    parts = [counted(job.gpus, "GPU"), counted(job.cpus, "CPU")]
+    gpus = counted(job.gpus, f"{'/'.join(job.gpu_models)} GPU".strip())
+    if job.min_gpu_mem_mib:
+        gpus += f" of at least {format_size(job.min_gpu_mem_mib * MIB)}"
+    if job.gpu_mem_mib:
+        gpus = f"{format_size(job.gpu_mem_mib * MIB)} on {gpus}"
+    parts = [gpus, counted(job.cpus, "CPU"), *(f"{k}={n}" for k, n in job.resources.items())]
     if job.mem_mib:
         parts.append(f"{format_size(job.mem_mib * MIB)} of memory")
+    if job.nodes > 1:
+        parts.append(f"on each of {job.nodes} nodes")
+    if job.preemptible:
+        parts.append("preemptible")
     if job.time_limit_seconds:
         parts.append(f"at most {format_duration(job.time_limit_seconds)}")
     return ", ".join(parts)
@@ -83,9 +94,13 @@ def _attempt(attempt: AttemptInfo) -> list[Text]:
         state_cell(attempt.state),
         cell(_local(attempt.started_at)),
         cell(run_time(attempt)),
-        cell(" ".join(place(part.node, part.gpu_indices) for part in attempt.placements)),
+        cell(_places(attempt)),
         cell(attempt.message if attempt.reason in ("launch", "lost") else ending(attempt)),
     ]
+
+
+def _places(attempt: AttemptInfo) -> str:
+    return " ".join(place(part.node, part.gpu_indices) for part in attempt.placements)
 
 
 def _local(moment: datetime | None) -> str | None:

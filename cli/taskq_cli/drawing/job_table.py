@@ -6,6 +6,7 @@ from taskq import JobInfo, TaskCounts
 from taskq_cli.drawing.phrases import conditions, ending, place, run_time
 from taskq_cli.drawing.table import Column, table, wrapped
 from taskq_cli.drawing.terminal import cell, state_cell
+from taskq_protocol.units import MIB, format_size
 
 _COLUMNS = (
     Column("ID"),
@@ -29,6 +30,7 @@ def job_table(jobs: list[JobInfo]) -> list[Text]:
         if why and why != said:
             lines.append(wrapped(cell(why, "dim"), lead="  └ "))
         said = why
+        lines += [wrapped(cell(warning, "yellow"), lead="  ! ") for warning in job.warnings]
     return lines
 
 
@@ -42,10 +44,17 @@ def _cells(job: JobInfo) -> list[Text]:
         cell(job.name),
         cell(job.user),
         state_cell(job.state),
-        cell(job.gpus or "-"),
+        cell(_gpus(job)),
         cell(run_time(job) or "-"),
         cell(_detail(job)),
     ]
+
+
+def _gpus(job: JobInfo) -> str:
+    """`2`, `0.5`, `10G` of one, or `2x8` on two nodes."""
+    each = format_size(job.gpu_mem_mib * MIB) if job.gpu_mem_mib else str(job.gpus)
+    factors = [job.nodes, job.gpus] if job.gpu_mem_mib else [job.nodes]
+    return "x".join([*(str(n) for n in factors if n > 1), each]) if job.gpus else "-"
 
 
 def _detail(job: JobInfo) -> str | None:

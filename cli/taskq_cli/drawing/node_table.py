@@ -42,6 +42,8 @@ def node_table(nodes: list[NodeInfo]) -> list[Text]:
             lines.append(wrapped(cell(node.message, "yellow"), lead="  "))
         if node.gpus:
             lines += [heading, *islice(remaining, len(node.gpus))]
+        for warning in (each for gpu in node.gpus for each in gpu.warnings):
+            lines.append(wrapped(cell(warning, "yellow"), lead="  ! "))
     return lines
 
 
@@ -54,6 +56,8 @@ def _summary(node: NodeInfo) -> Text:
         state_cell(node.state),
         cell(f"free: {gpus}{node.cpus_free}/{node.cpus} CPUs, {memory} RAM"),
     ]
+    for name, total in node.resources.items():
+        parts.append(cell(name if total is None else f"{node.resources_free[name]}/{total} {name}"))
     if node.driver:
         parts.append(cell(f"driver {node.driver}", "dim"))
     elif not node.gpus:
@@ -64,8 +68,8 @@ def _summary(node: NodeInfo) -> Text:
 def _gpu(node: NodeInfo, gpu: GpuInfo, wide: bool) -> list[Text]:
     hot = (gpu.temperature or 0) >= _HOT_CELSIUS
     return [
-        cell(gpu.index, "bold"),
-        cell(re.sub(r"^(NVIDIA |GeForce |Tesla )+", "", gpu.model or "-"), "blue"),
+        cell(gpu.label, "bold"),
+        cell(re.sub(r"^(NVIDIA |GeForce |Tesla )+|-\S+(?= MIG )", "", gpu.model or "-"), "blue"),
         _reading(gpu.temperature, "°C", "bold red" if hot else ""),
         *([_reading(gpu.power_watts, "W")] if wide else []),
         _reading(gpu.utilization, "%", "green" if gpu.utilization else "dim"),

@@ -11,6 +11,7 @@ from taskq_protocol.units import format_duration
 
 _CONDITIONS = {
     "afterok": "after",
+    "aftercorr": "after its own task of",
     "afterany": "after the end of",
     "afternotok": "after the failure of",
     "after": "after the start or cancellation of",

@@ -1,0 +1,41 @@
+"""What this machine offers, apart from its GPUs."""
+
+import ipaddress
+import os
+import socket
+from contextlib import suppress
+
+from taskq_agent.local import cgroups
+from taskq_protocol.accounts import user_name
+from taskq_protocol.config import AgentConfig
+from taskq_protocol.home import Home
+from taskq_protocol.keys import Credentials
+from taskq_protocol.nodes import UNCOUNTED, NodeReport
+from taskq_protocol.sockets import parse_tcp
+
+
+def describe_machine(
+    home: Home, config: AgentConfig, credentials: Credentials | None, *, personal: bool
+) -> NodeReport:
+    resources = config.resources.items()
+    return NodeReport(
+        cpus=config.cpus or cgroups.usable_cpus(),
+        memory=int(config.mem or cgroups.usable_memory()),
+        resources={name: UNCOUNTED if n is True else int(n) for name, n in resources if n},
+        kill_grace=float(config.kill_grace),
+        address=config.address or (credentials and _own_address(credentials.address)) or None,
+        only_user=user_name(os.geteuid()) if personal or os.geteuid() else None,
+        allow_root=config.allow_root or personal,
+        beside_broker=not credentials or home.hosts_broker or Home.of_system().hosts_broker,
+    )
+
+
+def _own_address(broker: str) -> str | None:
+    """The one that the broker is reached from, or None on the broker's own machine."""
+    host, port = parse_tcp(broker)
+    family = socket.AF_INET6 if host.startswith("[") else socket.AF_INET
+    with suppress(OSError), socket.socket(family, socket.SOCK_DGRAM) as probe:
+        probe.connect((host.strip("[]"), port))  # this picks a route, and sends nothing
+        address: str = probe.getsockname()[0]
+        return None if ipaddress.ip_address(address).is_loopback else address
+    return socket.gethostname()  # the network is not up yet

@@ -1,0 +1,71 @@
+"""Which attempts must leave a node before a demand fits. Reserving and preempting both ask."""
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from taskq_broker.scheduler.demand import Demand
+from taskq_broker.scheduler.filtering import Lack, Rejection, shortage
+from taskq_broker.scheduler.placing import Spot
+from taskq_broker.scheduler.rooms import View, capacity_of
+from taskq_protocol.attempts import Allocation
+
+
+class Clearing(NamedTuple):
+    spot: Spot
+    leaving: list[str]
+
+
+def clear(
+    demand: Demand,
+    view: View,
+    movable: Sequence[str],
+    eligible: Sequence[int],
+    preferred: Collection[int] = (),
+) -> Clearing:
+    """Takes attempts from `movable`, earliest first, and only those that are in the way.
+
+    With all of them gone the demand must fit, on GPUs among the `eligible` positions.
+    """
+    node = view.node
+    rank = {key: position for position, key in enumerate(movable)}
+
+    def in_the_way(position: int) -> list[str]:
+        gpu, leaving = node.report.gpus[position], list[str]()
+        keys = [key for key in node.gpus_held.get(gpu.uuid, ()) if key in rank]
+        for key in sorted(keys, key=rank.__getitem__):
+            if _without(view, leaving).free_mib(gpu) < demand.mib_of(capacity_of(gpu)):
+                leaving.append(key)
+        return leaving
+
+    options = {position: in_the_way(position) for position in eligible if demand.gpus}
+    chosen = sorted(
+        options,
+        key=lambda at: (
+            bool(options[at]),
+            at not in preferred,
+            max(map(rank.__getitem__, options[at]), default=0),
+        ),
+    )[: demand.gpus]
+    leaving = dict.fromkeys(key for position in chosen for key in options[position])
+
+    rest = demand._replace(gpus=0)
+    while rejection := shortage(rest, node.name, _without(view, leaving).room()):
+        missing = _amount(Allocation((), rest.cpus, rest.mem, (), rest.resources), rejection)
+        missing -= rejection.has
+        for key in movable:
+            amount = _amount(node.tenants[key].allocation, rejection)
+            if missing > 0 and amount and key not in leaving:
+                leaving[key] = None
+                missing -= amount
+        assert missing <= 0
+    return Clearing(Spot(node, sorted(chosen)), list(leaving))
+
+
+def _without(view: View, more: Collection[str]) -> View:
+    return view._replace(without={*view.without, *more})
+
+
+def _amount(allocation: Allocation, rejection: Rejection) -> int:
+    if rejection.lack is Lack.RESOURCE:
+        return dict(allocation.resources).get(rejection.resource, 0)
+    return allocation.cpus if rejection.lack is Lack.CPUS else allocation.mem

@@ -1,0 +1,105 @@
+"""Choosing among the nodes and GPUs that a demand fits: by --on, by topology, then by packing."""
+
+from collections import Counter
+from typing import NamedTuple
+
+from taskq_broker.core.nodes import Node
+from taskq_broker.scheduler import ranking
+from taskq_broker.scheduler.demand import Demand
+from taskq_broker.scheduler.filtering import fitting_gpus, suits
+from taskq_broker.scheduler.ranking import WHOLE, Packer, Shape
+from taskq_broker.scheduler.rooms import Device, Room, capacity_of
+from taskq_broker.scheduler.topology import Spread, closest
+from taskq_protocol.attempts import Allocation
+
+
+class Spot(NamedTuple):
+    node: Node
+    gpus: list[int]  # positions in its report
+
+    def allocation(self, demand: Demand) -> Allocation:
+        gpus = [self.node.report.gpus[position] for position in self.gpus]
+        return Allocation(
+            gpus=tuple(gpu.uuid for gpu in gpus),
+            cpus=demand.cpus,
+            mem=demand.mem,
+            gpu_mib=tuple(demand.mib_of(capacity_of(gpu)) for gpu in gpus if demand.shares),
+            resources=demand.resources,
+        )
+
+    def gpu_count(self, demand: Demand) -> float:
+        sizes = (capacity_of(self.node.report.gpus[position]) for position in self.gpus)
+        return sum(demand.mib_of(size) / size for size in sizes)
+
+
+class _Offer(NamedTuple):
+    spread: Spread
+    cost: float
+    gpus: list[int]
+
+
+def choose(packer: Packer, demand: Demand, fitting: list[tuple[Node, Room]]) -> list[Spot]:
+    """The best `demand.nodes` of the nodes that fit."""
+    if not demand.gpus and len(fitting) == demand.nodes == 1:
+        return [Spot(fitting[0][0], [])]
+    offers = [(node, _best_offer(packer, demand, node.name, room)) for node, room in fitting]
+    offers.sort(key=lambda each: (demand.preference(each[0].name), *each[1][:2], each[0].name))
+    return [Spot(node, offer.gpus) for node, offer in offers[: demand.nodes]]
+
+
+def learn(packer: Packer, demand: Demand, count: int, gpus: Counter[Device]) -> None:
+    """Tells the packer of jobs that were submitted to a cluster with these GPUs."""
+    suitable = [gpu for gpu, _ in gpus.most_common() if suits(demand, "", gpu)]
+    if suitable:
+        models = None if len(suitable) == len(gpus) else frozenset(map(_pool, suitable))
+        packer.learn(_shape(demand, suitable[0])._replace(models=models), count * demand.nodes)
+
+
+def _best_offer(packer: Packer, demand: Demand, node: str, room: Room) -> _Offer:
+    """GPUs of one model if there are enough, since a job runs at the pace of its slowest."""
+    fitting = fitting_gpus(demand, node, room) if demand.gpus else []
+    pools: dict[str, list[int]] = {}
+    for position, gpu in enumerate(room.gpus):
+        pools.setdefault(_pool(gpu), []).append(position)
+    offers = [
+        _offer(packer, demand, room, name, pool, eligible)
+        for name, pool in (pools or {"": []}).items()
+        if len(eligible := [each for each in pool if each in fitting]) >= demand.gpus
+    ]
+    if offers:
+        return min(offers)
+    return _Offer(Spread.MACHINE, float("inf"), closest(room.gpus, fitting, demand.gpus)[1])
+
+
+def _offer(
+    packer: Packer, demand: Demand, room: Room, name: str, pool: list[int], eligible: list[int]
+) -> _Offer:
+    shape = _shape(demand, room.gpus[pool[0]] if pool else None)
+
+    def thousandths(position: int) -> int:
+        """Rounded so that the packer agrees with the exact sums on what fits."""
+        free = room.gpus[position].free * WHOLE // room.gpus[position].capacity
+        if not demand.gpus:
+            return free
+        return max(free, shape.share) if position in eligible else min(free, shape.share - 1)
+
+    free = tuple(sorted(map(thousandths, pool)))
+    rank = packer.rank(shape, ranking.Room(name, free, room.cpus, room.mem))
+    assert rank is not None
+    cost, taken = rank
+    if not demand.gpus:
+        return _Offer(Spread.ISLAND, cost, [])
+    ranked = [position for position in eligible if thousandths(position) in taken]
+    spread, gpus = closest(room.gpus, ranked, demand.gpus)
+    return _Offer(spread, cost, gpus)
+
+
+def _shape(demand: Demand, gpu: Device | None) -> Shape:
+    if gpu is None or not demand.gpus:
+        return Shape(0, 0, demand.cpus, demand.mem)
+    share = max(1, demand.mib_of(gpu.capacity) * WHOLE // gpu.capacity)
+    return Shape(demand.gpus, share, demand.cpus, demand.mem)
+
+
+def _pool(gpu: Device) -> str:
+    return f"{gpu.model}/{gpu.capacity}"

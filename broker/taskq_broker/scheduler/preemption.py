@@ -1,0 +1,41 @@
+"""Making room for an ordinary job by ending preemptible ones."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+from taskq_broker.core.nodes import Node
+from taskq_broker.scheduler.clearing import Clearing, clear
+from taskq_broker.scheduler.demand import Demand
+from taskq_broker.scheduler.filtering import fitting_gpus, objection, shortage
+from taskq_broker.scheduler.rooms import Room, View
+from taskq_protocol.attempts import Allocation
+
+
+def find_victims(
+    demand: Demand,
+    nodes: Iterable[Node],
+    promised: Mapping[str, Sequence[Allocation]],
+    allowed: Callable[[Node, Room], Room],
+) -> list[Clearing] | None:
+    """The clearings that throw away the least work, one for each node that the job needs."""
+    options = []
+    for node in nodes:
+        view = View(node, (), promised.get(node.name, ()), settled=True)
+        room = allowed(node, view._replace(without=node.preemptible).room())
+        if objection(demand, node) or shortage(demand, node.name, room):
+            continue
+        movable = sorted(node.preemptible, key=lambda key: _reluctance(node, key))
+        clearing = clear(demand, view, movable, fitting_gpus(demand, node.name, room))
+        costs = [_reluctance(node, key) for key in clearing.leaving]
+        harm = sum(running for running, _ in costs), max(costs, default=(False, 0.0))
+        options.append((harm, demand.preference(node.name), node.name, clearing))
+    if len(options) < demand.nodes:
+        return None
+    return [clearing for *_, clearing in sorted(options)[: demand.nodes]]
+
+
+def _reluctance(node: Node, key: str) -> tuple[bool, float]:
+    """Those that are on their way out already come first, and then the youngest."""
+    _, job, attempt = node.tenants[key]
+    assert job is not None
+    assert attempt is not None
+    return attempt is job.attempt and not job.stopping, -attempt.dispatched_at

@@ -1,0 +1,113 @@
+"""What is free on a node, as a value: now, or with some attempts gone and others added."""
+
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+from taskq_broker.core.nodes import Node
+from taskq_protocol.attempts import Allocation
+from taskq_protocol.nodes import GpuInfo
+
+# Stands for the size of a GPU that does not tell its own, so that fractions still add up.
+_NOMINAL_MIB = 1000
+
+
+class Device(NamedTuple):
+    free: int  # MiB
+    capacity: int
+    gpu_index: int
+    model: str
+    sized: bool
+    ours: bool  # it will be free once our own jobs have left
+    excluded: bool
+    mig: bool
+    island: int | None
+    numa: int | None
+
+
+class Room(NamedTuple):
+    """Nodes in the same state have equal rooms. `gpus` is in the order of the node's report."""
+
+    gpus: tuple[Device, ...]
+    cpus: int
+    mem: int
+    resources: tuple[tuple[str, int], ...]
+
+    def within(self, other: "Room") -> "Room":
+        """What is free in both."""
+        return Room(
+            tuple(map(min, self.gpus, other.gpus)),
+            min(self.cpus, other.cpus),
+            min(self.mem, other.mem),
+            tuple(map(min, self.resources, other.resources)),
+        )
+
+
+class View(NamedTuple):
+    """A node as it would be without some attempts, and with some that are only promised."""
+
+    node: Node
+    without: Collection[str] = ()
+    promised: Sequence[Allocation] = ()
+    settled: bool = False  # the GPUs that jobs have just left count as free
+
+    def room(self) -> Room:
+        node, report = self.node, self.node.report
+        cpus, mem = report.cpus - node.cpus_held, report.memory - node.mem_held
+        resources = {name: n - node.resources_held[name] for name, n in report.resources.items()}
+        gone = [(node.tenants[key].allocation, 1) for key in self.without]
+        for allocation, sign in gone + [(each, -1) for each in self.promised]:
+            cpus += sign * allocation.cpus
+            mem += sign * allocation.mem
+            for name, count in allocation.resources:
+                if name in resources:
+                    resources[name] += sign * count
+        return Room(
+            tuple(_device(gpu, self.free_mib(gpu), node.will_offer(gpu)) for gpu in report.gpus),
+            max(0, cpus),
+            max(0, mem),
+            tuple(sorted((name, max(0, count)) for name, count in resources.items())),
+        )
+
+    def free_mib(self, gpu: GpuInfo) -> int:
+        """Each job counts for the larger of what it reserved and what it uses."""
+        node, capacity = self.node, capacity_of(gpu)
+        if not (node.will_offer(gpu) if self.settled else node.offers(gpu)):
+            return 0
+        keys = node.gpus_held.get(gpu.uuid, ())
+        staying = [node.tenants[key] for key in keys if key not in self.without]
+        taken = 0
+        for tenant in staying:
+            used = gpu.memory_of(str(tenant.job.id)) if tenant.job and gpu.memory_total_mib else 0
+            taken += max(tenant.allocation.mib_of(gpu.uuid) or capacity, used)
+        if staying and len(staying) == len(keys):  # some drivers tell only the sum
+            taken = max(taken, gpu.compute_memory_mib)
+        for allocation in self.promised:
+            if gpu.uuid in allocation.gpus:
+                taken += allocation.mib_of(gpu.uuid) or capacity
+        return max(0, capacity - taken)
+
+
+def capacity_of(gpu: GpuInfo) -> int:
+    return max(gpu.memory_total_mib or _NOMINAL_MIB, 1)
+
+
+def whole_room(node: Node) -> Room:
+    """All that the node has, whoever is using it."""
+    report = node.report
+    gpus = tuple(_device(gpu, capacity_of(gpu), True) for gpu in report.gpus)
+    return Room(gpus, report.cpus, report.memory, tuple(sorted(report.resources.items())))
+
+
+def _device(gpu: GpuInfo, free: int, ours: bool) -> Device:
+    return Device(
+        free,
+        capacity_of(gpu),
+        gpu.index,
+        gpu.model or "",
+        bool(gpu.memory_total_mib),
+        ours,
+        gpu.state == "excluded",
+        gpu.mig is not None,
+        gpu.island,
+        gpu.numa,
+    )
