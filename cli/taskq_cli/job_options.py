@@ -102,6 +102,10 @@ def job_command(action: Callable[[Submitter], None]) -> typer.Typer:
         ] = None,
         name: Annotated[Text, _option("--name NAME", "The name in listings.")] = None,
         cwd: Annotated[Text, _option("--cwd PATH", "Where to run; here by default.")] = None,
+        snapshot: Annotated[
+            bool,
+            typer.Option("--snapshot", help="Run in a copy of the git work tree as it is now."),
+        ] = False,
         env: Annotated[Texts, _option("--env NAME[=VALUE]", "Set a variable. Repeatable.")] = None,
         clean_env: Annotated[
             bool, typer.Option("--clean-env", help="Do not pass on your environment.")

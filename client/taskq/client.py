@@ -3,6 +3,7 @@
 import copy
 import os
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple, Self, TypeVar, Unpack
 
 from taskq.admin import Admin
@@ -92,7 +93,8 @@ class Client:
         `taskq submit`, as `SubmitOptions` lists them.
         """
         request = build_submission(command, options)
-        submitted = self._connection.call(request, requests.Submitted)
+        with _snapshotted(request, bool(options.get("snapshot"))) as request:
+            submitted = self._connection.call(request, requests.Submitted)
         gpus_left_out = options.get("gpus") is None and not request.spec.gpus
         if gpus_left_out and submitted.cluster_has_gpus and not self._mentioned_gpus:
             self._mentioned_gpus = True
@@ -194,3 +196,11 @@ class Client:
         if self._patient:
             return self._connection.call_patiently(query, result)
         return self._connection.call(query, result)
+
+
+def _snapshotted(request: requests.Submit, wanted: bool) -> AbstractContextManager[requests.Submit]:
+    if not wanted:
+        return nullcontext(request)
+    from taskq.snapshot.taking import snapshotted
+
+    return snapshotted(request)

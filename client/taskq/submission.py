@@ -63,6 +63,7 @@ class SubmitOptions(TypedDict, total=False):
 
     name: str | None
     cwd: OsText | None
+    snapshot: bool
     env: Variables | None
     clean_env: bool
     output: OsText | None

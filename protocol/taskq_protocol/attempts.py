@@ -101,6 +101,7 @@ class DropLogs(_Message, kw_only=True):
     user: str
     names: list[str] = []
     all_older_than: float | None = None
+    snapshot: str | None = None  # deleted too, but for what jobs wrote there
 
 
 class Ready(_Message):

@@ -39,6 +39,7 @@ class JobSpec(Struct, frozen=True, kw_only=True, omit_defaults=True):
     command: Argv
     name: Annotated[str, Meta(min_length=1, max_length=limits.NAME_LENGTH)]
     cwd: str
+    snapshot: str | None = None  # the copy of the work tree that `cwd` is in
     umask: Annotated[int, Meta(ge=0, le=0o777)] = 0o022
     env: dict[str, str] = {}  # given by name, so it wins over what taskq would set
     output: str | None = None  # absolute or relative to `cwd`; may hold {id} and {name}

@@ -8,6 +8,7 @@ import time
 from contextlib import suppress
 
 from taskq_agent.local.account import Account, Files
+from taskq_protocol import snapshots
 from taskq_protocol.attempts import DropLogs, FetchLog, LogData
 from taskq_protocol.codec import pack, unpack
 from taskq_protocol.spawning import set_process_name
@@ -26,6 +27,8 @@ def main(arguments: list[str]) -> None:
         order: FetchLog | DropLogs = unpack(request, FetchLog | DropLogs)  # type: ignore[arg-type]
         if isinstance(order, FetchLog):
             agent.send(pack(_answer(files, order)))
+        elif order.snapshot:
+            snapshots.discard(os.path.dirname(order.snapshot))
         elif isinstance(files.logs, int):
             _drop(files.logs, order)
 

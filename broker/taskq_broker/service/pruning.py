@@ -1,10 +1,13 @@
-"""Deleting old jobs and their logs, a little at a time."""
+"""Deleting old jobs with their logs and snapshots, a little at a time."""
 
 import os
 from collections import defaultdict
 
 from taskq_broker.core.cluster import Cluster
+from taskq_broker.core.submissions import Submission
 from taskq_broker.ledger.store import Ledger
+from taskq_broker.scheduler.demand import Demand
+from taskq_broker.scheduler.filtering import objection
 from taskq_protocol.administration import Pruned
 from taskq_protocol.attempts import DropLogs
 
@@ -14,7 +17,7 @@ _NAMES_AN_ORDER = 1000
 
 def prune(cluster: Cluster, ledger: Ledger, seconds: float, user: str | None) -> Pruned:
     """One step. It runs after a commit, so the ledger knows all that unfinished jobs refer to."""
-    numbers, jobs = [], 0
+    numbers, snapshots, jobs = [], [], 0
     logs: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
     for number in ledger.prunable(cluster.now.wall - seconds, user, _JOBS_A_STEP):
         submission = ledger.submission(number, with_jobs=True)
@@ -25,10 +28,26 @@ def prune(cluster: Cluster, ledger: Ledger, seconds: float, user: str | None) ->
         for placement in (each for attempt in attempts for each in attempt.placements):
             if placement.log and not submission.spec.output:
                 logs[placement.node, submission.user].append(os.path.basename(placement.log.path))
+        if submission.spec.snapshot:
+            snapshots.append(submission)
         if jobs >= _JOBS_A_STEP:
             break
     ledger.delete(numbers)
+    for submission in snapshots:
+        _drop_snapshot(cluster, submission)
     for (node, owner), names in logs.items():
         for at in range(0, len(names), _NAMES_AN_ORDER):
             cluster.order(node, DropLogs(user=owner, names=names[at : at + _NAMES_AN_ORDER]))
     return Pruned(jobs, more=jobs >= _JOBS_A_STEP)
+
+
+def _drop_snapshot(cluster: Cluster, submission: Submission) -> None:
+    """On a node where it ran, or else on one where it could have."""
+    jobs = list(submission.jobs.values())
+    ran_on = {each.node for job in jobs for attempt in job.attempts for each in attempt.placements}
+    demand = Demand.of(submission, jobs[0])
+    nodes = [
+        node for node in cluster.nodes.values() if node.connected and not objection(demand, node)
+    ]
+    if node := max(nodes, key=lambda node: node.name in ran_on, default=None):
+        cluster.order(node.name, DropLogs(user=submission.user, snapshot=submission.spec.snapshot))

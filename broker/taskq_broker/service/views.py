@@ -135,6 +135,7 @@ def _as_submitted(submission: Submission, state: JobState) -> JobInfo:
         state=state,
         command=list(spec.command),
         cwd=spec.cwd,
+        snapshot=spec.snapshot,
         priority=spec.priority,
         gpus=spec.gpu_fraction or spec.gpus,
         gpu_mem_mib=_mib(spec.gpu_mem),

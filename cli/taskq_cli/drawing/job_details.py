@@ -49,6 +49,7 @@ def _facts(job: JobInfo) -> dict[str, object]:
         "tasks": job.task_counts and f"{tally(job.task_counts)}; see `taskq list {job.id}`",
         "command": _command(job),
         "folder": job.cwd,
+        "snapshot": job.snapshot,
         "asks for": _request(job),
         "priority": job.priority,
         "retries": job.retries or None,
