@@ -28,7 +28,7 @@ def ignores_contents(root: str, folder: str) -> bool:
     return bool(_git(root, "check-ignore", "--", f"./{probe}", may_fail=True))
 
 
-def pin_commit(root: str, copy: str) -> None:
+def pin_commit(root: str, copy: str, linked: list[str]) -> None:
     """Makes `copy` a repository at today's commit, so that a job can record what it ran."""
     head = _git(root, "rev-parse", "--verify", "--quiet", "HEAD", may_fail=True)
     if not head:
@@ -45,6 +45,12 @@ def pin_commit(root: str, copy: str) -> None:
             file.write(os.fsencode(text))
     with suppress(FileNotFoundError):
         shutil.copyfile(index, os.path.join(repository, "index"))
+    # A placeholder behind a link would look deleted, and a clean commit dirty.
+    folders = tuple(os.path.relpath(path, root) + "/" for path in linked)
+    if hidden := [
+        name for name in _git(root, "ls-files", "-z").split("\0") if name.startswith(folders)
+    ]:
+        _git(copy, "update-index", "--skip-worktree", "--", *hidden, may_fail=True)
 
 
 def _git(folder: str, *arguments: str, may_fail: bool = False) -> str:

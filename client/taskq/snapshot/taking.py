@@ -46,7 +46,7 @@ def _with_snapshot(request: Submit) -> Submit:
         with open(os.path.join(store, ".gitignore"), "w") as file:
             file.write("*\n")
         contents.copy_to(copy)
-        git.pin_commit(root, copy)
+        git.pin_commit(root, copy, contents.shared)
         _write_hook(hook, contents, copy)
         snapshots.record(folder)
     except BaseException as error:
