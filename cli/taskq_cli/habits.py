@@ -14,6 +14,7 @@ _OUR_SPELLINGS = {
     "--gpu": "--gpus",
     "--gres": "--gpus",
     "--gpus-per-node": "--gpus",
+    "-N": "--nodes",
     "--cpus-per-task": "--cpus",
     "--memory": "--mem",
     "-t": "--time",
@@ -24,10 +25,6 @@ _OUR_SPELLINGS = {
     "-a": "--array",
     "-w": "--on",
     "--nodelist": "--on",
-}
-_UNSUPPORTED = {
-    "--nodes": "a job runs on one node",
-    "--sweep": "use --array, or a task file with --file",
 }
 _LISTS = ("-e", "--exclude-gpus", "--after", "--after-any", "--after-fail", "--after-start")
 _LIST_ITEM = r"[\d_,-]*\d,?|[\w.-]+:\d+,?"
@@ -73,8 +70,6 @@ def _option_at(
 
 
 def _in_option(option: str, value: str, rest: list[str], ours: Mapping[str, bool]) -> Habit | None:
-    if option in _UNSUPPORTED:
-        return Habit(f"{option} is not supported; {_UNSUPPORTED[option]}")
     if spelling := _OUR_SPELLINGS.get(option):
         value = value.rpartition(":")[2] if option == "--gres" else value
         return Habit(f"{option} is {spelling} in taskq", [spelling, value, *rest])
