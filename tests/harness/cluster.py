@@ -30,7 +30,7 @@ class Cluster:
     def add_node(self, name=None, *, gpus=0, env=None, account=None, executable=None, **settings):
         """Starts an agent, and returns once it has reported.
 
-        `gpus` is a count or the name of a state in nvml-sim/examples; `settings` go in [agent].
+        `gpus` is as for SimulatedGpus; `settings` go in [agent].
         """
         name = name or f"node{len(self.nodes) + 1}"
         home = self.sandbox.folder(name, owner=account)

@@ -1,9 +1,9 @@
 """A broker or an agent in the foreground, and the config that it reads."""
 
-import json
 import subprocess
 
 import psutil
+import tomlkit
 
 from tests.harness import processes
 from tests.harness.waiting import PATIENCE, eventually
@@ -18,12 +18,12 @@ AGENT_SETTINGS = {
 
 def write_config(home, **sections):
     """`write_config(home, agent={"cpus": 2})`. A value of None leaves its key out."""
-    lines = []
-    for section, settings in sections.items():
-        lines.append(f"[{section}]")
-        lines += [f"{key} = {json.dumps(v)}" for key, v in settings.items() if v is not None]
+    tables = {
+        section: {key: value for key, value in settings.items() if value is not None}
+        for section, settings in sections.items()
+    }
     path = home / "config.toml"
-    path.write_text("\n".join(lines) + "\n")
+    path.write_text(tomlkit.dumps(tables))
     path.chmod(0o644)
 
 

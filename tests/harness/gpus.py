@@ -30,7 +30,7 @@ def _library_folder(tools):
 
 
 class SimulatedGpus:
-    """One machine's GPUs: a count, or the name of a state in nvml-sim/examples.
+    """One machine's GPUs: a count, the name of a state in nvml-sim/examples, or a state's lines.
 
     A process sees them if it starts with `env`. nvml-sim/README.md lists the keys and records.
     """
@@ -38,11 +38,17 @@ class SimulatedGpus:
     def __init__(self, sandbox, gpus):
         if isinstance(gpus, int):
             lines = ["gpu"] * gpus
+        elif isinstance(gpus, list):
+            lines = gpus
         else:
             text = (_SOURCE / "examples" / f"{gpus}.state").read_text()
             lines = [line.partition("#")[0].strip() for line in text.splitlines()]
         self._gpus = [_keys(line) for line in lines if line.startswith("gpu")]
-        self._records = [line for line in lines if line and not line.startswith("gpu")]
+        self._records = [
+            f"{line} uuid=MIG-{uuid.uuid4()}" if line.startswith("mig") else line
+            for line in lines
+            if line and not line.startswith("gpu")
+        ]
         self.uuids = [f"GPU-{uuid.uuid4()}" for _ in self._gpus]  # GPU locks are host-wide
         self._file = sandbox.root / f"{self.uuids[0]}.state"
         self._write()
