@@ -4,9 +4,13 @@ Keepers use this too, so it needs only the standard library.
 """
 
 import os
+import resource
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
+
+_RLIMIT_LOCKS = 10
+_PID_BITS = 22
 
 
 class Process(NamedTuple):
@@ -72,6 +76,27 @@ def lineage(pid: int) -> Iterator[Process]:
     while pid and (status := read_status(pid)):
         yield status.process
         pid = status.parent
+
+
+def mark_descendants() -> None:
+    """Leaves a mark on this process that all below it inherit, even those that daemonise.
+
+    It is the soft limit on file locks, which Linux has not enforced since 2.4. Unlike a variable,
+    it survives `env -i` and a rewritten process title.
+    """
+    with suppress(OSError, ValueError):
+        hard = resource.getrlimit(_RLIMIT_LOCKS)[1]
+        resource.setrlimit(_RLIMIT_LOCKS, (_mark(child(os.getpid())), hard))
+
+
+def bears_mark(pid: int, ancestor: Process) -> bool:
+    with suppress(OSError), open(f"/proc/{pid}/limits", "rb") as file:
+        return any(line.split()[2:4] == [b"locks", b"%d" % _mark(ancestor)] for line in file)
+    return False
+
+
+def _mark(process: Process) -> int:
+    return process.start << _PID_BITS | process.pid
 
 
 def real_uid(pid: int) -> int | None:

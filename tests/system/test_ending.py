@@ -62,9 +62,8 @@ def test_nothing_is_left_of_an_unruly_job(queue, gate, command, state, reason):
 
 def test_job_whose_keeper_was_killed_can_still_be_cancelled(queue, sandbox):
     strays, main = sandbox.gate(), sandbox.gate()
-    daemonised = f"(setsid sh -c {shlex.quote(strays.wait)} &)"
-    id = queue.shell.submit("--grace", "0.2s", "-c", f"{daemonised}; trap '' TERM; {main.wait}")
-    members = [main.reached(), strays.reached()]
+    id = queue.shell.submit("--grace", "0.2s", "-c", f"{unruly(strays)} trap '' TERM; {main.wait}")
+    members = [main.reached(), *map(strays.reached, (1, 2, 3))]
     eventually(lambda: queue.shell.json("show", id)["state"] == "running")
     processes.end(members[0].parent())
     queue.shell.taskq("cancel", id)

@@ -2,10 +2,12 @@
 
 import os
 import re
+import shutil
 from contextlib import suppress
 from pathlib import Path
 
 import psutil
+import pytest
 
 from tests.harness import processes, until
 
@@ -100,3 +102,15 @@ def test_deleted_log_is_a_clear_error(cluster, node):
     result = cluster.taskq("logs", info.id, check=False)
     assert result.returncode == 1
     assert info.log_path in result.stderr
+
+
+@pytest.mark.parametrize("clear", [shutil.rmtree, lambda logs: logs.rename(f"{logs}.old")])
+def test_clearing_the_log_folder_harms_no_later_job(cluster, node, clear):
+    first = cluster.submit("echo first")
+    first.wait()
+    assert first.logs() == "first\n"  # which leaves a keeper and a reader with the folder open
+    clear(node.home / "logs")
+    second = cluster.submit("echo second")
+    info = second.wait()
+    assert (info.state, info.attempt) == ("succeeded", 1)
+    assert Path(info.log_path).read_text() == second.logs() == "second\n"

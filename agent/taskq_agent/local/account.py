@@ -49,11 +49,24 @@ class Files:
             os.setresgid(account.gid, account.gid, account.gid)
             os.setresuid(account.uid, account.uid, account.uid)
 
+    @property
+    def stale(self) -> bool:
+        """Whether the log folder has been deleted or moved since it was opened."""
+        if isinstance(self.logs, OSError):
+            return True
+        try:
+            held = os.fstat(self.logs)
+            with suppress(PermissionError):
+                return not os.path.samestat(held, os.stat(self._log_folder))
+        except OSError:
+            return True
+        return held.st_nlink == 0
+
     def open(self, path: str, flags: int) -> int:
         """Never waits for the other end of a pipe, and never takes a terminal."""
         flags |= os.O_NONBLOCK | os.O_NOCTTY
         folder, name = os.path.split(path)
-        if folder != self._log_folder:
+        if folder != self._log_folder or (not flags & os.O_CREAT and self.stale):
             return os.open(path, flags, 0o666)
         if isinstance(self.logs, OSError):
             raise self.logs

@@ -223,7 +223,7 @@ class LocalExecutor:
             self._hand_back_for_a_fault(key, f"cannot write its spool: {end.message}")
         elif end.cause == "unstarted" and keeper:
             self._hand_back_for_a_fault(key, "a keeper died before it could start a job")
-        elif end.cause in ("unfit", "unstarted") or (
+        elif end.cause in ("unfit", "unstarted", "stale") or (
             end.cause == "stopped" and end.duration is None
         ):
             why = (end.message or "it never started")[:2000]

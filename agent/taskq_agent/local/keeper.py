@@ -32,6 +32,7 @@ def main(arguments: list[str]) -> None:
     os.closerange(3, 1 << 16)
     set_process_name("taskq-keeper")
     adopt_orphans()
+    processes.mark_descendants()
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_BLOCK, _WAKE)
     if cgroup:
@@ -39,8 +40,14 @@ def main(arguments: list[str]) -> None:
             members.write("0")
     files = Files(Account.from_arguments(account))
     agent = socket.socket(fileno=0)
+    reused = False
     while descriptors := _next_attempt(agent):
-        _Attempt(agent, files, descriptors).run()
+        attempt = _Attempt(agent, files, descriptors)
+        if reused and files.stale:  # only a new keeper has the right to make the folder again
+            attempt.decline()
+            return
+        attempt.run()
+        reused = True
 
 
 def _next_attempt(agent: socket.socket) -> list[int]:
@@ -74,6 +81,11 @@ class _Attempt:
         self._note("ended", log=self._log, **ending)
         os.close(self._claim_file)
         os.close(self._record)
+
+    def decline(self) -> None:
+        for lock in self._locks:
+            os.close(lock)
+        self._note("ended", cause="stale")
 
     def _launch_and_wait(self) -> dict[str, Any]:
         claim = self._claim

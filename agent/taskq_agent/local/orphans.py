@@ -68,6 +68,8 @@ class Orphans:
             return False
         if command and status.session == command.pid and command.alive:
             return True
+        if processes.bears_mark(process.pid, self._claim.keeper):
+            return True
         with suppress(OSError), open(f"/proc/{process.pid}/environ", "rb") as file:
             return f"{MARKER}={self._claim.key}".encode() in file.read().split(b"\0")
         return False

@@ -6,12 +6,16 @@ import signal
 from typing import Any
 
 _ALL_SIGNALS = signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}
+_MESSAGE_END = 500
 
 
 class LaunchFailure(Exception):
     """`unfit` marks a fault of this node's, which another may not have."""
 
     def __init__(self, message: str, *, unfit: bool = False) -> None:
+        # It quotes the job, whose words can be far longer than a keeper's record may be.
+        if len(message) > 2 * _MESSAGE_END:
+            message = f"{message[:_MESSAGE_END]}...{message[-_MESSAGE_END:]}"
         super().__init__(message)
         self.unfit = unfit
 

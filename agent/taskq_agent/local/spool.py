@@ -70,7 +70,7 @@ class Start(_Entry, tag="started"):
 class End(_Entry, tag="ended"):
     at: Seconds
     status: Annotated[int, Meta(ge=-64, le=255)] | None = None  # negative for a signal
-    cause: str | None = None  # stopped, timeout, launch, unfit or spool
+    cause: str | None = None  # stopped, timeout, launch, unfit, stale or spool
     message: str | None = None
     duration: Seconds | None = None
     log: LogExtent | None = None
