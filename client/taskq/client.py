@@ -95,6 +95,8 @@ class Client:
         request = build_submission(command, options)
         with _snapshotted(request, bool(options.get("snapshot"))) as request:
             submitted = self._connection.call(request, requests.Submitted)
+        if submitted.obstacle:
+            self._notify(f"job {submitted.id} is cancelled: {submitted.obstacle}")
         gpus_left_out = options.get("gpus") is None and not request.spec.gpus
         if gpus_left_out and submitted.cluster_has_gpus and not self._mentioned_gpus:
             self._mentioned_gpus = True

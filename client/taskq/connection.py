@@ -18,7 +18,7 @@ from taskq_protocol.errors import (
     OutcomeUnknown,
 )
 from taskq_protocol.frames import Call, Reply
-from taskq_protocol.requests import Command, Query, Wait
+from taskq_protocol.requests import BrokerInfo, Command, Ping, Query, Wait
 from taskq_protocol.sockets import Dealer
 from taskq_protocol.units import format_size
 
@@ -159,7 +159,16 @@ class Connection:
             return False
         if started := server.start():
             self._notify(server.announcement)
+            self._await_agent()
         return started
+
+    def _await_agent(self) -> None:
+        """Until it reports, the broker does not know how jobs fared while the server was down."""
+        deadline = time.monotonic() + _RESTART_SECONDS
+        while time.monotonic() < deadline:
+            if self._call(Ping(), BrokerInfo, self._timeout, undo_stop=False).nodes_up:
+                return
+            time.sleep(0.01)
 
     def _absent(self) -> BrokerUnavailable:
         server = self.route.server

@@ -176,6 +176,11 @@ def _output(given: OsText) -> str:
     path = wire_text("--output", given)
     if not os.path.basename(path):
         raise InvalidInput(f"--output: {path!r} names no file", "write, say, logs/{id}.log")
+    if re.fullmatch(r"-|/dev/(stdout|stderr|tty|fd/.*)|/proc/self/.*", path):
+        raise InvalidInput(
+            f"--output: a job cannot write to this command's {path}",
+            "name a file, or use `taskq run` to see the output here",
+        )
     return os.path.expanduser(path)
 
 

@@ -29,6 +29,7 @@ class Submit(_Request, kw_only=True):
 class Submitted(Struct):
     id: str
     cluster_has_gpus: bool = False
+    obstacle: str | None = None  # the dependency for which all of it was cancelled at once
 
 
 class JobChange(_Request, kw_only=True):

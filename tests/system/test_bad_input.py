@@ -5,6 +5,7 @@ import pytest
 from taskq_protocol import codec, sockets
 from taskq_protocol.frames import Call, Reply
 from taskq_protocol.requests import Ping
+from tests.harness import until
 from tests.harness.daemons import write_config
 
 
@@ -96,3 +97,18 @@ def test_broker_serves_on_after_messages_that_are_not_requests(cluster, node):
         reply = codec.Decoder(Reply).decode(dealer.socket.recv())
     assert (reply.id, reply.refusal) == ("ping", None)
     assert cluster.submit("true").wait().state == "succeeded"
+
+
+@pytest.mark.parametrize("option", ["command", "cwd", "output"])
+def test_launch_failure_is_reported_however_long_its_cause(cluster, node, option):
+    huge = "/" + "é" * 60_000
+    job = cluster.submit(**{"command": ["true"], option: [huge] if option == "command" else huge})
+    info = until(job, state="failed")
+    assert info.reason == "launch"
+    assert info.message.endswith("File name too long")
+
+
+@pytest.mark.parametrize("path", ["-", "/dev/stdout", "/dev/tty", "/dev/fd/63"])
+def test_output_to_a_stream_of_the_submitters_is_refused(cluster, node, path):
+    assert "taskq run" in refusal(cluster.shell, "submit", "-o", path, "true")
+    assert cluster.client.jobs() == []

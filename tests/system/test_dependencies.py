@@ -104,3 +104,10 @@ def test_train_then_evaluate_from_the_shell(cluster):
     assert cluster.taskq("logs", evaluate).stdout == "weights\n"
     graph = cluster.taskq("graph", train).stdout
     assert [name in graph for name in ("train", "eval", "unrelated")] == [True, True, False]
+
+
+def test_submit_says_when_a_dependency_has_already_failed(cluster, node):
+    failed = cluster.submit("false").wait()
+    result = cluster.taskq("submit", "--after", failed.id, "true")
+    assert result.stdout == "2\n"
+    assert result.stderr == "note: job 2 is cancelled: it depends on job 1, which failed\n"

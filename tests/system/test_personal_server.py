@@ -165,3 +165,12 @@ def test_home_that_cannot_be_found_is_a_clear_error(personal):
     result = personal.taskq("list", env={"TASKQ_HOME": "~no-such-user/taskq"}, check=False)
     assert result.returncode == 1
     assert "~no-such-user/taskq" in result.stderr
+
+
+def test_first_command_after_a_stop_knows_how_jobs_ended(personal, gate):
+    id = personal.shell.submit("-c", gate.command)
+    keeper = gate.reached().parent()
+    personal.taskq("server", "stop")
+    gate.open()
+    eventually(lambda: not processes.alive(keeper))
+    assert personal.taskq("status", id).stdout == "succeeded\n"

@@ -65,7 +65,8 @@ def on_submit(cluster: Cluster, caller: Caller, request: Submit) -> Submitted:
         if obstacle := cluster.obstacle(submission, task):
             cluster.cancel_blocked(submission, task, obstacle)
     has_gpus = bool(cluster.fleet.gpus)
-    return Submitted(str(submission.number), has_gpus)
+    doomed = None if submission.tally.unfinished else cluster.obstacle(submission, None)
+    return Submitted(str(submission.number), has_gpus, doomed)
 
 
 def _make_jobs(submission: Submission, array: ArraySpec | None, *, held: bool) -> None:
