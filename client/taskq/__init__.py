@@ -8,6 +8,8 @@ For example:
         print(train.wait().state)
 """
 
+from typing import TYPE_CHECKING
+
 from taskq.client import Client, Graph
 from taskq.job import Job
 from taskq.submission import SubmitOptions
@@ -25,6 +27,19 @@ from taskq_protocol.jobs import AttemptInfo, JobInfo, JobState, PlacementInfo, T
 from taskq_protocol.nodes import GpuInfo, GpuProcess, NodeInfo
 from taskq_protocol.requests import BrokerInfo, Changed, Waited
 
+if TYPE_CHECKING:
+    from taskq.batches import Draft
+    from taskq.managers import LocalTaskManager, TaskManager, TaskStatus
+else:
+
+    def __getattr__(name):
+        """The command line imports this package too, and should not pay for these."""
+        if name not in __all__:
+            raise AttributeError(f"module 'taskq' has no attribute {name!r}")
+        module = "taskq.batches" if name == "Draft" else "taskq.managers"
+        return getattr(__import__(module, fromlist=[name]), name)
+
+
 __all__ = [
     "AttemptInfo",
     "BrokerInfo",
@@ -32,6 +47,7 @@ __all__ = [
     "Changed",
     "Client",
     "ConfigError",
+    "Draft",
     "GpuInfo",
     "GpuProcess",
     "Graph",
@@ -39,12 +55,15 @@ __all__ = [
     "Job",
     "JobInfo",
     "JobState",
+    "LocalTaskManager",
     "NodeInfo",
     "OutcomeUnknown",
     "PlacementInfo",
     "Refused",
     "SubmitOptions",
     "TaskCounts",
+    "TaskManager",
+    "TaskStatus",
     "TaskqError",
     "WaitTimeout",
     "Waited",

@@ -1,10 +1,9 @@
 """The queue, as a Python program sees it."""
 
-import copy
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
-from typing import NamedTuple, Self, TypeVar, Unpack
+from typing import TYPE_CHECKING, NamedTuple, Self, TypeVar, Unpack
 
 from taskq.admin import Admin
 from taskq.command import Command
@@ -16,11 +15,14 @@ from taskq.selection import Id, Ids, States, job_states, one_id, selectors
 from taskq.submission import SubmitOptions, build_submission
 from taskq.text import note, wire_text
 from taskq.values import Duration, time_limit, whole_number
-from taskq.waiting import Progress, Timeout, wait_for
+from taskq.waiting import Progress, Timeout, as_completed, wait_for
 from taskq_protocol import requests
 from taskq_protocol.jobs import JobInfo, TaskCounts
 from taskq_protocol.nodes import NodeInfo
 from taskq_protocol.requests import BrokerInfo, Changed, Waited
+
+if TYPE_CHECKING:
+    from taskq.batches import Drafted
 
 T = TypeVar("T")
 
@@ -48,6 +50,8 @@ class Client:
 
     Wherever a method takes `ids`, they may be Jobs, strings or integers, singly or in an
     iterable; a string may hold commas and ranges, as in `"3,12-20"`.
+
+    Threads may share a client. It and its Jobs go on working after a fork, and can be pickled.
     """
 
     def __init__(
@@ -76,15 +80,23 @@ class Client:
     def __exit__(self, *_: object) -> None:
         self.close()
 
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_notify": note}
+
     def close(self) -> None:
-        """Closes the sockets. It cancels nothing."""
+        """Closes the sockets. It cancels nothing, and a later request opens a new one."""
         self._connection.close()
 
     def patiently(self) -> Self:
         """This client for a monitor: listings wait for an absent broker, and undo no stop."""
-        patient = copy.copy(self)
-        patient._patient = True
+        patient = object.__new__(type(self))
+        vars(patient).update(vars(self), _patient=True)
         return patient
+
+    @property
+    def is_personal(self) -> bool:
+        """Whether the broker is this user's personal server, with this machine as its only node."""
+        return self._connection.route.server is not None
 
     def submit(self, command: Command | None = None, **options: Unpack[SubmitOptions]) -> Job:
         """Queues a job, and returns once it is on disk.
@@ -95,9 +107,31 @@ class Client:
         request = build_submission(command, options)
         with _snapshotted(request, bool(options.get("snapshot"))) as request:
             submitted = self._connection.call(request, requests.Submitted)
+        return self._queued(request, submitted, options.get("gpus"))
+
+    def submit_many(self, jobs: "Iterable[Drafted]", **options: Unpack[SubmitOptions]) -> list[Job]:
+        """Queues all of `jobs` in one request, or if any is refused, none.
+
+        Each is a command, a `Draft`, or a mapping of `submit`'s arguments. `options` are for all
+        of them. A job's own options win, except that its `env` and dependencies are added.
+        """
+        from taskq.batches import batched, to_drafts
+
+        if not (drafts := to_drafts(jobs)):
+            return []
+        with batched(drafts, options) as request:
+            answer = self._connection.call(request, requests.SubmittedMany)
+        queued = []
+        for draft, entry, submitted in zip(drafts, request.entries, answer.jobs, strict=True):
+            draft.submitted_as = submitted.id
+            gpus = draft.options.get("gpus", options.get("gpus"))
+            queued.append(self._queued(entry.submit, submitted, gpus))
+        return queued
+
+    def _queued(self, request: requests.Submit, submitted: requests.Submitted, gpus: object) -> Job:
         if submitted.obstacle:
             self._notify(f"job {submitted.id} is cancelled: {submitted.obstacle}")
-        gpus_left_out = options.get("gpus") is None and not request.spec.gpus
+        gpus_left_out = gpus is None and not request.spec.gpus
         if gpus_left_out and submitted.cluster_has_gpus and not self._mentioned_gpus:
             self._mentioned_gpus = True
             self._notify(f"job {submitted.id} gets no GPU; ask with --gpus N, or say --gpus 0")
@@ -139,9 +173,11 @@ class Client:
         return Graph(page.jobs, complete=page.next is None)
 
     def nodes(self) -> list[NodeInfo]:
+        """Every node, with its GPUs and what is on them."""
         return self._ask(requests.ListNodes(), requests.NodeList).nodes
 
     def ping(self) -> BrokerInfo:
+        """The broker's version and load, and who it takes the caller for."""
         return self._ask(requests.Ping(), BrokerInfo)
 
     def wait(
@@ -154,6 +190,16 @@ class Client:
         if named := selectors(ids):
             return wait_for(self._connection, named, timeout, progress)
         return Waited(TaskCounts())
+
+    def as_completed(self, ids: Ids, timeout: Timeout = None) -> Iterator[JobInfo]:
+        """Each job as it ends, well or not, and for an array each task.
+
+        Those that have already ended come first. It raises WaitTimeout if some are still
+        unfinished `timeout` seconds after this call.
+        """
+        if named := selectors(ids):
+            return as_completed(self._connection, named, timeout, patient=self._patient)
+        return iter(())
 
     def cancel(self, ids: Ids, force: bool = False, *, state: States | None = None) -> Changed:
         """Cancels the jobs, or those of them in `state`.
@@ -174,6 +220,7 @@ class Client:
         return self._change(requests.Hold(ids=selectors(ids), force=force))
 
     def release(self, ids: Ids, force: bool = False) -> Changed:
+        """Lets held jobs start."""
         return self._change(requests.Release(ids=selectors(ids), force=force))
 
     def retry(self, ids: Ids, force: bool = False) -> Changed:

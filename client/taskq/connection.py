@@ -8,6 +8,7 @@ from typing import TypeVar
 import zmq
 
 from taskq.discovery import Route
+from taskq.text import note
 from taskq_protocol import codec, limits
 from taskq_protocol.errors import (
     BrokerUnavailable,
@@ -18,7 +19,7 @@ from taskq_protocol.errors import (
     OutcomeUnknown,
 )
 from taskq_protocol.frames import Call, Reply
-from taskq_protocol.requests import BrokerInfo, Command, Ping, Query, Wait
+from taskq_protocol.requests import BrokerInfo, Command, LongPoll, Ping, Query
 from taskq_protocol.sockets import Dealer
 from taskq_protocol.units import format_size
 
@@ -66,8 +67,11 @@ class Connection:
                 time.sleep(_SLICE_MS / 1000)
 
     def close(self) -> None:
-        while self._idle:
-            self._idle.pop().close()
+        while dealer := self._idle_dealer():
+            dealer.close()
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_idle": [], "_notify": note}
 
     def _call(
         self, request: Command | Query, result: type[T], patience: float, *, undo_stop: bool
@@ -88,7 +92,7 @@ class Connection:
 
     def _exchange(self, call: Call, patience: float, undo_stop: bool) -> Reply:
         request, data = call.request, _encode(call)
-        delay = request.seconds if isinstance(request, Wait) else 0.0
+        delay = request.seconds if isinstance(request, LongPoll) else 0.0
         dealer = self._take_dealer(undo_stop)
         sent_at = time.monotonic()
         try:
@@ -141,13 +145,18 @@ class Connection:
                 deadline = time.monotonic() + patience
         return True
 
-    def _take_dealer(self, undo_stop: bool) -> Dealer:
-        if self._pid != os.getpid():
+    def _idle_dealer(self) -> Dealer | None:
+        if self._pid != os.getpid():  # even closing them would disturb the parent
             self._idle, self._pid = [], os.getpid()
         try:
             return self._idle.pop()
         except IndexError:
-            self._start_server(undo_stop)
+            return None
+
+    def _take_dealer(self, undo_stop: bool) -> Dealer:
+        if dealer := self._idle_dealer():
+            return dealer
+        self._start_server(undo_stop)
         try:
             return self.route.connect()
         except OSError as error:

@@ -33,8 +33,16 @@ class Route(NamedTuple):
             return f"see `systemctl status taskq-{role}`, or use `taskq --personal`"
         return f"start it with `taskq {role}`"
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """A pickle may be stored or sent anywhere, so it holds no key."""
+        return _unpickled_route, (self.home, self.server, self.login is not None)
+
     def __str__(self) -> str:
         return self.login.address if self.login else str(self.home.client_socket)
+
+
+def _unpickled_route(home: Home, server: PersonalServer | None, logged_in: bool) -> Route:
+    return Route(home, server, load_credentials(home.login_key) if logged_in else None)
 
 
 def personal_home(folder: Folder = None) -> Home:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 
 from taskq.connection import Connection
 from taskq.logs import LogReader
+from taskq.text import lines, note
 from taskq.values import whole_number
 from taskq.waiting import Timeout, wait_for
 from taskq_protocol.jobs import JobInfo
@@ -27,11 +28,22 @@ class Job:
         wait_for(self._connection, [self.id], timeout)
         return self.info()
 
+    def wait_to_start(self, timeout: Timeout = None) -> JobInfo:
+        """The job once it is no longer pending. By then it may have ended, or been cancelled."""
+        wait_for(self._connection, [self.id], timeout, to_start=True)
+        return self.info()
+
     def logs(self, tail: int | None = None, attempt: int | None = None, rank: int = 0) -> str:
         """The log so far, as text. Bytes that are not UTF-8 become U+FFFD."""
         return b"".join(self.stream_logs(tail=tail, attempt=attempt, rank=rank)).decode(
             errors="replace"
         )
+
+    def follow(
+        self, tail: int | None = None, attempt: int | None = None, rank: int = 0
+    ) -> Iterator[str]:
+        """The lines of the log as they are written, each with its ending, until the job ends."""
+        return lines(self.stream_logs(follow=True, tail=tail, attempt=attempt, rank=rank))
 
     def stream_logs(
         self,
@@ -60,6 +72,9 @@ class Job:
     def cancel(self) -> Changed:
         """Cancels the job. One that runs stays `running` until its processes are gone."""
         return self._connection.call(Cancel(ids=[self.id]), Changed)
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_notify": note}
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Job) and self._key() == other._key()

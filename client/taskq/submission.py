@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import partial
 from typing import Any, TypedDict
 
@@ -69,8 +69,12 @@ class SubmitOptions(TypedDict, total=False):
     output: OsText | None
 
 
-def build_submission(command: Command | None, options: SubmitOptions) -> Submit:
-    _refuse_unknown(options)
+def build_submission(
+    command: Command | None,
+    options: SubmitOptions,
+    inherit: Callable[..., dict[str, str]] = inherited_variables,
+) -> Submit:
+    refuse_unknown(options, SubmitOptions.__annotations__)
     given: dict[str, Any] = {key: value for key, value in options.items() if value is not None}
     fields: dict[str, Any] = {
         field: read(given[key]) for key, (field, read) in _FIELDS.items() if key in given
@@ -94,7 +98,7 @@ def build_submission(command: Command | None, options: SubmitOptions) -> Submit:
         array = parse_sweep(given["sweep"], [*argv, str(fields["name"]), str(fields.get("output"))])
     return Submit(
         spec=JobSpec(command=argv, cwd=cwd, umask=current_umask(), **fields),
-        environment=inherited_variables(cwd, clean=bool(given.get("clean_env"))),
+        environment=inherit(cwd, clean=bool(given.get("clean_env"))),
         array=array,
         dependencies=_dependencies(given),
         hold=bool(given.get("hold")),
@@ -102,12 +106,12 @@ def build_submission(command: Command | None, options: SubmitOptions) -> Submit:
     )
 
 
-def _refuse_unknown(options: Iterable[str]) -> None:
+def refuse_unknown(options: Iterable[str], known: Collection[str]) -> None:
     for key in options:
-        if key not in SubmitOptions.__annotations__:
+        if key not in known:
             from difflib import get_close_matches
 
-            nearest = get_close_matches(key, SubmitOptions.__annotations__, 1)
+            nearest = get_close_matches(key, known, 1)
             hint = f"did you mean {nearest[0]!r}?" if nearest else None
             raise InvalidInput(f"submit does not support the option {key!r}", hint)
 

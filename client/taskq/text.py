@@ -1,7 +1,10 @@
 """Text on its way from the operating system to the wire, and from the wire to a terminal."""
 
+import codecs
 import os
+import re
 import sys
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 
 from taskq_protocol.errors import InvalidInput
@@ -33,6 +36,21 @@ def _os_bytes(text: str | bytes) -> bytes:
 
 def byte_length(text: str) -> int:
     return len(text.encode(errors="surrogateescape"))
+
+
+def lines(pieces: Iterable[bytes]) -> Iterator[str]:
+    """Lines with their endings. A lone carriage return ends one too, as progress bars use it."""
+    unfinished: list[str] = []
+    held = ""  # a final carriage return may be half of a CRLF
+    for piece in codecs.iterdecode(pieces, "utf-8", errors="replace"):
+        text, held = held + piece.removesuffix("\r"), "\r" * piece.endswith("\r")
+        start = 0
+        for ending in re.finditer(r"\r\n?|\n", text):
+            yield "".join([*unfinished, text[start : ending.end()]])
+            unfinished, start = [], ending.end()
+        unfinished.append(text[start:])
+    if last := "".join(unfinished) + held:
+        yield last
 
 
 def printable(text: str) -> str:

@@ -1,15 +1,19 @@
-"""Waiting for jobs to end, as a series of long polls."""
+"""Waiting for jobs. The broker holds each request open, and answers when something happens."""
 
 import math
+import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from typing import TypeVar
 
 from taskq.connection import Connection
 from taskq.values import Duration, duration
 from taskq_protocol.errors import BrokerUnavailable, InvalidInput, WaitTimeout
-from taskq_protocol.jobs import TaskCounts
-from taskq_protocol.requests import Wait, Waited
+from taskq_protocol.jobs import JobInfo, TaskCounts
+from taskq_protocol.requests import Endings, Wait, Waited, Watch
 from taskq_protocol.units import counted
+
+T = TypeVar("T")
 
 Timeout = float | Duration | None
 Progress = Callable[[TaskCounts], None]
@@ -19,26 +23,75 @@ _PROGRESS_SECONDS = 0.3
 
 
 def wait_for(
-    connection: Connection, ids: list[str], timeout: Timeout, progress: Progress | None = None
+    connection: Connection,
+    ids: list[str],
+    timeout: Timeout,
+    progress: Progress | None = None,
+    *,
+    to_start: bool = False,
 ) -> Waited:
     deadline = time.monotonic() + _seconds(timeout)
     longest = _PROGRESS_SECONDS if progress else _POLL_SECONDS
-
-    def poll() -> Wait:
-        return Wait(ids=ids, seconds=max(0.0, min(longest, deadline - time.monotonic())))
-
     waited = connection.call(Wait(ids=ids, seconds=0), Waited)
     while True:
         if progress:
             progress(waited.counts)
-        if not waited.counts.unfinished:
+        if not (waited.counts.pending if to_start else waited.counts.unfinished):
             return waited
         if time.monotonic() >= deadline:
             raise WaitTimeout(f"the wait timed out with {_unfinished(waited.counts)}")
-        try:
-            waited = connection.call_patiently(poll(), Waited, deadline)
-        except BrokerUnavailable as error:
-            raise WaitTimeout(f"the wait timed out, and {error.message}", error.hint) from None
+        request = Wait(ids=ids, seconds=_left(deadline, longest), to_start=to_start)
+        waited = _ask(connection, request, Waited, deadline)
+
+
+def as_completed(
+    connection: Connection, ids: list[str], timeout: Timeout, *, patient: bool
+) -> Iterator[JobInfo]:
+    """Not itself a generator, so that the clock starts and a wrong id is refused at the call."""
+    deadline = time.monotonic() + _seconds(timeout)
+    request = _new_watch(ids)
+    if patient:
+        first = _ask(connection, request, Endings, deadline)
+    else:
+        first = connection.call(request, Endings)
+    return _endings(connection, request, first, deadline)
+
+
+def _endings(
+    connection: Connection, request: Watch, page: Endings, deadline: float
+) -> Iterator[JobInfo]:
+    ids = request.ids
+    seen: set[str] = set()  # a broker that has restarted tells of them again
+    while True:
+        for job in page.jobs:
+            if job.id not in seen:
+                seen.add(job.id)
+                yield job
+        if page.forgotten:
+            request = _new_watch(ids)
+        elif not page.left:
+            return
+        elif not page.jobs and time.monotonic() >= deadline:
+            raise WaitTimeout(f"the wait timed out with {counted(page.left, 'job')} unfinished")
+        else:
+            seconds = _left(deadline, _POLL_SECONDS)
+            request = Watch(token=request.token, page=request.page + 1, seconds=seconds)
+        page = _ask(connection, request, Endings, deadline)
+
+
+def _new_watch(ids: list[str]) -> Watch:
+    return Watch(token=os.urandom(12).hex(), ids=ids, seconds=0)
+
+
+def _ask(connection: Connection, request: Wait | Watch, result: type[T], deadline: float) -> T:
+    try:
+        return connection.call_patiently(request, result, deadline)
+    except BrokerUnavailable as error:
+        raise WaitTimeout(f"the wait timed out, and {error.message}", error.hint) from None
+
+
+def _left(deadline: float, most: float) -> float:
+    return max(0.0, min(most, deadline - time.monotonic()))
 
 
 def _seconds(timeout: Timeout) -> float:

@@ -10,7 +10,15 @@ from msgspec import Meta, Struct
 from taskq_protocol.administration import AdminCommand, AdminQuery
 from taskq_protocol.jobs import JobInfo, JobState, TaskCounts
 from taskq_protocol.nodes import NodeInfo
-from taskq_protocol.specs import ArraySpec, Count, Dependency, JobSpec, Positive, Seconds
+from taskq_protocol.specs import (
+    ArraySpec,
+    Count,
+    Dependency,
+    DependencyKind,
+    JobSpec,
+    Positive,
+    Seconds,
+)
 
 
 class _Request(Struct, tag=True, kw_only=True, omit_defaults=True):
@@ -30,6 +38,23 @@ class Submitted(Struct):
     id: str
     cluster_has_gpus: bool = False
     obstacle: str | None = None  # the dependency for which all of it was cancelled at once
+
+
+class BatchEntry(Struct, array_like=True):
+    submit: Submit  # its `environment` holds only what it adds to the one below
+    environment: Count  # which of the request's
+    after: list[tuple[DependencyKind, Count]] = []  # earlier entries, by position
+
+
+class SubmitMany(_Request, kw_only=True):
+    """Queues all of these, or none."""
+
+    environments: list[dict[str, str]]
+    entries: list[BatchEntry]
+
+
+class SubmittedMany(Struct):
+    jobs: list[Submitted]
 
 
 class JobChange(_Request, kw_only=True):
@@ -103,16 +128,36 @@ class ShowGraph(_Request):
     id: str
 
 
-class Wait(_Request, kw_only=True):
-    """Answered once all have ended, or after `seconds`."""
+class LongPoll(_Request, kw_only=True):
+    """Answered the moment that there is something to tell, or else after `seconds`."""
+
+    seconds: Annotated[float, Meta(ge=0, le=60)]
+
+
+class Wait(LongPoll, kw_only=True):
+    """Answered once all have ended."""
 
     ids: list[str]
-    seconds: Annotated[float, Meta(ge=0, le=60)]
+    to_start: bool = False  # instead, once none is pending
 
 
 class Waited(Struct):
     counts: TaskCounts
     unsuccessful: list[JobInfo] = []  # once all have ended: the first few that did not succeed
+
+
+class Watch(LongPoll, kw_only=True):
+    """The next page of jobs that have ended. The broker remembers which are left, by `token`."""
+
+    token: Annotated[str, Meta(max_length=64)]
+    page: Count = 0
+    ids: list[str] = []  # with page 0 only; an array stands for its tasks
+
+
+class Endings(Struct, kw_only=True):
+    jobs: list[JobInfo] = []
+    left: int = 0
+    forgotten: bool = False  # start again, with a new token
 
 
 class ReadLog(_Request, kw_only=True):
@@ -157,5 +202,7 @@ class BrokerInfo(Struct, kw_only=True):
     running: int
 
 
-Command = Submit | Cancel | Hold | Release | Retry | SetPriority | Update | AdminCommand
-Query = ListJobs | ShowJob | ShowGraph | Wait | ReadLog | ListNodes | Ping | AdminQuery
+Command = (
+    Submit | SubmitMany | Cancel | Hold | Release | Retry | SetPriority | Update | AdminCommand
+)
+Query = ListJobs | ShowJob | ShowGraph | Wait | Watch | ReadLog | ListNodes | Ping | AdminQuery

@@ -1,7 +1,9 @@
 """Taking a new job or array in."""
 
 from collections import Counter
+from collections.abc import Iterable
 from hashlib import blake2b
+from typing import NamedTuple
 
 from taskq_broker.core.cluster import Caller, Cluster
 from taskq_broker.core.dependencies import Edge
@@ -22,26 +24,55 @@ from taskq_protocol.units import counted
 _FIRST_NODE_SECONDS = 5.0
 
 
+class Environment(NamedTuple):
+    packed: bytes
+    digest: bytes
+
+    @classmethod
+    def of(cls, variables: dict[str, str]) -> "Environment":
+        packed = codec.pack(variables)
+        return cls(packed, blake2b(packed, digest_size=20).digest())
+
+
+class Prepared(NamedTuple):
+    """A submission that has passed every check, and has changed nothing yet."""
+
+    submission: Submission
+    environment: Environment
+    demands: Counter[Demand]
+
+
 def on_submit(cluster: Cluster, caller: Caller, request: Submit) -> Submitted:
+    environment = Environment.of(request.environment)
+    return admit(cluster, prepare(cluster, caller, request, environment, cluster.last_number + 1))
+
+
+def prepare(
+    cluster: Cluster,
+    caller: Caller,
+    request: Submit,
+    environment: Environment,
+    number: int,
+    more_edges: Iterable[Edge] = (),
+) -> Prepared:
     spec, array = request.spec, request.array
-    environment = codec.pack(request.environment)
-    _check_size(spec, environment)
+    _check_size(spec, environment.packed)
     if array:
         _check_array(spec, array)
-    _check_quota(cluster, caller, len(array.indices) if array else 1)
+    check_quota(cluster, caller, len(array.indices) if array else 1)
 
     submission = Submission(
-        number=cluster.last_number + 1,
+        number=number,
         user=caller.user,
         template=Template(
             spec=spec,
-            edges=_edges(cluster, request),
+            edges=_edges(cluster, request, more_edges),
             is_array=array is not None,
             limit=array.limit if array else None,
             sweep=array.sweep if array else {},
             vouched_by=caller.vouched_by,
         ),
-        environment=blake2b(environment, digest_size=20).digest(),
+        environment=environment.digest,
         submitted_at=cluster.now.wall,
     )
     _make_jobs(submission, array, held=request.hold)
@@ -52,14 +83,18 @@ def on_submit(cluster: Cluster, caller: Caller, request: Submit) -> Submitted:
         _check_gpu_quota(cluster, demand)
         if not request.wait_for_node:
             _check_possible(cluster, demand)
+    return Prepared(submission, environment, demands)
 
-    for demand, count in demands.items():
+
+def admit(cluster: Cluster, prepared: Prepared) -> Submitted:
+    submission = prepared.submission
+    for demand, count in prepared.demands.items():
         learn(cluster.packer, demand, count, cluster.fleet.gpus)
     cluster.last_number = submission.number
     changes = cluster.changes
     changes.created[submission.number] = changes.updated[submission.number] = submission
     changes.jobs.update((job.id, job) for job in submission.jobs.values())
-    changes.environments[submission.environment] = environment
+    changes.environments[submission.environment] = prepared.environment.packed
     cluster.adopt(submission)
     for task in list(submission.unmet):
         if obstacle := cluster.obstacle(submission, task):
@@ -83,8 +118,8 @@ def _make_jobs(submission: Submission, array: ArraySpec | None, *, held: bool) -
         submission.tally.count(job)
 
 
-def _edges(cluster: Cluster, request: Submit) -> tuple[Edge, ...]:
-    edges: dict[Edge, None] = {}
+def _edges(cluster: Cluster, request: Submit, more: Iterable[Edge]) -> tuple[Edge, ...]:
+    edges = dict.fromkeys(more)
     for kind in dict.fromkeys(dependency.kind for dependency in request.dependencies):
         ids = (dependency.id for dependency in request.dependencies if dependency.kind == kind)
         try:
@@ -130,7 +165,7 @@ def _check_array(spec: JobSpec, array: ArraySpec) -> None:
         )
 
 
-def _check_quota(cluster: Cluster, caller: Caller, count: int) -> None:
+def check_quota(cluster: Cluster, caller: Caller, count: int) -> None:
     if cluster.unfinished_by_user[caller.user] + count > limits.PENDING_JOBS_A_USER:
         raise Refused(
             f"a user may have at most {limits.PENDING_JOBS_A_USER:,} unfinished jobs",

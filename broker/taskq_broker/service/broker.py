@@ -63,7 +63,9 @@ class Broker:
     def next_deadline(self) -> float:
         if self.cluster.needs_pass and not self.desk.trouble:
             return self.cluster.now.monotonic
-        return min(self._next_tick, self.desk.waiters.next_deadline)
+        return min(
+            self._next_tick, self.desk.waiters.next_deadline, self.desk.watches.next_deadline
+        )
 
     def admits(self, key: str) -> bool:
         return self.cluster.member(key) is not None
@@ -111,6 +113,7 @@ class Broker:
         schedule(cluster)
         if cluster.changes:
             self._ledger.commit(cluster.changes, cluster.now.wall)
+            self.desk.watches.on_commit(cluster.changes)
             cluster.committed()
         for event in cluster.events:
             log.info("%s", event if event.isprintable() else repr(event)[1:-1])
@@ -218,6 +221,7 @@ class Broker:
                 log.exception("cannot answer %s", type(query).__name__)
                 call.refuse(_internal_error(error))
         self.desk.waiters.answer_due(self.cluster, reader)
+        self.desk.watches.answer_due(self.cluster, reader)
 
     def _check_key(self, caller: Caller) -> None:
         if caller.key and not self.admits(caller.key):

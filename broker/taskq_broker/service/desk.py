@@ -4,6 +4,7 @@ import os
 from datetime import UTC, datetime
 
 from taskq_broker.core import administering, commands
+from taskq_broker.core.batches import on_submit_many
 from taskq_broker.core.cluster import Caller, Cluster
 from taskq_broker.core.submitting import on_submit
 from taskq_broker.ledger.store import Ledger
@@ -14,6 +15,7 @@ from taskq_broker.service.node_views import node_view
 from taskq_broker.service.pruning import prune
 from taskq_broker.service.queries import JobReader
 from taskq_broker.service.waiting import Waiters
+from taskq_broker.service.watching import Watches
 from taskq_protocol import __version__, administration, requests
 from taskq_protocol.errors import NotReady, Refused
 from taskq_protocol.ids import parse_id
@@ -27,6 +29,7 @@ _FIRST_NODE_SECONDS = 3.0
 class Desk:
     def __init__(self, ledger: Ledger, address: str | None) -> None:
         self.waiters = Waiters()
+        self.watches = Watches()
         self.logs = LogFetches()
         self.backups = Backups(ledger.path)
         self.address = address  # where other machines reach the broker
@@ -39,6 +42,8 @@ class Desk:
         match request:
             case requests.Submit():
                 return on_submit(cluster, caller, request)
+            case requests.SubmitMany():
+                return on_submit_many(cluster, caller, request)
             case requests.Cancel():
                 return commands.on_cancel(cluster, caller, request)
             case requests.Hold() | requests.Release():
@@ -72,6 +77,8 @@ class Desk:
                 call.answer(reader.graph(parse_id(query.id)))
             case requests.Wait():
                 self.waiters.add(cluster, call, query)
+            case requests.Watch():
+                self.watches.add(cluster, call, query)
             case requests.ReadLog():
                 self.logs.start(cluster, reader, call, query)
             case requests.ListNodes():

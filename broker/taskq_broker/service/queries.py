@@ -1,7 +1,7 @@
 """Questions about jobs. They are answered after a commit, when memory and the ledger agree."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from taskq_broker.core.cluster import Cluster
 from taskq_broker.core.jobs import Job
@@ -51,6 +51,11 @@ class JobReader:
     def page(self, request: ListJobs) -> JobPage:
         most = min(request.limit or _PAGE_JOBS, _PAGE_JOBS)
         return _fill_page(self._listing(request, most + 1), most)
+
+    def page_of(self, ids: Iterable[JobId]) -> JobPage:
+        """As many of these as fit a page, without any that were pruned."""
+        kept = (id for id in ids if self._cluster.tally(id))
+        return _fill_page(map(self.show, kept), _PAGE_JOBS)
 
     def graph(self, id: JobId) -> JobPage:
         self.show(id)

@@ -19,6 +19,7 @@ class _Waiter:
     ids: list[JobId]
     deadline: float
     remaining: list[JobId]  # only the last is watched, so a round costs little
+    to_start: bool
 
 
 class Waiters:
@@ -27,7 +28,8 @@ class Waiters:
 
     def add(self, cluster: Cluster, call: OpenCall, request: Wait) -> None:
         ids = list(without_overlap(select(cluster, request.ids)))
-        self._waiters[call] = _Waiter(ids, cluster.now.monotonic + request.seconds, ids.copy())
+        deadline = cluster.now.monotonic + request.seconds
+        self._waiters[call] = _Waiter(ids, deadline, ids.copy(), request.to_start)
 
     @property
     def next_deadline(self) -> float:
@@ -35,7 +37,7 @@ class Waiters:
 
     def answer_due(self, cluster: Cluster, reader: JobReader) -> None:
         for call, waiter in list(self._waiters.items()):
-            while waiter.remaining and _has_ended(cluster, waiter.remaining[-1]):
+            while waiter.remaining and _is_there(cluster, waiter.remaining[-1], waiter.to_start):
                 waiter.remaining.pop()
             if not waiter.remaining or cluster.now.monotonic >= waiter.deadline:
                 del self._waiters[call]
@@ -43,9 +45,9 @@ class Waiters:
                     call.answer(_summary(cluster, reader, waiter.ids))
 
 
-def _has_ended(cluster: Cluster, id: JobId) -> bool:
+def _is_there(cluster: Cluster, id: JobId, to_start: bool) -> bool:
     tally = cluster.tally(id) if id.number in cluster.submissions else None
-    return not (tally and tally.unfinished)
+    return not (tally and (tally.pending if to_start else tally.unfinished))
 
 
 def _summary(cluster: Cluster, reader: JobReader, ids: list[JobId]) -> Waited:

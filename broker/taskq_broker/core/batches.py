@@ -1,0 +1,54 @@
+"""Taking many jobs in at once: all of them, or none."""
+
+from functools import cache
+
+from taskq_broker.core.cluster import Caller, Cluster
+from taskq_broker.core.dependencies import Edge
+from taskq_broker.core.submitting import Environment, admit, check_quota, prepare
+from taskq_protocol import limits
+from taskq_protocol.errors import Refused
+from taskq_protocol.ids import JobId
+from taskq_protocol.requests import SubmitMany, SubmittedMany
+
+# Entries can turn one environment into many.
+_ENVIRONMENTS_BYTES = 256 << 20
+
+
+def on_submit_many(cluster: Cluster, caller: Caller, request: SubmitMany) -> SubmittedMany:
+    arrays = (entry.submit.array for entry in request.entries)
+    count = sum(len(array.indices) if array else 1 for array in arrays)
+    if count > limits.JOBS_A_REQUEST or len(request.entries) > limits.SUBMISSIONS_A_REQUEST:
+        raise Refused("the request holds too many jobs", "submit it in parts")
+    check_quota(cluster, caller, count)
+    stored = 0
+
+    @cache
+    def environment(index: int, additions: tuple[tuple[str, str], ...]) -> Environment:
+        nonlocal stored
+        if index >= len(request.environments):
+            raise Refused("it names an environment that was not sent")
+        made = Environment.of(request.environments[index] | dict(additions))
+        stored += len(made.packed)
+        if stored > _ENVIRONMENTS_BYTES:
+            raise Refused("the environments are too large together", "submit the jobs in parts")
+        return made
+
+    first = cluster.last_number + 1
+    prepared = []
+    edges = 0
+    for position, entry in enumerate(request.entries):
+        try:
+            if any(target >= position for _, target in entry.after):
+                raise Refused("a job can depend only on earlier ones")
+            within = [Edge(kind, JobId(first + target)) for kind, target in entry.after]
+            variables = environment(entry.environment, tuple(entry.submit.environment.items()))
+            ready = prepare(cluster, caller, entry.submit, variables, first + position, within)
+        except Refused as error:
+            raise type(error)(f"jobs[{position}]: {error.message}", error.hint) from None
+        prepared.append(ready)
+        edges += len(ready.submission.template.edges)
+        if edges > 5 * limits.DEPENDENCIES_A_JOB:
+            raise Refused("the request holds too many dependencies", "submit it in parts")
+
+    submitted = [admit(cluster, ready) for ready in prepared]
+    return SubmittedMany(submitted)

@@ -1,0 +1,143 @@
+"""Many jobs in one request, which carries their environment once."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from itertools import islice
+from typing import Any, Unpack, cast
+
+from msgspec.structs import replace
+
+from taskq.command import Command
+from taskq.environment import given_variables, inherited_variables
+from taskq.snapshot.taking import snapshotted
+from taskq.submission import SubmitOptions, build_submission
+from taskq.values import blaming
+from taskq_protocol import limits
+from taskq_protocol.errors import InvalidInput
+from taskq_protocol.requests import BatchEntry, Submit, SubmitMany
+from taskq_protocol.specs import DependencyKind
+
+_DEPENDENCY_KINDS: dict[str, DependencyKind] = {
+    "after": "afterok",
+    "after_any": "afterany",
+    "after_fail": "afternotok",
+    "after_start": "afterstart",
+}
+
+
+class Draft:
+    """A job for `Client.submit_many`, with the arguments of `Client.submit`.
+
+    Later drafts can depend on it, as in `Draft("python train.py", after=prepare)`.
+    """
+
+    def __init__(self, command: Command | None = None, **options: Unpack[SubmitOptions]) -> None:
+        self.command = command
+        self.options = _reusable(options)
+        self.submitted_as: str | None = None
+
+    @property
+    def id(self) -> str:
+        """The id that it got when it was last submitted."""
+        if self.submitted_as is None:
+            raise InvalidInput(
+                f"{self} has not been submitted", "put it earlier in the same submit_many"
+            )
+        return self.submitted_as
+
+    def __repr__(self) -> str:
+        return f"<Draft {self.options.get('name') or self.command!r:.60}>"
+
+
+Drafted = Draft | Command | Mapping[str, Any]
+
+
+def to_drafts(jobs: Iterable[Drafted]) -> list[Draft]:
+    if isinstance(jobs, str | bytes | Mapping) or not isinstance(jobs, Iterable):
+        raise InvalidInput("submit_many takes a list of jobs", "use submit for one")
+    drafts = list(map(_to_draft, islice(jobs, limits.SUBMISSIONS_A_REQUEST + 1)))
+    if len(drafts) > limits.SUBMISSIONS_A_REQUEST:
+        raise InvalidInput(
+            f"one request can hold {limits.SUBMISSIONS_A_REQUEST:,} jobs",
+            "submit them in parts, or as an array",
+        )
+    return drafts
+
+
+@contextmanager
+def batched(drafts: list[Draft], shared: SubmitOptions) -> Iterator[SubmitMany]:
+    """The request. Snapshots that were taken for it go again if it is refused."""
+    request = SubmitMany(environments=[], entries=[])
+    defaults = _reusable(shared)
+    positions: dict[Draft, int] = {}
+    environments: dict[bool, int] = {}  # by whether it is clean
+    with ExitStack() as snapshots:
+        for position, draft in enumerate(drafts):
+            with blaming(f"jobs[{position}]"):
+                options = _combined(defaults, draft.options)
+                earlier = _take_drafts(options, positions)
+                submit = build_submission(draft.command, cast(SubmitOptions, options), _own_part)
+                clean = bool(options.get("clean_env"))
+                if clean not in environments:
+                    environments[clean] = len(request.environments)
+                    request.environments.append(inherited_variables(submit.spec.cwd, clean=clean))
+                if options.get("snapshot"):
+                    inherited = request.environments[environments[clean]]
+                    submit = snapshots.enter_context(_snapshotted(submit, inherited))
+            request.entries.append(BatchEntry(submit, environments[clean], earlier))
+            positions[draft] = position
+        yield request
+
+
+@contextmanager
+def _snapshotted(submit: Submit, inherited: dict[str, str]) -> Iterator[Submit]:
+    with snapshotted(replace(submit, environment=inherited | submit.environment)) as moved:
+        yield replace(moved, environment=dict(moved.environment.items() - inherited.items()))
+
+
+def _to_draft(job: Drafted) -> Draft:
+    if isinstance(job, Draft):
+        return job
+    return Draft(**job) if isinstance(job, Mapping) else Draft(job)
+
+
+def _reusable(options: Mapping[str, Any]) -> dict[str, Any]:
+    return {
+        key: list(value) if isinstance(value, Iterator) else value
+        for key, value in options.items()
+        if value is not None
+    }
+
+
+def _combined(shared: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
+    options = shared | own
+    for key in shared.keys() & own.keys():
+        if key == "env":
+            options[key] = given_variables(shared[key]) | given_variables(own[key])
+        elif key == "dependency" or key in _DEPENDENCY_KINDS:
+            options[key] = [*_items(shared[key]), *_items(own[key])]
+    return options
+
+
+def _take_drafts(
+    options: dict[str, Any], positions: dict[Draft, int]
+) -> list[tuple[DependencyKind, int]]:
+    """Removes the dependencies on drafts of this request, which have no ids yet."""
+    earlier = []
+    for key, kind in _DEPENDENCY_KINDS.items():
+        others = []
+        for target in _items(options.get(key, ())):
+            if isinstance(target, Draft) and target in positions:
+                earlier.append((kind, positions[target]))
+            else:
+                others.append(target)
+        options[key] = others
+    return earlier
+
+
+def _items(value: object) -> Iterable[object]:
+    return value if isinstance(value, Iterable) and not isinstance(value, str | bytes) else [value]
+
+
+def _own_part(cwd: str, *, clean: bool) -> dict[str, str]:
+    return {} if clean else {"PWD": cwd}

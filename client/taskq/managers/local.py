@@ -1,0 +1,30 @@
+"""Tasks on taskq's own nodes."""
+
+import os
+import sys
+from typing import Any, cast
+
+from taskq.client import Client
+from taskq.command import Command, shell_argv
+from taskq.managers.base import PathText, TaskManager
+from taskq.managers.entrypoints import read_script, script_at
+from taskq.submission import SubmitOptions
+
+
+class LocalTaskManager(TaskManager):
+    """Runs tasks on this machine, or on the nodes of its cluster.
+
+    The keywords here and of `submit` are those of `Client.submit`, such as `gpus=1`.
+    """
+
+    def __init__(self, *, client: Client | None = None, **config: Any) -> None:
+        super().__init__(client=client)
+        self._config = config
+
+    def _job(self, entrypoint: PathText, config: dict[str, Any]) -> tuple[Command, SubmitOptions]:
+        options = cast(SubmitOptions, self._config | config)
+        if not (script := script_at(entrypoint)):
+            return os.fspath(entrypoint), options
+        if read_script(script, 8).startswith((b"#!", b"\x7fELF")):
+            return [script], options
+        return [sys.executable if script.suffix == ".py" else shell_argv("")[0], script], options
