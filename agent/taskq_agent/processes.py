@@ -11,6 +11,8 @@ from typing import NamedTuple
 
 _RLIMIT_LOCKS = 10
 _PID_BITS = 22
+_TICKS_A_SECOND = os.sysconf("SC_CLK_TCK")
+_PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 
 
 class Process(NamedTuple):
@@ -34,6 +36,8 @@ class Status(NamedTuple):
     group: int
     session: int
     dead: bool
+    cpu_seconds: float  # with that of the children that it has reaped
+    memory: int  # resident bytes
 
 
 def read_status(pid: int) -> Status | None:
@@ -47,7 +51,8 @@ def read_status(pid: int) -> Status | None:
     # A zombie with threads is a program whose main thread has exited, and it runs on.
     dead = fields[0] in b"ZX" and int(fields[17]) <= 1
     parent, group, session = map(int, fields[1:4])
-    return Status(Process(pid, int(fields[19])), parent, group, session, dead)
+    used = sum(map(int, fields[11:15])) / _TICKS_A_SECOND, int(fields[21]) * _PAGE_BYTES
+    return Status(Process(pid, int(fields[19])), parent, group, session, dead, *used)
 
 
 def child(pid: int) -> Process:
@@ -62,9 +67,17 @@ def everything() -> list[Status]:
 
 
 def descendants(roots: Iterable[int], table: Iterable[Status]) -> list[Status]:
+    return take_descendants(roots, by_parent(table))
+
+
+def by_parent(table: Iterable[Status]) -> dict[int, list[Status]]:
     children: dict[int, list[Status]] = {}
     for status in table:
         children.setdefault(status.parent, []).append(status)
+    return children
+
+
+def take_descendants(roots: Iterable[int], children: dict[int, list[Status]]) -> list[Status]:
     found = [status for root in roots for status in children.pop(root, ())]
     for status in found:
         found.extend(children.pop(status.process.pid, ()))

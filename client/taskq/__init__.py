@@ -26,6 +26,7 @@ from taskq_protocol.errors import (
 from taskq_protocol.jobs import AttemptInfo, JobInfo, JobState, PlacementInfo, TaskCounts
 from taskq_protocol.nodes import GpuInfo, GpuProcess, NodeInfo
 from taskq_protocol.requests import BrokerInfo, Changed, Waited
+from taskq_protocol.usage import AttemptUsage, UserUsage
 
 if TYPE_CHECKING:
     from taskq.batches import Draft
@@ -42,6 +43,7 @@ else:
 
 __all__ = [
     "AttemptInfo",
+    "AttemptUsage",
     "BrokerInfo",
     "BrokerUnavailable",
     "Changed",
@@ -65,6 +67,7 @@ __all__ = [
     "TaskManager",
     "TaskStatus",
     "TaskqError",
+    "UserUsage",
     "WaitTimeout",
     "Waited",
     "__version__",

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
+from datetime import date
 from typing import TYPE_CHECKING, NamedTuple, Self, TypeVar, Unpack
 
 from taskq.admin import Admin
@@ -20,6 +21,7 @@ from taskq_protocol import requests
 from taskq_protocol.jobs import JobInfo, TaskCounts
 from taskq_protocol.nodes import NodeInfo
 from taskq_protocol.requests import BrokerInfo, Changed, Waited
+from taskq_protocol.usage import UsageList, UserUsage
 
 if TYPE_CHECKING:
     from taskq.batches import Drafted
@@ -175,6 +177,22 @@ class Client:
     def nodes(self) -> list[NodeInfo]:
         """Every node, with its GPUs and what is on them."""
         return self._ask(requests.ListNodes(), requests.NodeList).nodes
+
+    def usage(
+        self,
+        since: date | Duration = "30d",
+        until: date | Duration | None = None,
+        *,
+        by: str | None = None,
+        user: str | None = None,
+    ) -> list[UserUsage]:
+        """Each user's GPU-hours, allocated and used, or a row for each `day`, `week` or `month`.
+
+        `since` and `until` are the first and the last day in UTC, as dates or as ages.
+        """
+        from taskq.usage import usage_request
+
+        return self._ask(usage_request(since, until, by, user), UsageList).rows
 
     def ping(self) -> BrokerInfo:
         """The broker's version and load, and who it takes the caller for."""

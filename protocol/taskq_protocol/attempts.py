@@ -10,6 +10,7 @@ from msgspec import Meta, Struct
 
 from taskq_protocol.nodes import NodeReport
 from taskq_protocol.specs import Count, Positive, Resources, Seconds
+from taskq_protocol.usage import Consumption
 
 Key = Annotated[str, Meta(pattern=r"\A[a-z0-9-]{1,64}\Z")]
 
@@ -122,6 +123,16 @@ class Ended(_Message, kw_only=True):
     log: LogExtent | None = None
     duration: Seconds | None = None  # None if the command never started
     age: Seconds = 0.0
+    consumption: Consumption | None = None
+
+
+class Measured(_Message):
+    """Sent every few seconds while an attempt runs. It is lost without harm."""
+
+    key: Key
+    consumption: Consumption
+    idle: dict[str, Seconds] = {}  # for how long each of its GPUs has been, by UUID
+    straying: dict[str, Seconds] = {}  # for how long it has used each GPU that is not its own
 
 
 class HandedBack(_Message):
@@ -168,4 +179,4 @@ class Goodbye(_Message):
 
 
 Order = Launch | Go | Stop | SetTimeLimit | Forget | FetchLog | DropLogs
-News = Sync | Report | Ready | Started | Ended | HandedBack | LogData | Goodbye
+News = Sync | Report | Ready | Started | Ended | HandedBack | Measured | LogData | Goodbye

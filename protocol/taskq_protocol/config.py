@@ -30,6 +30,10 @@ class BrokerConfig(Struct, frozen=True):
     admins: tuple[str, ...] = ()
     max_gpus_per_user: Positive | None = None
     keep_jobs: Duration = Duration(365 * 86400)
+    # Zero turns each of these off.
+    warn_idle_after: Duration = Duration(1800)
+    end_idle_after: Duration = Duration(0)
+    end_straying_after: Duration = Duration(0)
 
 
 class AgentConfig(Struct, frozen=True):
@@ -43,6 +47,7 @@ class AgentConfig(Struct, frozen=True):
     foreign_cooldown: Duration = Duration(60)
     foreign_memory_percent: Percent = 10
     foreign_load_percent: Percent = 10
+    idle_load_percent: Percent = 2
     probe_timeout: Duration = Duration(10)
     log_dir: str | None = None
     keep_logs: Duration = Duration(90 * 86400)

@@ -6,6 +6,7 @@ from typing import Literal, get_args
 from msgspec import Struct
 
 from taskq_protocol.specs import Dependency
+from taskq_protocol.usage import AttemptUsage
 
 JobState = Literal["pending", "running", "succeeded", "failed", "cancelled"]
 JOB_STATES: tuple[JobState, ...] = get_args(JobState)
@@ -57,6 +58,7 @@ class AttemptInfo(Struct, kw_only=True):
     started_at: datetime | None = None
     ended_at: datetime | None = None
     placements: list[PlacementInfo] = []
+    usage: AttemptUsage | None = None
 
 
 class JobInfo(Struct, kw_only=True):
@@ -101,6 +103,7 @@ class JobInfo(Struct, kw_only=True):
     exit_code: int | None = None
     signal: int | None = None
     log_path: str | None = None
+    usage: AttemptUsage | None = None  # on all its nodes
     attempts: list[AttemptInfo] | None = None  # left out of listings
 
     submitted_at: datetime

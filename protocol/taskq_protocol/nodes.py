@@ -60,6 +60,10 @@ class GpuInfo(Struct, kw_only=True):
     def memory_of(self, job: str) -> int:
         return sum(each.memory_mib or 0 for each in self.processes if each.job == job)
 
+    def is_used_by(self, job: str) -> bool:
+        """For certain: a process that cannot be seen has no user, and its job is a guess."""
+        return any(each.job == job and each.user and not each.graphics for each in self.processes)
+
 
 class NodeReport(Struct, kw_only=True):
     """What an agent knows of its machine."""

@@ -19,6 +19,7 @@ from taskq_protocol.specs import (
     Positive,
     Seconds,
 )
+from taskq_protocol.usage import ShowUsage
 
 
 class _Request(Struct, tag=True, kw_only=True, omit_defaults=True):
@@ -205,4 +206,15 @@ class BrokerInfo(Struct, kw_only=True):
 Command = (
     Submit | SubmitMany | Cancel | Hold | Release | Retry | SetPriority | Update | AdminCommand
 )
-Query = ListJobs | ShowJob | ShowGraph | Wait | Watch | ReadLog | ListNodes | Ping | AdminQuery
+Query = (
+    ListJobs
+    | ShowJob
+    | ShowGraph
+    | Wait
+    | Watch
+    | ReadLog
+    | ListNodes
+    | ShowUsage
+    | Ping
+    | AdminQuery
+)

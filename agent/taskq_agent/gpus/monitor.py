@@ -29,6 +29,7 @@ _AFTERMATH_PERIOD_SECONDS = 0.25
 class Tenants(Protocol):
     def jobs_holding(self, uuid: str) -> list[str]: ...
     def job_of(self, pid: int) -> str | None: ...
+    def on_sample(self, gpus: dict[str, GpuInfo]) -> None: ...
 
 
 class GpuMonitor:
@@ -56,6 +57,7 @@ class GpuMonitor:
         self._log_health(gpus, sample.problem)
         self.gpus = {gpu.uuid: gpu for gpu in gpus}
         self.driver, self.problem, self.probing = sample.driver, sample.problem, False
+        self._tenants.on_sample(self.gpus)
         if any(gpu.state == "settling" for gpu in gpus):
             self.probe.hurry(_AFTERMATH_PERIOD_SECONDS)
         if before != (self.gpus, self.driver, self.problem, self.probing):

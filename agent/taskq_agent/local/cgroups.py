@@ -52,6 +52,12 @@ def ran_out_of_memory(cgroup: str) -> bool:
     return events.get("oom_kill", "0") != "0"
 
 
+def memory_in_use(cgroup: str) -> int | None:
+    """Less the page cache. Unlike a sum over processes, it counts shared pages once."""
+    counts = dict(line.split() for line in _read(Path(cgroup, "memory.stat")).splitlines())
+    return int(counts["anon"]) + int(counts.get("shmem", 0)) if "anon" in counts else None
+
+
 def members(cgroup: str) -> set[int]:
     files = (Path(folder, "cgroup.procs") for folder, _, _ in os.walk(cgroup))
     return {int(pid) for file in files for pid in _read(file).split()}

@@ -14,6 +14,7 @@ from taskq_agent.local import cgroups
 from taskq_agent.local.account import Account
 from taskq_agent.local.keepers import Keeper, Keepers
 from taskq_agent.local.launcher import Declined, Launcher
+from taskq_agent.local.meters import SURVEY_SECONDS, Meters
 from taskq_agent.local.outcomes import outcome_of
 from taskq_agent.local.readers import Readers
 from taskq_agent.local.runs import Run
@@ -36,7 +37,7 @@ from taskq_protocol.attempts import (
 )
 from taskq_protocol.config import AgentConfig
 from taskq_protocol.home import Home
-from taskq_protocol.nodes import NodeReport
+from taskq_protocol.nodes import GpuInfo, NodeReport
 
 log = logging.getLogger(__name__)
 
@@ -59,6 +60,7 @@ class LocalExecutor:
         self._logs = str(home.log_folder(config.log_dir))
         self._keep_logs = config.keep_logs
         self._spool = Spool(home.spool)
+        self._meters = Meters(self._spool, config.idle_load_percent)
         self._cgroups = cgroups.Cgroups(identity.state_id)
         self._keepers = Keepers(loop, self._cgroups)
         self._gpus = GpuMonitor(loop, config, self, self._tell_report)
@@ -78,10 +80,12 @@ class LocalExecutor:
         self._readers = Readers(self._loop, tell)
         for claim in self._spool.claims():
             run = self._runs[claim.key] = Run(claim, self._spool, self._on_change)
+            self._meters.recover(claim)
             if claim.boot != self._identity.boot:
                 run.recover_from_earlier_boot()
         self._check_runs()
         self._loop.every(_TIDY_SECONDS, self._tidy)
+        self._loop.every(SURVEY_SECONDS, lambda: self._meters.survey(self._runs.values(), tell))
         self._loop.later(_TIDY_SECONDS, self._drop_old_logs)
 
     def close(self) -> None:
@@ -150,6 +154,9 @@ class LocalExecutor:
     def jobs_holding(self, uuid: str) -> list[str]:
         return [run.claim.job for run in self._runs.values() if uuid in run.claim.allocation.gpus]
 
+    def on_sample(self, gpus: dict[str, GpuInfo]) -> None:
+        self._meters.on_gpus(self._runs.values(), gpus)
+
     def job_of(self, pid: int) -> str | None:
         family = set(processes.lineage(pid))
         for run in self._runs.values():
@@ -216,7 +223,7 @@ class LocalExecutor:
         claim, key = run.claim, run.claim.key
         del self._runs[key]
         self._keep_locks()
-        keeper = self._keeper_of.pop(key, None)
+        keeper, consumption = self._keeper_of.pop(key, None), self._meters.close(key, end)
         for uuid in claim.allocation.gpus:
             self._gpus.note_release(uuid, claim.job)
         if end.cause == "spool":
@@ -231,7 +238,11 @@ class LocalExecutor:
         else:
             extent = end.log or (run.start.log if run.start else None)
             result = Ended(
-                key=key, outcome=outcome_of(claim, end), log=extent, duration=end.duration
+                key=key,
+                outcome=outcome_of(claim, end),
+                log=extent,
+                duration=end.duration,
+                consumption=consumption,
             )
             self._conclude(result, end.at)
         if keeper:

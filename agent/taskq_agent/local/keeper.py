@@ -8,6 +8,7 @@ The agent hands it an attempt as descriptors: the claim, the record, and the GPU
 import array  # noqa: F401  (socket.recv_fds would import it after we have lost the right to)
 import json
 import os
+import resource  # noqa: F401  (and os.wait4 this)
 import signal
 import socket
 import stat
@@ -143,13 +144,17 @@ class _Attempt:
     def _wait(self, pid: int, started: float) -> dict[str, Any]:
         """Returns when the last process is gone: those that outlast the command are ended."""
         status = cause = kill_at = None
+        used = {"cpu": 0.0, "memory": 0}
         while True:
             try:
-                while (reaped := os.waitpid(-1, os.WNOHANG))[0]:
+                while (reaped := os.wait4(-1, os.WNOHANG))[0]:
+                    used["cpu"] += reaped[2].ru_utime + reaped[2].ru_stime
+                    used["memory"] = max(used["memory"], reaped[2].ru_maxrss << 10)
                     if reaped[0] == pid and status is None:
                         status = os.waitstatus_to_exitcode(reaped[1])
             except ChildProcessError:
-                return {"status": status, "cause": cause, "duration": time.monotonic() - started}
+                duration = time.monotonic() - started
+                return {"status": status, "cause": cause, "duration": duration, **used}
             now = time.monotonic()
             deadline = started + (self._claim.get("time_limit") or float("inf"))
             if kill_at is None and (

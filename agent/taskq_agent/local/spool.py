@@ -1,6 +1,7 @@
 """The files through which an agent and its keepers outlive each other.
 
 For each attempt, the agent writes a claim and the keeper a record, both as lines of JSON.
+Of one that lasts, the agent also keeps the figures that it has measured.
 A keeper runs as the job's user, so a record is checked like any other input.
 """
 
@@ -18,11 +19,13 @@ from taskq_agent.processes import Process
 from taskq_protocol.attempts import Allocation, LogExtent
 from taskq_protocol.codec import pack
 from taskq_protocol.errors import ConfigError
-from taskq_protocol.specs import Seconds
+from taskq_protocol.specs import Count, Seconds
+from taskq_protocol.usage import Consumption
 
 SPOOL_VERSION = 1
 
 _LONGEST_RECORD = 64 << 10
+_FIGURES_BYTES = 512  # always, so that one write replaces them whole
 
 
 class Claim(Struct, kw_only=True):
@@ -74,6 +77,8 @@ class End(_Entry, tag="ended"):
     message: str | None = None
     duration: Seconds | None = None
     log: LogExtent | None = None
+    cpu: Seconds | None = None
+    memory: Count | None = None  # the peak of its largest process
 
 
 Entry = Prepared | Starting | Start | End
@@ -120,8 +125,22 @@ class Spool:
             return None
         return [parse_entry(line) or Starting() for line in lines]
 
+    def save_figures(self, key: str, consumption: Consumption) -> None:
+        """They are worth no fsync, and no error."""
+        with suppress(OSError):
+            descriptor = os.open(self._path(key, "figures"), os.O_WRONLY | os.O_CREAT, 0o600)
+            try:
+                os.write(descriptor, msgspec.json.encode(consumption).ljust(_FIGURES_BYTES))
+            finally:
+                os.close(descriptor)
+
+    def figures(self, key: str) -> Consumption:
+        with suppress(OSError, msgspec.DecodeError), open(self._path(key, "figures"), "rb") as file:
+            return msgspec.json.decode(file.read(), type=Consumption)
+        return Consumption()
+
     def remove(self, key: str) -> None:
-        for kind in ("claim", "record"):
+        for kind in ("claim", "record", "figures"):
             with suppress(OSError):
                 os.unlink(self._path(key, kind))
 

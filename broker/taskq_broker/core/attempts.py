@@ -6,6 +6,7 @@ Until that moment it can be withdrawn as if it had never been.
 
 from msgspec.structs import replace
 
+from taskq_broker.core.accounting import daily_time
 from taskq_broker.core.cluster import Cluster
 from taskq_broker.core.jobs import Attempt, Job, Placement
 from taskq_broker.core.launching import choose_port, launch_order, rendezvous_address
@@ -65,6 +66,8 @@ def on_ended(cluster: Cluster, node: Node, news: Ended) -> None:
     job, attempt, placement = found
     with cluster.editing(job):
         placement.log, placement.outcome = news.log or placement.log, news.outcome
+        measured = node.measured.get(news.key)
+        placement.consumption = news.consumption or (measured.consumption if measured else None)
         if news.duration is not None and not placement.started:
             _note_start(cluster, job, attempt, placement, news.age + news.duration)
         cluster.vacate(job, attempt, placement)
@@ -100,10 +103,10 @@ def on_handed_back(cluster: Cluster, node: Node, news: HandedBack) -> None:
         withdraw(cluster, job)
 
 
-def cancel(cluster: Cluster, job: Job, user: str) -> None:
+def cancel(cluster: Cluster, job: Job, user: str, *, waste: str | None = None) -> None:
     """A job with processes stays as it is until they are gone."""
     with cluster.editing(job):
-        job.cancelled_by = user
+        job.cancelled_by, job.waste = user, job.waste or waste
     if job.attempt:
         _stop(cluster, job.attempt)
     else:
@@ -190,15 +193,19 @@ def _conclude(cluster: Cluster, job: Job, outcome: Outcome, at: float) -> None:
     attempt = job.attempt
     assert attempt is not None
     if job.cancelled_by:
-        outcome = replace(outcome, reason="user", message=_cancellation(job))
+        outcome = replace(outcome, reason=job.cancellation.reason, message=job.cancellation.message)
     elif attempt.preempted_for and outcome.reason == "stopped":
         message = f"made room for job {attempt.preempted_for}"
         outcome = replace(outcome, reason="preempted", message=message)
-    failed = outcome.reason not in (None, "user", "preempted")
+    failed = outcome.reason not in (None, "user", "idle", "preempted")
     retried = failed and has_retries_left(cluster, job)
     with cluster.editing(job):
         attempt.outcome, attempt.ended_at, attempt.failure = outcome, at, None
         job.retries_used += retried
+    if attempt.gpus:
+        user = cluster.submissions[job.number].user
+        days = daily_time(attempt, cluster.consumption(attempt), at)
+        cluster.changes.gpu_time += [(day, user, time) for day, time in days]
     cluster.shares.note_run(at - attempt.dispatched_at)
     if outcome.reason == "lost":
         cluster.events.append(f"job {job.id} is lost: {outcome.message}")
@@ -214,16 +221,12 @@ def _wait_again(cluster: Cluster, job: Job, at: float | None = None) -> None:
     """Returns a job without an attempt to the queue, unless it has lost its reason to run."""
     submission = cluster.submissions[job.number]
     if job.cancelled_by:
-        cluster.finish(job, "cancelled", "user", _cancellation(job), at)
+        cluster.finish(job, "cancelled", job.cancellation.reason, job.cancellation.message, at)
     elif submission.blocks(job) and (obstacle := cluster.obstacle(submission, job.task)):
         cluster.finish(job, "cancelled", "dependency", obstacle)
     else:
         with cluster.editing(job):
             job.enter("pending")
-
-
-def _cancellation(job: Job) -> str:
-    return f"cancelled by {job.cancelled_by}"
 
 
 def _stop(cluster: Cluster, attempt: Attempt) -> None:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from taskq_broker.core.accounting import GpuTime
 from taskq_broker.core.jobs import Job
 from taskq_broker.core.members import Member
 from taskq_broker.core.nodes import NodeRecord
@@ -22,6 +23,7 @@ class Changes:
     members: dict[str, Member | None] = field(default_factory=dict)
     environments: dict[bytes, bytes] = field(default_factory=dict)  # by digest
     receipts: dict[tuple[str, str], bytes] = field(default_factory=dict)  # (call, user): reply
+    gpu_time: list[tuple[int, str, GpuTime]] = field(default_factory=list)  # by day and user
 
     def __bool__(self) -> bool:
         return bool(self.updated or self.nodes or self.receipts)

@@ -24,8 +24,10 @@ from taskq_broker.scheduler.fleet import Fleet
 from taskq_broker.scheduler.plan import Plan
 from taskq_broker.scheduler.ranking import Packer
 from taskq_protocol.attempts import Order
+from taskq_protocol.config import BrokerConfig
 from taskq_protocol.ids import JobId
 from taskq_protocol.jobs import JobState
+from taskq_protocol.usage import Consumption
 
 
 class Instant(NamedTuple):
@@ -53,6 +55,7 @@ class Cluster:
     ) -> None:
         self.is_privileged = is_privileged
         self.archive = archive
+        self.config = BrokerConfig()
         self.now = self.started = now
         self.last_number = last_number
         self.submissions: dict[int, Submission] = {}
@@ -120,6 +123,17 @@ class Cluster:
             if self.verdict(edge) is Verdict.NEVER:
                 return describe_failure(edge, self.tally(edge.target) or Tally())
         return None
+
+    def consumption(self, attempt: Attempt) -> list[Consumption]:
+        """The final figures of each part that has ended, and the latest of those that run."""
+        parts = []
+        for placement in attempt.placements:
+            node = self.nodes.get(placement.node)
+            if measured := node and node.measured.get(attempt.key):
+                parts.append(measured.consumption)
+            elif placement.consumption:
+                parts.append(placement.consumption)
+        return parts
 
     # Entering and leaving memory
 

@@ -124,7 +124,7 @@ def _reopen(cluster: Cluster, job: Job) -> None:
     with cluster.editing(job):
         job.enter("pending")
         job.held = job.held and job.reason == "dependency"
-        job.reason = job.message = job.ended_at = job.cancelled_by = None
+        job.reason = job.message = job.ended_at = job.cancelled_by = job.waste = None
         job.started, job.retries_used, job.unfit_nodes = False, 0, {}
 
 

@@ -6,6 +6,7 @@ from taskq_protocol.attempts import Allocation, LogExtent, Outcome
 from taskq_protocol.ids import JobId
 from taskq_protocol.jobs import ENDED_STATES, JobState
 from taskq_protocol.specs import DEFAULT_PRIORITY, Variation
+from taskq_protocol.usage import Consumption
 
 TRANSITIONS: dict[JobState, set[JobState]] = {
     "pending": {"running", "succeeded", "failed", "cancelled"},
@@ -25,6 +26,7 @@ class Placement(Struct, kw_only=True, omit_defaults=True):
     gpu_indices: tuple[int, ...] = ()
     log: LogExtent | None = None
     outcome: Outcome | None = None
+    consumption: Consumption | None = None
     ready: bool = False
     started: bool = False
     may_have_run: bool = False  # after the backup that this ledger was restored from
@@ -78,6 +80,7 @@ class Job(Struct, kw_only=True, omit_defaults=True):
     held: bool = False
     started: bool = False  # since it was submitted, or last retried by hand
     cancelled_by: str | None = None  # set while its processes are still being stopped, too
+    waste: str | None = None  # what it did with a GPU, if taskq itself cancelled it
     retries_used: int = 0
     unfit_nodes: dict[str, str] = {}  # why each cannot run it
     attempts: list[Attempt] = []
@@ -100,6 +103,12 @@ class Job(Struct, kw_only=True, omit_defaults=True):
     def stopping(self) -> bool:
         attempt = self.attempt
         return bool(attempt and (self.cancelled_by or attempt.preempted_for or attempt.failure))
+
+    @property
+    def cancellation(self) -> Outcome:
+        if self.waste:
+            return Outcome("idle", f"cancelled because {self.waste}")
+        return Outcome("user", f"cancelled by {self.cancelled_by}")
 
     @property
     def waiting(self) -> bool:

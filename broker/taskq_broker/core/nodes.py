@@ -7,7 +7,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from taskq_broker.core.jobs import Attempt, Job
-from taskq_protocol.attempts import Allocation
+from taskq_protocol.attempts import Allocation, Measured
 from taskq_protocol.nodes import GpuInfo, NodeReport
 
 
@@ -39,6 +39,7 @@ class Node:
     mem_held: int = 0
     resources_held: Counter[str] = field(default_factory=Counter)
     gpus_held: dict[str, list[str]] = field(default_factory=dict)  # UUID: keys
+    measured: dict[str, Measured] = field(default_factory=dict)  # the latest, by key
 
     @property
     def name(self) -> str:
@@ -83,6 +84,7 @@ class Node:
         allocation = self.tenants.pop(key).allocation
         self._count(allocation, -1)
         self.preemptible.pop(key, None)
+        self.measured.pop(key, None)
         for uuid in dict.fromkeys(allocation.gpus):
             self.gpus_held[uuid].remove(key)
             if not self.gpus_held[uuid]:

@@ -49,6 +49,15 @@ MIGRATIONS = [
     CREATE TABLE members (key TEXT PRIMARY KEY, record BLOB NOT NULL);
     CREATE TABLE settings (name TEXT PRIMARY KEY, value BLOB NOT NULL);
 
+    CREATE TABLE gpu_time (
+        day INTEGER NOT NULL,  -- since the epoch
+        user TEXT NOT NULL,
+        allocated REAL NOT NULL,
+        measured REAL NOT NULL,
+        used REAL NOT NULL,
+        PRIMARY KEY (day, user)
+    ) WITHOUT ROWID;
+
     CREATE TABLE receipts (
         call TEXT NOT NULL,
         user TEXT NOT NULL,

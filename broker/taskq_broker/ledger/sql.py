@@ -18,6 +18,11 @@ UPDATE_SUBMISSION = f"""
 ADD_DEPENDENCY = "INSERT OR IGNORE INTO dependencies (target, dependent) VALUES (?, ?)"
 ADD_ENVIRONMENT = "INSERT OR IGNORE INTO environments (digest, variables) VALUES (?, ?)"
 ADD_RECEIPT = "INSERT INTO receipts (call, user, written_at, reply) VALUES (?, ?, ?, ?)"
+ADD_GPU_TIME = """
+    INSERT INTO gpu_time (day, user, allocated, measured, used) VALUES (?1, ?2, ?3, ?4, ?5)
+    ON CONFLICT (day, user) DO UPDATE
+    SET allocated = allocated + ?3, measured = measured + ?4, used = used + ?5
+"""
 PUT_JOB = "REPLACE INTO jobs (number, task, state, record) VALUES (?, ?, ?, ?)"
 PUT_NODE = "REPLACE INTO nodes (name, record) VALUES (?, ?)"
 PUT_MEMBER = "REPLACE INTO members (key, record) VALUES (?, ?)"
@@ -42,6 +47,7 @@ JOBS = """
 TASKS = "SELECT task FROM jobs WHERE number = ? AND task BETWEEN ? AND ? ORDER BY task"
 DEPENDENTS = "SELECT dependent FROM dependencies WHERE target = ?"
 ENVIRONMENT = "SELECT variables FROM environments WHERE digest = ?"
+GPU_TIME = "SELECT day, user, allocated, measured, used FROM gpu_time WHERE day BETWEEN ? AND ?"
 RECEIPT = "SELECT reply FROM receipts WHERE call = ? AND user = ?"
 
 _MATCHES = """

@@ -10,6 +10,7 @@ from typing import Any
 
 from msgspec.structs import astuple
 
+from taskq_broker.core.accounting import GpuTime
 from taskq_broker.core.changes import Changes
 from taskq_broker.core.jobs import Job
 from taskq_broker.core.members import Member
@@ -53,6 +54,8 @@ class Ledger:
             db.executemany(sql.UPDATE_SUBMISSION, map(_progress_row, updated))
             db.executemany(sql.ADD_DEPENDENCY, edges)
             db.executemany(sql.PUT_JOB, map(_job_row, changes.jobs.values()))
+            for day, user, time in changes.gpu_time:
+                db.execute(sql.ADD_GPU_TIME, (day, user, time.allocated, time.measured, time.used))
             self._put_or_drop(sql.PUT_NODE, sql.DROP_NODE, changes.nodes)
             self._put_or_drop(sql.PUT_MEMBER, sql.DROP_MEMBER, changes.members)
             db.executemany(sql.ADD_RECEIPT, ((*k, now, r) for k, r in changes.receipts.items()))
@@ -154,6 +157,10 @@ class Ledger:
         """A submission's jobs in `states` (or in any), from the task after `after`."""
         records = self._column(sql.JOBS, number, after, ",".join(states or JOB_STATES), most)
         return [unpack(record, Job) for record in records]
+
+    def gpu_time(self, first_day: int, last_day: int) -> Iterator[tuple[int, str, GpuTime]]:
+        for day, user, *seconds in self.db.execute(sql.GPU_TIME, (first_day, last_day)):
+            yield day, user, GpuTime(*seconds)
 
     def listing(
         self,

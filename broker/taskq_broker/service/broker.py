@@ -102,6 +102,7 @@ class Broker:
         self.cluster = Cluster(
             ledger, now, self._new_epoch(), ledger.last_number(), self._accounts.is_privileged
         )
+        self.cluster.config = self._config
         self.cluster.plan.quota = self._config.max_gpus_per_user
         self.cluster.shares = Shares(ledger.usage())
         self.cluster.host = self.desk.address and parse_tcp(self.desk.address)[0]

@@ -14,6 +14,7 @@ from taskq_broker.service.logs import LogFetches
 from taskq_broker.service.node_views import node_view
 from taskq_broker.service.pruning import prune
 from taskq_broker.service.queries import JobReader
+from taskq_broker.service.usage import usage_by_user
 from taskq_broker.service.waiting import Waiters
 from taskq_broker.service.watching import Watches
 from taskq_protocol import __version__, administration, requests
@@ -22,6 +23,7 @@ from taskq_protocol.ids import parse_id
 from taskq_protocol.keys import Credentials, KeyPair, encode_token
 from taskq_protocol.requests import Command, Query
 from taskq_protocol.sockets import parse_tcp
+from taskq_protocol.usage import ShowUsage
 
 _FIRST_NODE_SECONDS = 3.0
 
@@ -83,6 +85,8 @@ class Desk:
                 self.logs.start(cluster, reader, call, query)
             case requests.ListNodes():
                 call.answer(self._nodes(cluster))
+            case ShowUsage():
+                call.answer(usage_by_user(cluster, self._ledger, query))
             case requests.Ping():
                 call.answer(_info(cluster, call.caller))
             case administration.Prune():

@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from taskq_broker.core import membership
+from taskq_broker.core import membership, waste
 from taskq_broker.core.cluster import Cluster
 from taskq_broker.scheduler.demand import ANY_NODE
 from taskq_broker.service.calls import Recipient
 from taskq_protocol import codec
-from taskq_protocol.attempts import Goodbye, LogData, News, Order, Report, Sync
+from taskq_protocol.attempts import Goodbye, LogData, Measured, News, Order, Report, Sync
 from taskq_protocol.sessions import (
     SILENCE_SECONDS,
     Hello,
@@ -108,6 +108,8 @@ class Links:
         match news:
             case Report():
                 membership.on_report(self._cluster, node, news.report)
+            case Measured():
+                waste.on_measured(self._cluster, node, news)
             case LogData():
                 self._on_log_data(link.node, news)
             case Goodbye():

@@ -31,7 +31,7 @@ def node_view(cluster: Cluster, node: Node) -> NodeInfo:
         resources=_counts(node, report.resources.items()),
         resources_free=_counts(node, room.resources),
         driver=report.driver,
-        gpus=[_gpu(node, gpu) for gpu in report.gpus],
+        gpus=[_gpu(cluster, node, gpu) for gpu in report.gpus],
         jobs={str(job.id): cluster.submissions[job.number].user for job in jobs},
     )
 
@@ -40,14 +40,14 @@ def _counts(node: Node, counts: Iterable[tuple[str, int]]) -> dict[str, int | No
     return {name: None if node.report.resources[name] == UNCOUNTED else n for name, n in counts}
 
 
-def _gpu(node: Node, reported: GpuInfo) -> GpuInfo:
+def _gpu(cluster: Cluster, node: Node, reported: GpuInfo) -> GpuInfo:
     tenants = [node.tenants[key] for key in node.gpus_held.get(reported.uuid, ())]
     gpu = replace(
         reported,
         jobs=[str(tenant.job.id) for tenant in tenants if tenant.job],
         memory_reserved_mib=sum(each.allocation.mib_of(reported.uuid) or 0 for each in tenants)
         or None,
-        warnings=[warning.on_gpu for warning in gpu_warnings(node, reported)],
+        warnings=list(map(str, gpu_warnings(cluster.config, node, reported))),
     )
     held = "shared" if gpu.memory_reserved_mib else "allocated"
     drained = node.record.drained_gpus.get(gpu.uuid, node.record.drained)

@@ -1,6 +1,7 @@
 """Jobs as clients are shown them."""
 
 from datetime import UTC, datetime
+from functools import cached_property
 from itertools import islice
 
 from msgspec.structs import astuple
@@ -12,7 +13,8 @@ from taskq_broker.core.submissions import Submission
 from taskq_broker.scheduler.backlog import Ticket
 from taskq_broker.scheduler.demand import Demand
 from taskq_broker.scheduler.explaining import Explanation, explain
-from taskq_broker.service.warnings import job_warnings
+from taskq_broker.service.usage import attempt_usage
+from taskq_broker.service.warnings import array_warnings, job_warnings
 from taskq_protocol.jobs import (
     JOB_STATES,
     AttemptInfo,
@@ -48,17 +50,17 @@ class JobViews:
         if job.task is not None:
             info.array_id, info.array_index = str(job.number), job.task
         if job.attempts:
-            latest = _attempt(len(job.attempts), job.attempts[-1])
+            latest = _attempt(self._cluster, len(job.attempts), job.attempts[-1])
             first = latest.placements[0]
             info.attempt, info.started_at = latest.attempt, latest.started_at
-            info.exit_code, info.signal = latest.exit_code, latest.signal
+            info.exit_code, info.signal, info.usage = latest.exit_code, latest.signal, latest.usage
             info.node, info.gpu_indices, info.log_path = (
                 first.node,
                 first.gpu_indices,
                 first.log_path,
             )
         if with_attempts:
-            info.attempts = [_attempt(*pair) for pair in enumerate(job.attempts, 1)]
+            info.attempts = [_attempt(self._cluster, *pair) for pair in enumerate(job.attempts, 1)]
         return info
 
     def array(self, submission: Submission, example: Job) -> JobInfo:
@@ -68,11 +70,17 @@ class JobViews:
         info.task_counts = TaskCounts(*astuple(tally)[: len(JOB_STATES)])
         info.started_at, info.ended_at = _time(submission.started_at), _time(submission.ended_at)
         info.priority, info.time_limit_seconds = example.priority, example.time_limit
+        if tally.running:
+            info.warnings = self._array_warnings.get(submission.number, [])
         if example.state == tally.state:
             self._say_why(info, submission, example)
         if tally.state == "failed":
             info.message = f"{counted(tally.failed, 'task')} failed; {example.id}: {info.message}"
         return info
+
+    @cached_property
+    def _array_warnings(self) -> dict[int, list[str]]:
+        return array_warnings(self._cluster)
 
     def _say_why(self, info: JobInfo, submission: Submission, job: Job) -> None:
         if job.ended:
@@ -109,7 +117,7 @@ class JobViews:
         nodes = [self._cluster.nodes[each.node] for each in attempt.placements if not each.released]
         notes = []
         if job.cancelled_by:
-            notes.append(f"cancelled by {job.cancelled_by}, and stopping")
+            notes.append(f"{job.cancellation.message}, and stopping")
         elif attempt.preempted_for:
             notes.append(f"stopping to make room for job {attempt.preempted_for}")
         elif attempt.failure:
@@ -154,12 +162,13 @@ def _as_submitted(submission: Submission, state: JobState) -> JobInfo:
     )
 
 
-def _attempt(number: int, attempt: Attempt) -> AttemptInfo:
+def _attempt(cluster: Cluster, number: int, attempt: Attempt) -> AttemptInfo:
     info = AttemptInfo(
         attempt=number,
         state="running" if attempt.started_at else "pending",
         started_at=_time(attempt.started_at),
         ended_at=_time(attempt.ended_at),
+        usage=attempt_usage(cluster.consumption(attempt)),
         placements=[
             PlacementInfo(
                 node=placement.node,
@@ -176,6 +185,7 @@ def _attempt(number: int, attempt: Attempt) -> AttemptInfo:
         states: dict[str | None, JobState] = {
             None: "succeeded",
             "user": "cancelled",
+            "idle": "cancelled",
             "preempted": "cancelled",
         }
         info.state = states.get(outcome.reason, "failed")

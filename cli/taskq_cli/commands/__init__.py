@@ -20,6 +20,7 @@ COMMANDS = {
     "retry": "changes:retry",
     "graph": "graph:graph",
     "nodes": "nodes:nodes",
+    "usage": "usage:usage",
     "drain": "cluster:drain",
     "undrain": "cluster:undrain",
     "invite": "members:invite",

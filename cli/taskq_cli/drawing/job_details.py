@@ -5,9 +5,9 @@ from datetime import datetime
 
 from rich.text import Text
 
-from taskq import AttemptInfo, JobInfo
+from taskq import AttemptInfo, AttemptUsage, JobInfo
 from taskq_cli.drawing.phrases import conditions, ending, place, run_time, signal_name
-from taskq_cli.drawing.table import Column, table
+from taskq_cli.drawing.table import Column, table, wrapped
 from taskq_cli.drawing.terminal import cell, state_cell
 from taskq_cli.outcomes import tally
 from taskq_protocol.units import MIB, counted, format_duration, format_size
@@ -32,7 +32,12 @@ def job_details(job: JobInfo) -> list[Text]:
     lines = table(_FACTS, rows)
     attempts = job.attempts or []
     if len(attempts) > 1 or (attempts and job.state == "pending" and attempts[0].ended_at):
-        lines += [Text(), *table(_ATTEMPTS, [_attempt(attempt) for attempt in attempts])]
+        heading, *attempt_rows = table(_ATTEMPTS, [_attempt(attempt) for attempt in attempts])
+        lines += [Text(), heading]
+        for attempt, row in zip(attempts, attempt_rows, strict=True):
+            lines.append(row)
+            if attempt.usage:
+                lines.append(wrapped(cell(_usage(attempt.usage), "dim"), lead="  └ "))
     return lines
 
 
@@ -60,6 +65,7 @@ def _facts(job: JobInfo) -> dict[str, object]:
         "started": _local(job.started_at),
         "ended": _local(job.ended_at),
         "run time": run_time(job),
+        "used": job.usage and _usage(job.usage),
         "exit code": job.exit_code,
         "signal": job.signal and signal_name(job.signal),
         "log": job.log_path,
@@ -86,6 +92,18 @@ def _request(job: JobInfo) -> str:
         parts.append("preemptible")
     if job.time_limit_seconds:
         parts.append(f"at most {format_duration(job.time_limit_seconds)}")
+    return ", ".join(parts)
+
+
+def _usage(usage: AttemptUsage) -> str:
+    parts = []
+    if usage.mean_gpu_load is not None:
+        parts.append(f"{usage.mean_gpu_load:.0f}% mean GPU load")
+    for mib, kind in ((usage.peak_gpu_memory_mib, "GPU memory"), (usage.peak_memory_mib, "RAM")):
+        if mib is not None:
+            parts.append(f"{format_size(mib * MIB)} peak {kind}" if mib else f"no {kind}")
+    if usage.cpu_seconds is not None:
+        parts.append(f"{format_duration(usage.cpu_seconds)} CPU time")
     return ", ".join(parts)
 
 

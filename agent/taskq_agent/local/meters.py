@@ -1,0 +1,147 @@
+"""Measuring the attempts that live long enough. Of a shorter one, the keeper's word is all."""
+
+import time
+from collections.abc import Collection, Iterable, Mapping
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from taskq_agent import processes
+from taskq_agent.executor import Tell
+from taskq_agent.local import cgroups
+from taskq_agent.local.runs import Run
+from taskq_agent.local.spool import Claim, End, Spool
+from taskq_agent.processes import Status
+from taskq_protocol.attempts import Measured
+from taskq_protocol.nodes import GpuInfo
+from taskq_protocol.usage import Consumption
+
+N = TypeVar("N", int, float)
+
+SURVEY_SECONDS = 2.0
+
+# A survey reads all of /proc, so it is frequent only while some attempt is young.
+_YOUNG_SECONDS = 60.0
+_SLOW_SURVEY_SECONDS = 10.0
+_TOO_SHORT_SECONDS = 1.0
+# A sample tells nothing of a longer gap before it, in which the GPU may have been busy.
+_LONGEST_GAP_SECONDS = 15.0
+
+
+class _Meter:
+    def __init__(self, claim: Claim, consumption: Consumption, since: float) -> None:
+        self.consumption = consumption
+        self.idle: dict[str, float] = {}
+        self.straying: dict[str, float] = {}
+        self._claim, self._sampled_at = claim, since
+
+    def on_gpus(self, gpus: Mapping[str, GpuInfo], idle_below: float, now: float) -> None:
+        job, own = self._claim.job, self._claim.allocation.gpus
+        step, self._sampled_at = max(0.0, now - self._sampled_at), now
+        if step > _LONGEST_GAP_SECONDS:
+            step, self.idle, self.straying = 0.0, {}, {}
+        held = [gpus[uuid] for uuid in own if uuid in gpus]
+        loads = {gpu.uuid: load for gpu in held if (load := _load(gpu, job)) is not None}
+        idle = [uuid for uuid, load in loads.items() if load < idle_below]
+        strayed = [uuid for uuid, gpu in gpus.items() if uuid not in own and gpu.is_used_by(job)]
+        self.idle = _streaks(self.idle, idle, step)
+        self.straying = _streaks(self.straying, strayed, step)
+        so_far = self.consumption
+        self.consumption = replace(
+            so_far,
+            peak_gpu_mib=_highest(so_far.peak_gpu_mib, *map(self._gpu_memory, held)),
+            watched_seconds=so_far.watched_seconds + step * len(loads),
+            busy_seconds=so_far.busy_seconds + step * sum(loads.values()) / 100,
+        )
+
+    def on_processes(self, family: list[Status]) -> None:
+        cgroup = self._claim.cgroup
+        memory = cgroups.memory_in_use(cgroup) if cgroup else None
+        self.consumption = _raised(
+            self.consumption,
+            sum(each.cpu_seconds for each in family),
+            memory or sum(each.memory for each in family),
+        )
+
+    def _gpu_memory(self, gpu: GpuInfo) -> int | None:
+        """Where the driver gives no figure for a process, a whole GPU's memory is its holder's."""
+        job = self._claim.job
+        alone = all(each.job == job or each.graphics for each in gpu.processes)
+        if (own := gpu.memory_of(job)) or not alone or self._claim.allocation.gpu_mib:
+            return own
+        return None if gpu.memory_used_mib is None else gpu.compute_memory_mib
+
+
+class Meters:
+    """The figures are kept in the spool, so that a restart of the agent loses only its gap."""
+
+    def __init__(self, spool: Spool, idle_below: float) -> None:
+        self._spool, self._idle_below = spool, idle_below
+        self._meters: dict[str, _Meter] = {}
+        self._surveyed_at = 0.0
+
+    def recover(self, claim: Claim) -> None:
+        self._meters[claim.key] = _Meter(claim, self._spool.figures(claim.key), time.monotonic())
+
+    def on_gpus(self, runs: Iterable[Run], gpus: Mapping[str, GpuInfo]) -> None:
+        now = time.monotonic()
+        for run in runs:
+            if _age(run, now) >= _TOO_SHORT_SECONDS:
+                self._meter(run).on_gpus(gpus, self._idle_below, now)
+
+    def survey(self, runs: Collection[Run], tell: Tell) -> None:
+        now = time.monotonic()
+        due = [run for run in runs if _age(run, now) >= _TOO_SHORT_SECONDS]
+        settled = all(_age(run, now) > _YOUNG_SECONDS for run in due)
+        if not due or (settled and now - self._surveyed_at < _SLOW_SURVEY_SECONDS):
+            return
+        self._surveyed_at = now
+        table = processes.everything()
+        children = processes.by_parent(table)
+        for run in due:
+            meter, key = self._meter(run), run.claim.key
+            if run.orphans:
+                meter.on_processes([each for each in table if each.process in run.orphans.members])
+            elif run.claim.keeper.alive:
+                meter.on_processes(processes.take_descendants([run.claim.keeper.pid], children))
+            self._spool.save_figures(key, meter.consumption)
+            tell(Measured(key, meter.consumption, meter.idle, meter.straying))
+
+    def close(self, key: str, end: End) -> Consumption | None:
+        meter = self._meters.pop(key, None)
+        total = _raised(meter.consumption if meter else Consumption(), end.cpu, end.memory)
+        return None if total == Consumption() else total
+
+    def _meter(self, run: Run) -> _Meter:
+        if run.claim.key not in self._meters:
+            assert run.start is not None
+            self._meters[run.claim.key] = _Meter(run.claim, Consumption(), run.start.at)
+        return self._meters[run.claim.key]
+
+
+def _age(run: Run, now: float) -> float:
+    return now - run.start.at if run.start else 0.0
+
+
+def _load(gpu: GpuInfo, job: str) -> int | None:
+    """The driver gives one load for a whole GPU. It is the job's, unless it is surely others'."""
+    if gpu.utilization is None:
+        return None
+    users = {each.job for each in gpu.processes if not each.graphics}
+    return 0 if users and not users & {job, None} else min(gpu.utilization, 100)
+
+
+def _streaks(before: dict[str, float], going_on: list[str], step: float) -> dict[str, float]:
+    return {uuid: before[uuid] + step if uuid in before else 0.0 for uuid in going_on}
+
+
+def _raised(figures: Consumption, cpu_seconds: float | None, memory: int | None) -> Consumption:
+    return replace(
+        figures,
+        cpu_seconds=_highest(figures.cpu_seconds, cpu_seconds),
+        peak_memory=_highest(figures.peak_memory, memory),
+    )
+
+
+def _highest(*figures: N | None) -> N | None:
+    return max((each for each in figures if each is not None), default=None)

@@ -1,0 +1,38 @@
+"""Ending jobs that leave a GPU idle or use one that is not theirs, if the config says so."""
+
+from collections.abc import Iterator
+
+from taskq_broker.core import attempts
+from taskq_broker.core.cluster import Cluster
+from taskq_broker.core.nodes import Node
+from taskq_protocol.attempts import Measured
+from taskq_protocol.config import BrokerConfig
+from taskq_protocol.units import format_duration
+
+
+def on_measured(cluster: Cluster, node: Node, news: Measured) -> None:
+    """The figures stay in memory: they come every few seconds, and the last come with the end."""
+    if news.key not in node.tenants:
+        return
+    node.measured[news.key] = news
+    _, job, attempt = node.tenants[news.key]
+    if job is None or attempt is not job.attempt or job.stopping:
+        return
+    if offence := next(_offences(cluster.config, node, news), None):
+        attempts.cancel(cluster, job, "taskq", waste=offence)
+        cluster.events.append(f"job {job.id} is cancelled: {offence}")
+
+
+def _offences(config: BrokerConfig, node: Node, news: Measured) -> Iterator[str]:
+    rules = (
+        (news.idle, config.end_idle_after, "it left {} idle for {} (end_idle_after)"),
+        (
+            news.straying,
+            config.end_straying_after,
+            "it used {}, which it was not given, for {} (end_straying_after)",
+        ),
+    )
+    for streaks, limit, wording in rules:
+        for gpu in node.report.gpus if limit else ():
+            if limit and streaks.get(gpu.uuid, 0.0) >= limit:
+                yield wording.format(f"GPU {gpu.label} of {node.name}", format_duration(limit))

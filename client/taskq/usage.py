@@ -1,0 +1,41 @@
+"""The days that `usage` covers."""
+
+import re
+from contextlib import suppress
+from datetime import UTC, date, datetime, timedelta
+from typing import get_args
+
+from taskq.text import wire_text
+from taskq.values import Duration, duration
+from taskq_protocol.errors import InvalidInput
+from taskq_protocol.usage import Period, ShowUsage
+
+Day = date | Duration
+
+_PERIODS: tuple[Period, ...] = get_args(Period)
+
+
+def usage_request(since: Day, until: Day | None, by: str | None, user: str | None) -> ShowUsage:
+    now = datetime.now(UTC)
+    first = _day("--since", since, now)
+    last = now.date() if until is None else _day("--until", until, now)
+    if first > last:
+        raise InvalidInput(f"--since {first} is after {last}", "the days are those of UTC")
+    period = next((each for each in _PERIODS if each == by), None)
+    if by != period:
+        raise InvalidInput(f"--by takes day, week or month, not {by!r}")
+    named = None if user is None else wire_text("--user", user)
+    return ShowUsage(first=first, last=last, by=period, user=named)
+
+
+def _day(option: str, given: Day, now: datetime) -> date:
+    """A date, or the day that it was so long ago."""
+    if isinstance(given, date):
+        return given.astimezone(UTC).date() if isinstance(given, datetime) else given
+    with suppress(ValueError, OverflowError):
+        if isinstance(given, str) and re.fullmatch(r"\d{4}-\d\d-\d\d", given):
+            return date.fromisoformat(given)
+        return (now - timedelta(seconds=duration(option, given))).date()
+    raise InvalidInput(
+        f"{option}: {given!r} is not a day", "give a date such as 2030-01-31, or an age such as 7d"
+    )
