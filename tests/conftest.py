@@ -5,8 +5,11 @@ import pytest
 
 from tests.harness import accounts, gpus, processes
 from tests.harness.cluster import Cluster
+from tests.harness.gridengine import GridEngine
 from tests.harness.personal import PersonalServer
 from tests.harness.sandbox import Sandbox, public_folder
+from tests.harness.slurm import Pyslurm, Slurm, SlurmOverSsh
+from tests.harness.volcengine import Volcengine
 
 hypothesis.settings.register_profile(
     "repeatable",
@@ -69,6 +72,32 @@ def alice(tools):
 @pytest.fixture
 def bob(tools):
     return accounts.ordinary("nobody", tools)
+
+
+@pytest.fixture
+def slurm(sandbox, monkeypatch):
+    """A real Slurm of the test's own. This and the next four are a `Site`: see sites.py."""
+    return Slurm(sandbox, monkeypatch)
+
+
+@pytest.fixture
+def slurm_over_ssh(sandbox, monkeypatch):
+    return SlurmOverSsh(sandbox, monkeypatch)
+
+
+@pytest.fixture
+def pyslurm(sandbox, monkeypatch):
+    return Pyslurm(sandbox, monkeypatch)
+
+
+@pytest.fixture
+def gridengine(sandbox, monkeypatch):
+    return GridEngine(sandbox, monkeypatch)
+
+
+@pytest.fixture
+def volcengine(sandbox, monkeypatch):
+    return Volcengine(sandbox, monkeypatch)
 
 
 @pytest.hookimpl(wrapper=True)

@@ -7,10 +7,12 @@ import time
 import zmq
 
 from taskq_agent import children
+from taskq_agent.answering import answer
 from taskq_agent.forwarder import Forwarder
 from taskq_agent.local.executor import LocalExecutor
 from taskq_agent.local.machine import describe_machine
 from taskq_agent.loop import Loop
+from taskq_agent.relays.hosting import Relays
 from taskq_agent.reporter import BrokerFrame, Identity, Reporter
 from taskq_agent.state import check_name, load_identity
 from taskq_agent.uplink import Destination, Uplink
@@ -78,6 +80,10 @@ def serve(
     uplink = Uplink(loop, destination, codec.Decoder[BrokerFrame](BrokerFrame))
     reporter = Reporter(identity, executor, uplink, lambda: os.urandom(8).hex())
     executor.recover(reporter.tell)
+    relays = Relays(
+        loop, home.agent_state / "relays", destination, executor, float(config.keep_logs)
+    )
+    reporter.on_ask = lambda ask: answer(ask, reporter.tell, relays)
     if credentials:
         uplink.on_reconnect = Forwarder(loop, home.agent_socket, destination).reconnect
 
@@ -88,16 +94,19 @@ def serve(
         on_frame=lambda frame: reporter.on_frame(frame, time.monotonic()),
         on_drop=lambda: reporter.end_session("the connection closed"),
     )
+    relays.recover()
     loop.every(_CHECK_LINK_SECONDS, lambda: _check_link(reporter, uplink, destination.address))
     systemd.ready()
     while not stop.received:
         loop.turn()
         reporter.flush(time.monotonic())
         systemd.status(reporter.status)
+        relays.flush(time.monotonic())
         systemd.alive()
 
     reporter.tell(Goodbye())
     reporter.flush(time.monotonic())
+    relays.close()
     executor.close()
     uplink.close(linger_ms=200)
     zmq.Context.instance().destroy()

@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 from taskq_agent.executor import Executor
 from taskq_protocol import codec
 from taskq_protocol.attempts import (
+    Ask,
     DropLogs,
     FetchLog,
     Forget,
@@ -73,6 +74,7 @@ class Reporter:
         self._next_send = 0.0
         self._last_complaint: str | None = None
         self.answered = False  # since the last session ended
+        self.on_ask: Callable[[Ask], None] = lambda ask: None
 
     @property
     def status(self) -> str:
@@ -160,6 +162,8 @@ class Reporter:
                 self._executor.fetch_log(order)
             case DropLogs():
                 self._executor.drop_logs(order)
+            case Ask():
+                self.on_ask(order)
 
     def _send(self, session: Session, news: list[News]) -> bool:
         return all(map(self._transport.send, session.pack(NewsBatch, news)))

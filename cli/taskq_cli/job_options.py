@@ -75,7 +75,11 @@ def job_command(action: Callable[[Submitter], None]) -> typer.Typer:
         preemptible: Annotated[
             bool, typer.Option("--preemptible", help="Use idle GPUs, and give way to other jobs.")
         ] = False,
-        on: Annotated[Texts, _option("--on NAME,...", "These nodes, best first.")] = None,
+        on: Annotated[Texts, _option("--on NAME,...", "These nodes or relays, best first.")] = None,
+        option: Annotated[
+            Texts, _option("--option KEY=VALUE", "For the relay's scheduler. Repeatable.")
+        ] = None,
+        options: Annotated[Text, _option("--options FILE", "The same, from a YAML file.")] = None,
         wait_for_node: Annotated[
             bool, typer.Option("--wait-for-node", help="Queue it even if no node could run it.")
         ] = False,
@@ -120,8 +124,8 @@ def job_command(action: Callable[[Submitter], None]) -> typer.Typer:
                 "put the whole command in the quotes",
             )
         # The other parameters are named as the keywords of Client.submit.
-        options = {key: value for key, value in ctx.params.items() if key not in ("words", "text")}
-        action(lambda: open_client(ctx).submit(words or text, **options))
+        given = {key: value for key, value in ctx.params.items() if key not in ("words", "text")}
+        action(lambda: open_client(ctx).submit(words or text, **given))
 
     app = new_app()
     app.command(action.__name__, cls=_JobCommand, help=action.__doc__)(command)

@@ -25,6 +25,7 @@ from taskq_protocol.errors import (
 )
 from taskq_protocol.jobs import AttemptInfo, JobInfo, JobState, PlacementInfo, TaskCounts
 from taskq_protocol.nodes import GpuInfo, GpuProcess, NodeInfo
+from taskq_protocol.relays import RelayInfo
 from taskq_protocol.requests import BrokerInfo, Changed, Waited
 from taskq_protocol.usage import AttemptUsage, UserUsage
 
@@ -62,6 +63,7 @@ __all__ = [
     "OutcomeUnknown",
     "PlacementInfo",
     "Refused",
+    "RelayInfo",
     "SubmitOptions",
     "TaskCounts",
     "TaskManager",

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from datetime import date
+from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple, Self, TypeVar, Unpack
 
 from taskq.admin import Admin
@@ -25,6 +26,7 @@ from taskq_protocol.usage import UsageList, UserUsage
 
 if TYPE_CHECKING:
     from taskq.batches import Drafted
+    from taskq.relays import Relays
 
 T = TypeVar("T")
 
@@ -75,6 +77,12 @@ class Client:
         self.admin = Admin(self._connection)
         self._patient = False
         self._mentioned_gpus = False
+
+    @cached_property
+    def relays(self) -> "Relays":
+        from taskq.relays import Relays
+
+        return Relays(self._connection, self._notify)
 
     def __enter__(self) -> Self:
         return self

@@ -32,6 +32,7 @@ class LogReader:
         self._follow, self._tail, self._attempt = follow, tail, attempt
         self._rank = rank
         self._explained: str | None = None
+        self._noted: str | None = None
         self._explain_at = time.monotonic() + _EXPLAIN_SECONDS
 
     def read(self, id: str) -> Iterator[bytes]:
@@ -57,6 +58,9 @@ class LogReader:
                 )
             else:  # there is no log yet, so all of it will be news
                 request = ReadLog(id=id, rank=self._rank, attempt=request.attempt)
+            if chunk.note and chunk.note != self._noted:
+                self._noted = chunk.note
+                self._notify(chunk.note)
             if chunk.data:
                 pause = _SHORTEST_PAUSE
                 yield chunk.data

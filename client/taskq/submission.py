@@ -47,6 +47,8 @@ class SubmitOptions(TypedDict, total=False):
     preemptible: bool
     on: str | Iterable[str] | None
     wait_for_node: bool
+    option: Mapping[str, Any] | Iterable[str] | None  # for a relay: "partition=gpu"
+    options: OsText | Mapping[str, Any] | None  # a YAML file of them
 
     after: Ids | None
     after_any: Ids | None
@@ -79,7 +81,7 @@ def build_submission(
     fields: dict[str, Any] = {
         field: read(given[key]) for key, (field, read) in _FIELDS.items() if key in given
     }
-    fields |= gpu_fields(given)
+    fields |= gpu_fields(given) | _relay_fields(given)
     cwd = working_folder(given.get("cwd"))
     array: ArraySpec | None
     if "file" in given:
@@ -114,6 +116,17 @@ def refuse_unknown(options: Iterable[str], known: Collection[str]) -> None:
             nearest = get_close_matches(key, known, 1)
             hint = f"did you mean {nearest[0]!r}?" if nearest else None
             raise InvalidInput(f"submit does not support the option {key!r}", hint)
+
+
+def _relay_fields(given: dict[str, Any]) -> dict[str, Any]:
+    fields: dict[str, Any] = {}
+    if given.get("on"):
+        fields["stated"] = tuple(key for key in ("gpus", "cpus") if key in given)
+    if given.get("option") or given.get("options"):
+        from taskq.option_files import gather_options
+
+        fields["options"] = gather_options(given.get("options"), given.get("option"))
+    return fields
 
 
 def _tasks_in(file: OsText, command: Command | None, array: object) -> ArraySpec:

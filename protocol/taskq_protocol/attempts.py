@@ -4,11 +4,14 @@
 so that no two hosts' clocks are compared.
 """
 
-from typing import Annotated
+from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
+from taskq_protocol.frames import Refusal
 from taskq_protocol.nodes import NodeReport
+from taskq_protocol.questions import Question
+from taskq_protocol.relays import RelayRequest
 from taskq_protocol.specs import Count, Positive, Resources, Seconds
 from taskq_protocol.usage import Consumption
 
@@ -65,6 +68,7 @@ class Launch(_Message, kw_only=True):
     grace: float | None = None
     rank: int | None = None  # of one of several parts, which waits for Go
     port: int | None = None  # the job's MASTER_PORT, to be checked before it starts
+    request: RelayRequest | None = None  # for a relay
 
 
 class Go(_Message):
@@ -111,9 +115,29 @@ class Ready(_Message):
     key: Key
 
 
+class Ask(_Message):
+    ticket: int
+    user: str
+    question: Question
+
+
+class Answer(_Message):
+    ticket: int
+    result: Any = None
+    refusal: Refusal | None = None
+
+
+class Relayed(_Message):
+    """What another scheduler calls an attempt, and its latest word on it."""
+
+    key: Key
+    remote_id: str | None = None
+    message: str | None = None
+
+
 class Started(_Message):
     key: Key
-    log: LogExtent
+    log: LogExtent | None
     age: Seconds = 0.0
 
 
@@ -152,6 +176,7 @@ class Held(Struct):
     key: Key
     allocation: Allocation
     progress: Progress | None = None
+    relayed: Relayed | None = None
 
 
 class Sync(_Message):
@@ -178,5 +203,5 @@ class Goodbye(_Message):
     """The agent is stopping. Its jobs run on."""
 
 
-Order = Launch | Go | Stop | SetTimeLimit | Forget | FetchLog | DropLogs
-News = Sync | Report | Ready | Started | Ended | HandedBack | Measured | LogData | Goodbye
+Order = Launch | Go | Stop | SetTimeLimit | Forget | FetchLog | DropLogs | Ask
+News = Sync | Report | Relayed | Progress | Measured | LogData | Answer | Goodbye

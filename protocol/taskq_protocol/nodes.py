@@ -81,6 +81,7 @@ class NodeReport(Struct, kw_only=True):
     only_user: str | None = None  # an agent without root runs its own user's jobs alone
     allow_root: bool = False
     beside_broker: bool = False  # on the broker's machine
+    notice: str | None = None  # a relay's trouble with its backend; it takes jobs all the same
 
 
 class NodeInfo(Struct, kw_only=True):
@@ -95,5 +96,6 @@ class NodeInfo(Struct, kw_only=True):
     driver: str | None = None
     gpus: list[GpuInfo] = []
     resources: dict[str, int | None] = {}  # None is a tag, which is not counted
+    max_jobs: int | None = None  # of a relay
     resources_free: dict[str, int | None] = {}
     jobs: dict[str, str] = {}  # id: user, for each job on the node

@@ -10,6 +10,7 @@ from msgspec import Meta, Struct
 from taskq_protocol.administration import AdminCommand, AdminQuery
 from taskq_protocol.jobs import JobInfo, JobState, TaskCounts
 from taskq_protocol.nodes import NodeInfo
+from taskq_protocol.relays import ListRelays, RelayCommand
 from taskq_protocol.specs import (
     ArraySpec,
     Count,
@@ -179,6 +180,7 @@ class LogChunk(Struct, kw_only=True):
     attempt_ended: bool = False  # before this read, so without `more` the log is complete
     latest_attempt: int | None = None
     job_ended: bool = False
+    note: str | None = None  # where the log is, if taskq cannot read it
 
 
 class ListNodes(_Request):
@@ -204,7 +206,16 @@ class BrokerInfo(Struct, kw_only=True):
 
 
 Command = (
-    Submit | SubmitMany | Cancel | Hold | Release | Retry | SetPriority | Update | AdminCommand
+    Submit
+    | SubmitMany
+    | Cancel
+    | Hold
+    | Release
+    | Retry
+    | SetPriority
+    | Update
+    | AdminCommand
+    | RelayCommand
 )
 Query = (
     ListJobs
@@ -214,6 +225,7 @@ Query = (
     | Watch
     | ReadLog
     | ListNodes
+    | ListRelays
     | ShowUsage
     | Ping
     | AdminQuery

@@ -5,15 +5,19 @@ with a Sync of all that the agent holds, so nothing depends on one message arriv
 """
 
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Annotated, TypeVar
+
+from msgspec import Meta
 
 from taskq_protocol import codec, limits
 from taskq_protocol.attempts import News, Order
 from taskq_protocol.frames import Frame, Token
-from taskq_protocol.nodes import NodeName
+from taskq_protocol.nodes import NODE_NAME
 
 HEARTBEAT_SECONDS = 2.0
 SILENCE_SECONDS = 10.0
+
+_NODE_OR_RELAY = NODE_NAME.replace(r"\A", r"\A([^/]{0,128}/)?")
 
 T = TypeVar("T")
 
@@ -21,7 +25,7 @@ T = TypeVar("T")
 class Hello(Frame):
     """Asks for a session. It changes nothing, so a late copy does no harm."""
 
-    node: NodeName
+    node: Annotated[str, Meta(pattern=_NODE_OR_RELAY)]
     state_id: Token
     nonce: Token
 

@@ -55,6 +55,8 @@ class JobSpec(Struct, frozen=True, kw_only=True, omit_defaults=True):
     nodes: Annotated[int, Meta(ge=1, le=limits.NODES_A_JOB)] | None = None
     preemptible: bool = False
     on: tuple[str, ...] = ()  # node names in order of preference; `local` is any node
+    options: dict[str, str] = {}  # for a relay
+    stated: tuple[str, ...] = ()  # of `gpus` and `cpus`, those given: a relay sends no default
     time_limit: Seconds | None = None
     grace: Seconds | None = None
     priority: Positive = DEFAULT_PRIORITY

@@ -31,6 +31,13 @@ class Account(NamedTuple):
     def arguments(self) -> list[str]:
         return [str(field) for field in self]
 
+    def become(self) -> None:
+        """For good."""
+        if self.uid != os.geteuid():
+            os.initgroups(self.name, self.gid)
+            os.setresgid(self.gid, self.gid, self.gid)
+            os.setresuid(self.uid, self.uid, self.uid)
+
 
 class Files:
     """Drops to the account, for good, and opens files as it.
@@ -44,10 +51,7 @@ class Files:
             self.logs: int | OSError = _open_log_folder(account)
         except OSError as error:
             self.logs = error
-        if account.uid != os.geteuid():
-            os.initgroups(account.name, account.gid)
-            os.setresgid(account.gid, account.gid, account.gid)
-            os.setresuid(account.uid, account.uid, account.uid)
+        account.become()
 
     @property
     def stale(self) -> bool:

@@ -143,13 +143,13 @@ class LocalExecutor:
 
     def fetch_log(self, order: FetchLog) -> None:
         try:
-            self._readers.ask(self._account(order.user), order)
+            self._readers.ask(self.account(order.user), order)
         except (Declined, OSError) as error:
             self._tell(LogData(ticket=order.ticket, error=str(error)))
 
     def drop_logs(self, order: DropLogs) -> None:
         with suppress(Declined, OSError):
-            self._readers.ask(self._account(order.user), order)
+            self._readers.ask(self.account(order.user), order)
 
     def jobs_holding(self, uuid: str) -> list[str]:
         return [run.claim.job for run in self._runs.values() if uuid in run.claim.allocation.gpus]
@@ -164,7 +164,8 @@ class LocalExecutor:
                 return run.claim.job
         return None
 
-    def _account(self, user: str) -> Account:
+    def account(self, user: str) -> Account:
+        """Raises Declined unless this node acts for `user`."""
         node = self._identity.name
         if self._machine.only_user not in (None, user):
             raise Declined(f"{node} runs only {self._own_user}'s jobs", unfit=True)
@@ -181,7 +182,7 @@ class LocalExecutor:
             return
         try:
             run, keeper = self._launcher.launch(
-                order, self._account(order.user), self, self._on_change
+                order, self.account(order.user), self, self._on_change
             )
         except Declined as declined:
             self._keep_locks()

@@ -1,20 +1,17 @@
 """The log reader process. It runs as one user, so it reads nothing that they could not."""
 
 import os
-import re
 import socket
 import stat
 import time
 from contextlib import suppress
 
 from taskq_agent.local.account import Account, Files
+from taskq_agent.log_pieces import CHUNK_BYTES, LOG_NAME, read_piece
 from taskq_protocol import snapshots
 from taskq_protocol.attempts import DropLogs, FetchLog, LogData
 from taskq_protocol.codec import pack, unpack
 from taskq_protocol.spawning import set_process_name
-
-_CHUNK_BYTES = 180 << 10  # with its envelope, it fits one message to the agent
-_LOG_NAME = re.compile(r"\d[\d_.]*\.log")
 
 
 def main(arguments: list[str]) -> None:
@@ -23,7 +20,7 @@ def main(arguments: list[str]) -> None:
     unpack(b"\x90", list[FetchLog | DropLogs])
     files = Files(Account.from_arguments(arguments))
     agent = socket.socket(fileno=0)
-    while request := agent.recv(_CHUNK_BYTES):
+    while request := agent.recv(CHUNK_BYTES):
         order: FetchLog | DropLogs = unpack(request, FetchLog | DropLogs)  # type: ignore[arg-type]
         if isinstance(order, FetchLog):
             agent.send(pack(_answer(files, order)))
@@ -39,7 +36,7 @@ def _drop(folder: int, order: DropLogs) -> None:
     if order.all_older_than is not None:
         names = set(os.listdir(folder)) - names
     before = time.time() - (order.all_older_than or 0)
-    for name in filter(_LOG_NAME.fullmatch, names):
+    for name in filter(LOG_NAME.fullmatch, names):
         with suppress(OSError):
             if order.all_older_than is None or os.stat(name, dir_fd=folder).st_mtime < before:
                 os.unlink(name, dir_fd=folder)
@@ -58,28 +55,6 @@ def _read(files: Files, order: FetchLog) -> LogData:
     try:
         status = os.fstat(descriptor)
         size = status.st_size if stat.S_ISREG(status.st_mode) else 0
-        end = size if order.log.end is None else min(size, order.log.end)
-        start = order.log.start if order.log.start <= end else 0  # or the file was truncated
-        if order.offset is not None and order.offset <= end:
-            start = order.offset
-        elif order.tail is not None:
-            start = _start_of_tail(descriptor, start, end, order.tail)
-        data = os.pread(descriptor, min(end - start, _CHUNK_BYTES), start) if start < end else b""
+        return read_piece(order, size, lambda count, start: os.pread(descriptor, count, start))
     finally:
         os.close(descriptor)
-    offset = start + len(data)
-    return LogData(ticket=order.ticket, data=data, offset=offset, more=bool(data) and offset < end)
-
-
-def _start_of_tail(descriptor: int, start: int, end: int, lines: int) -> int:
-    if lines == 0:
-        return end
-    position = end - 1  # a final newline ends the last line, and begins none
-    while position > start:
-        size = min(position - start, _CHUNK_BYTES)
-        position -= size
-        block = os.pread(descriptor, size, position)
-        if (found := block.count(b"\n")) >= lines:
-            return position + len(block.rsplit(b"\n", lines)[0]) + 1
-        lines -= found
-    return start

@@ -59,7 +59,7 @@ def on_revoke(cluster: Cluster, request: Revoke) -> Done:
                 raise Refused(
                     f"{name} needs no key on the broker's machine", "stop its agent first"
                 )
-            if lost := membership.remove(cluster, node):
+            if lost := membership.remove(cluster, node, f"{name} was revoked"):
                 message += f"; {counted(lost, 'attempt')} there {'is' if lost == 1 else 'are'} lost"
     for key in keys:
         _set(cluster, key, None)
@@ -69,7 +69,7 @@ def on_revoke(cluster: Cluster, request: Revoke) -> Done:
 
 def on_drain(cluster: Cluster, user: str, request: Drain) -> Done:
     node = cluster.nodes.get(request.node)
-    if node is None:
+    if node is None or node.relay:
         raise Refused(f"there is no node named {request.node}", "see `taskq nodes`")
     record = node.record
     why = f"drained by {user}" + (f": {request.why}" if request.why else "")

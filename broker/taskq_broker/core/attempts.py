@@ -14,7 +14,18 @@ from taskq_broker.core.nodes import Node, Tenant
 from taskq_broker.scheduler.demand import Demand
 from taskq_broker.scheduler.explaining import mismatch
 from taskq_broker.scheduler.placing import Spot
-from taskq_protocol.attempts import Ended, Go, HandedBack, Outcome, Ready, Started, Stop
+from taskq_broker.scheduler.relaying import named_relays, relay_objection
+from taskq_protocol.attempts import (
+    Allocation,
+    Ended,
+    Go,
+    HandedBack,
+    Outcome,
+    Ready,
+    Relayed,
+    Started,
+    Stop,
+)
 
 
 def dispatch(cluster: Cluster, job: Job, demand: Demand, spots: list[Spot]) -> None:
@@ -29,11 +40,29 @@ def dispatch(cluster: Cluster, job: Job, demand: Demand, spots: list[Spot]) -> N
     if demand.gpus or cluster.submissions[job.number].spec.nodes:
         attempt.port = choose_port(spots[0].node, attempt.key)
         attempt.address = rendezvous_address([spot.node for spot in spots], cluster.host)
-    with cluster.editing(job):
-        job.attempts.append(attempt)
-    for placement in attempt.placements:
-        cluster.occupy(job, attempt, placement)
-        cluster.order(placement.node, launch_order(cluster, job, attempt, placement))
+    _launch(cluster, job, attempt)
+
+
+def dispatch_to_relay(cluster: Cluster, job: Job, demand: Demand, relay: Node) -> None:
+    assert relay.boot is not None
+    allocation = Allocation(resources=demand.resources)
+    attempt = Attempt(
+        key=cluster.new_key(),
+        placements=[Placement(node=relay.name, boot=relay.boot, allocation=allocation)],
+        relayed=True,
+        dispatched_at=cluster.now.wall,
+    )
+    _launch(cluster, job, attempt)
+
+
+def on_relayed(cluster: Cluster, node: Node, news: Relayed) -> None:
+    if not (found := _find(node, news.key)):
+        return
+    job, attempt, _ = found
+    node.words[news.key] = news.message
+    if news.remote_id and news.remote_id != attempt.remote_id:
+        with cluster.editing(job):
+            attempt.remote_id = news.remote_id
 
 
 def on_ready(cluster: Cluster, node: Node, news: Ready) -> None:
@@ -53,7 +82,7 @@ def on_started(cluster: Cluster, node: Node, news: Started) -> None:
     if not (found := _find(node, news.key)):
         return
     job, attempt, placement = found
-    if not placement.started:
+    if not placement.started or (news.log and not placement.log):
         with cluster.editing(job):
             placement.log = news.log
             _note_start(cluster, job, attempt, placement, news.age)
@@ -144,6 +173,14 @@ def has_retries_left(cluster: Cluster, job: Job) -> bool:
     return job.retries_used < cluster.submissions[job.number].spec.retries
 
 
+def _launch(cluster: Cluster, job: Job, attempt: Attempt) -> None:
+    with cluster.editing(job):
+        job.attempts.append(attempt)
+    for placement in attempt.placements:
+        cluster.occupy(job, attempt, placement)
+        cluster.order(placement.node, launch_order(cluster, job, attempt, placement))
+
+
 def _placement(demand: Demand, spot: Spot) -> Placement:
     assert spot.node.boot is not None
     return Placement(
@@ -197,7 +234,7 @@ def _conclude(cluster: Cluster, job: Job, outcome: Outcome, at: float) -> None:
     elif attempt.preempted_for and outcome.reason == "stopped":
         message = f"made room for job {attempt.preempted_for}"
         outcome = replace(outcome, reason="preempted", message=message)
-    failed = outcome.reason not in (None, "user", "idle", "preempted")
+    failed = outcome.reason not in (None, "user", "idle", "preempted", "backend")
     retried = failed and has_retries_left(cluster, job)
     with cluster.editing(job):
         attempt.outcome, attempt.ended_at, attempt.failure = outcome, at, None
@@ -211,6 +248,8 @@ def _conclude(cluster: Cluster, job: Job, outcome: Outcome, at: float) -> None:
         cluster.events.append(f"job {job.id} is lost: {outcome.message}")
     if outcome.reason is None:
         cluster.finish(job, "succeeded", None, None, at)
+    elif outcome.reason == "backend":
+        cluster.finish(job, "cancelled", "backend", outcome.message, at)
     elif failed and not retried:
         cluster.finish(job, "failed", outcome.reason, outcome.message, at)
     else:
@@ -237,5 +276,8 @@ def _stop(cluster: Cluster, attempt: Attempt) -> None:
 
 def _has_other_nodes(cluster: Cluster, job: Job, unfit: Node) -> bool:
     demand = Demand.of(cluster.submissions[job.number], job)
+    relays = (relay for relay in named_relays(cluster, demand) if relay is not unfit)
+    if not all(relay_objection(demand, relay) for relay in relays):
+        return True
     others = (node for node in cluster.nodes.values() if node is not unfit)
     return sum(not mismatch(cluster, demand, node) for node in others) >= demand.nodes

@@ -27,6 +27,7 @@ from taskq_protocol.attempts import Order
 from taskq_protocol.config import BrokerConfig
 from taskq_protocol.ids import JobId
 from taskq_protocol.jobs import JobState
+from taskq_protocol.relays import relay_node
 from taskq_protocol.usage import Consumption
 
 
@@ -85,6 +86,10 @@ class Cluster:
     def member(self, key: str) -> Member | None:
         member = self.members.get(key)
         return member if member and member.valid(self.now.wall) else None
+
+    def relay(self, user: str | None, name: str) -> Node | None:
+        """What the name means to the user: a relay of their own, or else a shared one."""
+        return self.nodes.get(relay_node(user, name)) or self.nodes.get(relay_node(None, name))
 
     # Looking jobs up
 
@@ -263,7 +268,7 @@ class Cluster:
             self.backlog.enter(submission, job)
 
     def _charge(self, submission: Submission, attempt: Attempt | None, sign: int) -> None:
-        if attempt:
+        if attempt and not attempt.relayed:
             cpus = submission.spec.cpus * len(attempt.placements)
             quota = not attempt.preemptible
             self.shares.hold(submission.user, attempt.gpus, cpus, sign, quota, self.now.wall)
@@ -301,6 +306,8 @@ class Cluster:
         changed, self._changed_nodes = self._changed_nodes, {}
         for name in changed:
             node = self.nodes.get(name)
+            if node and node.relay:
+                continue
             self.fleet.update(name, node)
             self.hosting_preemptible.pop(name, None)
             self.last_time_limit.pop(name, None)

@@ -78,6 +78,8 @@ def on_update(cluster: Cluster, caller: Caller, request: Update) -> Changed:
     def update(job: Job) -> str | None:
         if job.state == "succeeded":  # one that failed may be about to be retried
             return _state_of(job)
+        if job.attempt and job.attempt.relayed:
+            return "is with another scheduler, which now holds its time limit"
         with cluster.editing(job):
             job.time_limit = request.time_limit
         if attempt := job.attempt:
@@ -205,4 +207,6 @@ def _state_of(job: Job) -> str:
         return "was already cancelled" if job.state == "cancelled" else f"has already {job.state}"
     if job.cancelled_by:
         return "is still being stopped"
+    if job.state == "pending" and job.attempt and job.attempt.relayed:
+        return "is already with another scheduler"
     return "is pending" if job.waiting else "is running"

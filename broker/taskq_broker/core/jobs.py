@@ -46,6 +46,8 @@ class Attempt(Struct, kw_only=True, omit_defaults=True):
     grace: float | None = None
     preemptible: bool = False
     address: str | None = None
+    relayed: bool = False
+    remote_id: str | None = None
     port: int | None = None
     dispatched_at: float
     started_at: float | None = None

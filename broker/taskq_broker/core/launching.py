@@ -6,6 +6,7 @@ from zlib import crc32
 from taskq_broker.core.cluster import Cluster
 from taskq_broker.core.jobs import Attempt, Job, Placement
 from taskq_broker.core.nodes import Node
+from taskq_broker.core.relay_requests import relay_request
 from taskq_broker.core.submissions import Submission, fill_in
 from taskq_protocol import codec
 from taskq_protocol.attempts import Launch
@@ -38,6 +39,9 @@ def launch_order(cluster: Cluster, job: Job, attempt: Attempt, placement: Placem
     assert packed is not None
     rank = attempt.placements.index(placement)
     rendezvous = _rendezvous(attempt, rank, spec.env)
+    node = cluster.nodes[placement.node]
+    request = relay_request(submission, job, node) if node.relay else None
+    crosses = node.relay and node.relay.profile.crosses
     return Launch(
         key=attempt.key,
         job=str(job.id),
@@ -48,10 +52,10 @@ def launch_order(cluster: Cluster, job: Job, attempt: Attempt, placement: Placem
         umask=spec.umask,
         environment={
             "PYTHONUNBUFFERED": "1",
-            **codec.unpack(packed, dict[str, str]),
+            **({} if crosses else codec.unpack(packed, dict[str, str])),
             **rendezvous,
             **spec.env,
-            **_identity(job, placement),
+            **_identity(job, request.gpus if request else len(placement.allocation.gpus)),
         },
         output=spec.output and _output_path(spec.output, submission, job, rank),
         allocation=placement.allocation,
@@ -59,16 +63,18 @@ def launch_order(cluster: Cluster, job: Job, attempt: Attempt, placement: Placem
         grace=spec.grace,
         rank=rank if len(attempt.placements) > 1 else None,
         port=None if rank or "MASTER_PORT" in spec.env else attempt.port,
+        request=request,
     )
 
 
-def _identity(job: Job, placement: Placement) -> dict[str, str]:
+def _identity(job: Job, gpus: int | None) -> dict[str, str]:
     """The agent adds CUDA_VISIBLE_DEVICES: only it knows the order of its GPUs."""
     variables = {
         "TASKQ_JOB_ID": str(job.id),
         "TASKQ_ATTEMPT": str(len(job.attempts)),
-        "TASKQ_GPUS": str(len(placement.allocation.gpus)),
     }
+    if gpus is not None:
+        variables["TASKQ_GPUS"] = str(gpus)
     if job.task is not None:
         variables["TASKQ_ARRAY_INDEX"] = str(job.task)
     return variables

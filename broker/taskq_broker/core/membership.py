@@ -35,7 +35,8 @@ def on_sync(cluster: Cluster, name: str, sync: Sync) -> None:
     on_report(cluster, node, sync.report)
     cluster.fleet.measure(name, node)
     cluster.node_changed(node)
-    cluster.events.append(f"node {name} is up, with {counted(len(node.report.gpus), 'GPU')}")
+    gpus = "" if node.relay else f", with {counted(len(node.report.gpus), 'GPU')}"
+    cluster.events.append(f"{node.title} is up{gpus}")
 
     held = {each.key for each in sync.held}
     for key in [key for key in node.tenants if key not in held]:
@@ -43,6 +44,8 @@ def on_sync(cluster: Cluster, name: str, sync: Sync) -> None:
     for each in sync.held:
         if each.key not in node.tenants:
             node.admit(each.key, Tenant(each.allocation))
+        if each.relayed:
+            attempts.on_relayed(cluster, node, each.relayed)
         if each.progress:
             on_progress(cluster, node, each.progress)
         if each.key in node.tenants:
@@ -82,21 +85,22 @@ def on_disconnected(cluster: Cluster, node: Node, why: str) -> None:
         node.boot = None
         cluster.orders.pop(node.name, None)
         cluster.node_changed(node)
-        cluster.events.append(f"node {node.name} is unreachable: {why}")
+        cluster.events.append(f"{node.title} is unreachable: {why}")
 
 
-def remove(cluster: Cluster, node: Node) -> int:
-    """Forgets a node for good, and returns how many attempts are lost with it."""
+def remove(cluster: Cluster, node: Node, why: str) -> int:
+    """Forgets a node and its relays for good, and returns how many attempts are lost."""
+    relays = [each for each in cluster.nodes.values() if each.relay and each.host == node.name]
     node.boot = None
     lost = sum(1 for _, job, attempt in node.tenants.values() if job and attempt is job.attempt)
-    outcome = Outcome("lost", f"{node.name} was revoked")
+    outcome = Outcome("lost", why)
     for key in list(node.tenants):
         attempts.on_ended(cluster, node, Ended(key=key, outcome=outcome))
     del cluster.nodes[node.name]
     cluster.changes.nodes[node.name] = None
     cluster.fleet.measure(node.name, None)
     cluster.node_changed(node)
-    return lost
+    return lost + sum(remove(cluster, relay, why) for relay in relays)
 
 
 def on_silence(cluster: Cluster, node: Node, lost_after: float) -> None:
@@ -104,11 +108,11 @@ def on_silence(cluster: Cluster, node: Node, lost_after: float) -> None:
     silence = cluster.now.monotonic - node.heard_at
     if silence < SILENCE_SECONDS:
         return
-    why = f"{node.name} has been silent for {format_duration(silence)}"
+    why = f"{node.shown_name} has been silent for {format_duration(silence)}"
     for _, job, attempt in list(node.tenants.values()):
         if job is None or attempt is None or attempt is not job.attempt:
             continue
-        again = attempts.has_retries_left(cluster, job)
+        again = attempts.has_retries_left(cluster, job) and not node.relay
         if not attempt.committed and not attempt.failure:
             attempts.withdraw(cluster, job)
         elif job.cancelled_by or (silence >= lost_after if again else attempt.failure):
@@ -123,7 +127,9 @@ def _on_missing(cluster: Cluster, node: Node, key: str) -> None:
         return
     placement = attempt.placement_on(node.name)
     if placement.boot != node.boot or placement.started or placement.may_have_run:
-        why = f"{node.name} has no record of it: the machine restarted, or its state was wiped"
+        why = (
+            f"{node.shown_name} has no record of it: the machine restarted, or its state was wiped"
+        )
         attempts.on_ended(cluster, node, Ended(key=key, outcome=Outcome("lost", why)))
     elif attempt is job.attempt and not job.stopping:
         cluster.order(node.name, launch_order(cluster, job, attempt, placement))
@@ -164,7 +170,7 @@ def _capacity(report: NodeReport) -> object:
         (gpu.index, gpu.uuid, gpu.model, gpu.memory_total_mib, gpu.island, gpu.state == "excluded")
         for gpu in report.gpus
     ]
-    return gpus, replace(report, gpus=[], problem=None, gpu_problem=None, driver=None)
+    return gpus, replace(report, gpus=[], problem=None, gpu_problem=None, driver=None, notice=None)
 
 
 def _availability(node: Node, report: NodeReport) -> object:

@@ -9,6 +9,13 @@ from msgspec import Struct
 from taskq_broker.core.jobs import Attempt, Job
 from taskq_protocol.attempts import Allocation, Measured
 from taskq_protocol.nodes import GpuInfo, NodeReport
+from taskq_protocol.relays import RelayProfile, shown_name
+
+
+class RelayRecord(Struct, frozen=True):
+    owner: str | None  # None if it is shared
+    host: str  # the node whose agent runs it
+    profile: RelayProfile
 
 
 class NodeRecord(Struct, kw_only=True, omit_defaults=True):
@@ -18,6 +25,7 @@ class NodeRecord(Struct, kw_only=True, omit_defaults=True):
     report: NodeReport
     drained: str | None = None  # by whom, and why
     drained_gpus: dict[str, str] = {}  # the same, by UUID
+    relay: RelayRecord | None = None
 
 
 class Tenant(NamedTuple):
@@ -40,10 +48,30 @@ class Node:
     resources_held: Counter[str] = field(default_factory=Counter)
     gpus_held: dict[str, list[str]] = field(default_factory=dict)  # UUID: keys
     measured: dict[str, Measured] = field(default_factory=dict)  # the latest, by key
+    words: dict[str, str | None] = field(default_factory=dict)  # a relay's latest, by key
 
     @property
     def name(self) -> str:
         return self.record.name
+
+    @property
+    def shown_name(self) -> str:
+        return shown_name(self.name)
+
+    @property
+    def relay(self) -> RelayRecord | None:
+        return self.record.relay
+
+    @property
+    def host(self) -> str:
+        return self.relay.host if self.relay else self.name
+
+    @property
+    def title(self) -> str:
+        """For the operator's log."""
+        if self.relay is None:
+            return f"node {self.name}"
+        return f"{self.relay.owner or 'everyone'}'s relay {self.shown_name}"
 
     @property
     def report(self) -> NodeReport:
@@ -85,6 +113,7 @@ class Node:
         self._count(allocation, -1)
         self.preemptible.pop(key, None)
         self.measured.pop(key, None)
+        self.words.pop(key, None)
         for uuid in dict.fromkeys(allocation.gpus):
             self.gpus_held[uuid].remove(key)
             if not self.gpus_held[uuid]:

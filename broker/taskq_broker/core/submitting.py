@@ -8,11 +8,13 @@ from typing import NamedTuple
 from taskq_broker.core.cluster import Caller, Cluster
 from taskq_broker.core.dependencies import Edge
 from taskq_broker.core.jobs import Job
+from taskq_broker.core.relay_requests import check_relays
 from taskq_broker.core.selection import select
 from taskq_broker.core.submissions import Submission, Template
 from taskq_broker.scheduler.demand import Demand
 from taskq_broker.scheduler.explaining import impossibility
 from taskq_broker.scheduler.placing import learn
+from taskq_broker.scheduler.relaying import named_relays, names_machines
 from taskq_protocol import codec, limits
 from taskq_protocol.errors import NotReady, Refused
 from taskq_protocol.ids import JobId
@@ -80,7 +82,9 @@ def prepare(
     _check_correspondence(cluster, submission)
     demands = Counter(Demand.of(submission, job) for job in submission.jobs.values())
     for demand in demands:
-        _check_gpu_quota(cluster, demand)
+        check_relays(cluster, spec, demand)
+        if not named_relays(cluster, demand):
+            _check_gpu_quota(cluster, demand)
         if not request.wait_for_node:
             _check_possible(cluster, demand)
     return Prepared(submission, environment, demands)
@@ -89,7 +93,8 @@ def prepare(
 def admit(cluster: Cluster, prepared: Prepared) -> Submitted:
     submission = prepared.submission
     for demand, count in prepared.demands.items():
-        learn(cluster.packer, demand, count, cluster.fleet.gpus)
+        if names_machines(cluster, demand):
+            learn(cluster.packer, demand, count, cluster.fleet.gpus)
     cluster.last_number = submission.number
     changes = cluster.changes
     changes.created[submission.number] = changes.updated[submission.number] = submission
@@ -99,7 +104,8 @@ def admit(cluster: Cluster, prepared: Prepared) -> Submitted:
     for task in list(submission.unmet):
         if obstacle := cluster.obstacle(submission, task):
             cluster.cancel_blocked(submission, task, obstacle)
-    has_gpus = bool(cluster.fleet.gpus)
+    relayed = any(cluster.relay(submission.user, name) for name in submission.spec.on)
+    has_gpus = bool(cluster.fleet.gpus) and not relayed
     doomed = None if submission.tally.unfinished else cluster.obstacle(submission, None)
     return Submitted(str(submission.number), has_gpus, doomed)
 

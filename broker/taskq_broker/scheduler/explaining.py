@@ -14,6 +14,13 @@ from taskq_broker.scheduler.filtering import (
     suits,
     unavailability,
 )
+from taskq_broker.scheduler.relaying import (
+    distrust,
+    named_relays,
+    names_machines,
+    obstacle,
+    relay_objection,
+)
 from taskq_broker.scheduler.reservation import NEVER
 from taskq_protocol.errors import Refused
 from taskq_protocol.units import counted, format_duration, format_size
@@ -36,10 +43,17 @@ def impossibility(cluster: Cluster, demand: Demand) -> Refused | None:
     """Why the known nodes could never run the demand, if so."""
     if not cluster.nodes:
         return Refused("no node has joined", f"start `taskq agent`, or use {_QUEUE_ANYWAY}")
-    if unknown := [name for name in demand.on if name != ANY_NODE and name not in cluster.nodes]:
-        return Refused(
-            f"there is no node named {unknown[0]}", f"see `taskq nodes`, or use {_QUEUE_ANYWAY}"
-        )
+    for name in demand.on:
+        if name != ANY_NODE and name not in cluster.nodes and not cluster.relay(demand.user, name):
+            hint = f"see `taskq nodes`, or use {_QUEUE_ANYWAY}"
+            return Refused(f"there is no node named {name}, and no such relay", hint)
+    objections = [relay_objection(demand, relay) for relay in named_relays(cluster, demand)]
+    if None in objections:
+        return None
+    return _beyond_nodes(cluster, demand) if names_machines(cluster, demand) else objections[0]
+
+
+def _beyond_nodes(cluster: Cluster, demand: Demand) -> Refused | None:
     able, rejections = 0, []
     for node in cluster.nodes.values():
         if rejection := mismatch(cluster, demand, node):
@@ -56,6 +70,17 @@ def impossibility(cluster: Cluster, demand: Demand) -> Refused | None:
 
 def explain(cluster: Cluster, ticket: Ticket, demand: Demand) -> Explanation:
     """Why the last pass left this job waiting."""
+    relays = named_relays(cluster, demand)
+    if not relays:
+        return _explain_nodes(cluster, ticket, demand)
+    parts = [Explanation(*found) for relay in relays if (found := obstacle(demand, relay))]
+    if names_machines(cluster, demand) and not _beyond_nodes(cluster, demand):
+        parts.insert(0, _explain_nodes(cluster, ticket, demand))
+    parts = parts or [Explanation("relay", f"about to go to {relays[0].shown_name}")]
+    return parts[0]._replace(message="; ".join(part.message for part in parts))
+
+
+def _explain_nodes(cluster: Cluster, ticket: Ticket, demand: Demand) -> Explanation:
     plan, now = cluster.plan, cluster.now.wall
     if nodes := plan.preempting.get(ticket):
         return Explanation("resources", f"waits for preemptible jobs to leave {', '.join(nodes)}")
@@ -104,11 +129,7 @@ def _refusal(cluster: Cluster, demand: Demand, rejection: Rejection, node: Node)
         case Lack.UNFIT:
             return Refused(dict(demand.unfit_nodes)[node.name])
         case Lack.TRUST:
-            return Refused(
-                f"{node.name} is the broker's machine, and takes no job that another node submits "
-                f"as an administrator or a system account, such as {demand.user}",
-                f"submit it on {node.name}",
-            )
+            return distrust(node.name, demand.user)
         case Lack.USER if report.only_user is None:
             return Refused(
                 "no node runs root's jobs",

@@ -36,7 +36,7 @@ class Rejection(NamedTuple):
 def objection(demand: Demand, node: Node) -> Rejection | None:
     """Why the job may not run on the node, whatever room there is."""
     report = node.report
-    if demand.preference(node.name) is None:
+    if node.relay or demand.preference(node.name) is None:
         return Rejection(Lack.NOT_NAMED)
     if report.only_user not in (None, demand.user):
         return Rejection(Lack.USER)

@@ -13,6 +13,7 @@ from taskq_broker.scheduler.filtering import objection, shortage
 from taskq_broker.scheduler.ordering import Line
 from taskq_broker.scheduler.placing import Spot, choose
 from taskq_broker.scheduler.preemption import find_victims
+from taskq_broker.scheduler.relaying import relay_with_room
 from taskq_broker.scheduler.reservation import Reservation
 
 # A reserved job starts wherever it first fits, so in a large cluster a good node will do.
@@ -86,11 +87,29 @@ class _Pass:
                     self._reserve(ticket, demand)
 
     def _try(self, ticket: Ticket, demand: Demand) -> _Result:
+        """A relay with room takes the job, unless a node that comes before it in --on has room."""
+        relay = relay_with_room(self._cluster, demand) if demand.on else None
+        if relay is None:
+            return self._try_nodes(ticket, demand, may_preempt=True)
+        before = demand.on[: demand.on.index(relay.shown_name)]
+        narrowed = demand._replace(on=before)
+        if not before or self._try_nodes(ticket, narrowed, may_preempt=False) != _Result.STARTED:
+            job = self._cluster.submissions[ticket.number].jobs[ticket.task]
+            attempts.dispatch_to_relay(self._cluster, job, demand, relay)
+            self._cluster.refresh_fleet()
+        return _Result.STARTED
+
+    def _try_nodes(self, ticket: Ticket, demand: Demand, *, may_preempt: bool) -> _Result:
         plan, held = self._plan, self._cluster.shares.gpus_held(demand.user)
         if plan.over_quota(ticket, demand, demand.least_gpus, held):
             return _Result.AT_QUOTA
         spots, victims = self._place(ticket, demand), None
-        if not spots and not demand.preemptible and self._cluster.hosting_preemptible:
+        if (
+            may_preempt
+            and not spots
+            and not demand.preemptible
+            and self._cluster.hosting_preemptible
+        ):
             clearings = find_victims(
                 demand,
                 self._sample(demand, *self._cluster.hosting_preemptible),

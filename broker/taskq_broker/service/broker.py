@@ -18,6 +18,8 @@ from taskq_broker.service.identities import Accounts, Sender
 from taskq_broker.service.links import Links
 from taskq_broker.service.pruning import prune
 from taskq_broker.service.queries import JobReader
+from taskq_broker.service.questions import Errand
+from taskq_protocol.attempts import Answer, LogData, Sync
 from taskq_protocol.config import BrokerConfig
 from taskq_protocol.errors import KeyRefused, NotReady, Refused, TaskqError
 from taskq_protocol.requests import Command, Query
@@ -107,7 +109,7 @@ class Broker:
         self.cluster.shares = Shares(ledger.usage())
         self.cluster.host = self.desk.address and parse_tcp(self.desk.address)[0]
         self.cluster.restore(ledger.nodes(), ledger.members(), ledger.live_submissions())
-        self._links = Links(self.cluster, self.desk.logs.on_data)
+        self._links = Links(self.cluster, self._on_answer)
 
     def _commit(self) -> None:
         cluster = self.cluster
@@ -155,6 +157,7 @@ class Broker:
         now = self.cluster.now.monotonic
         self._next_tick = now + _TICK_SECONDS
         self.desk.logs.expire(now)
+        self.desk.questions.expire(now)
         self.desk.backups.expire(now)
         if not self.desk.trouble:
             self._links.close_silent()
@@ -193,15 +196,30 @@ class Broker:
     def _on_call(self, call: OpenCall, request: Command | Query) -> None:
         if isinstance(request, Query):
             self._queries.append((call, request))
-            return
+        elif not self.desk.questions.rejoin(call):
+            self._obey(call, lambda: self.desk.obey(self.cluster, call.caller, request))
+
+    def _on_answer(self, node: str, news: LogData | Answer | Sync) -> None:
+        if isinstance(news, LogData):
+            self.desk.logs.on_data(node, news)
+        elif isinstance(news, Sync):
+            self.desk.questions.forget(node)
+        elif found := self.desk.questions.take(node, news):
+            call, errand = found
+            self._obey(call, lambda: errand.result(self.cluster, news))
+
+    def _obey(self, call: OpenCall, act: Callable[[], object]) -> None:
         try:
             reply = self.cluster.changes.receipts.get(call.key) or self._ledger.receipt(*call.key)
             if reply is None and self.desk.trouble:
                 raise self._cannot_write()
             if reply is None:
-                reply = encode_result(call.id, self.desk.obey(self.cluster, call.caller, request))
-                self.cluster.changes.receipts[call.key] = reply
+                result = act()
                 self._links.forget_removed()
+                if isinstance(result, Errand):
+                    self.desk.questions.ask(self.cluster, call, result)
+                    return
+                reply = self.cluster.changes.receipts[call.key] = encode_result(call.id, result)
         except TaskqError as error:
             reply = encode_refusal(call.id, error)
         except Exception as error:

@@ -8,12 +8,14 @@ from taskq_broker.core.batches import on_submit_many
 from taskq_broker.core.cluster import Caller, Cluster
 from taskq_broker.core.submitting import on_submit
 from taskq_broker.ledger.store import Ledger
+from taskq_broker.service import relays
 from taskq_broker.service.backups import Backups
 from taskq_broker.service.calls import OpenCall
 from taskq_broker.service.logs import LogFetches
 from taskq_broker.service.node_views import node_view
 from taskq_broker.service.pruning import prune
 from taskq_broker.service.queries import JobReader
+from taskq_broker.service.questions import Questions
 from taskq_broker.service.usage import usage_by_user
 from taskq_broker.service.waiting import Waiters
 from taskq_broker.service.watching import Watches
@@ -21,6 +23,7 @@ from taskq_protocol import __version__, administration, requests
 from taskq_protocol.errors import NotReady, Refused
 from taskq_protocol.ids import parse_id
 from taskq_protocol.keys import Credentials, KeyPair, encode_token
+from taskq_protocol.relays import AddRelay, ListRelays, RemoveRelay
 from taskq_protocol.requests import Command, Query
 from taskq_protocol.sockets import parse_tcp
 from taskq_protocol.usage import ShowUsage
@@ -33,13 +36,14 @@ class Desk:
         self.waiters = Waiters()
         self.watches = Watches()
         self.logs = LogFetches()
+        self.questions = Questions()
         self.backups = Backups(ledger.path)
         self.address = address  # where other machines reach the broker
         self.trouble: str | None = None  # why the ledger cannot be written
         self._ledger = ledger
 
     def obey(self, cluster: Cluster, caller: Caller, request: Command) -> object:
-        """The result of a command, which holds only once the round is committed."""
+        """The result of a command, which holds once the round is committed; or an Errand."""
         cluster.settle()
         match request:
             case requests.Submit():
@@ -56,6 +60,10 @@ class Desk:
                 return commands.on_update(cluster, caller, request)
             case requests.Retry():
                 return commands.on_retry(cluster, caller, request)
+            case AddRelay():
+                return relays.on_add(cluster, caller, request)
+            case RemoveRelay():
+                return relays.on_remove(cluster, caller, request)
             case administration.Join():
                 if caller.key is None or not cluster.members[caller.key].invitation:
                     raise Refused("joining takes an invitation")
@@ -84,7 +92,9 @@ class Desk:
             case requests.ReadLog():
                 self.logs.start(cluster, reader, call, query)
             case requests.ListNodes():
-                call.answer(self._nodes(cluster))
+                call.answer(self._nodes(cluster, call.caller))
+            case ListRelays():
+                call.answer(relays.list_relays(cluster, call.caller))
             case ShowUsage():
                 call.answer(usage_by_user(cluster, self._ledger, query))
             case requests.Ping():
@@ -126,11 +136,14 @@ class Desk:
             cluster.events.append(f"{caller.user} pruned {pruned.jobs:,} of the old jobs")
         return pruned
 
-    def _nodes(self, cluster: Cluster) -> requests.NodeList:
+    def _nodes(self, cluster: Cluster, caller: Caller) -> requests.NodeList:
         young = cluster.now.monotonic - cluster.started.monotonic < _FIRST_NODE_SECONDS
         if young and not self.trouble and not any(n.connected for n in cluster.nodes.values()):
             raise NotReady("no node has connected yet")
-        nodes = [node_view(cluster, cluster.nodes[name]) for name in sorted(cluster.nodes)]
+        machines = [node for _, node in sorted(cluster.nodes.items()) if not node.relay]
+        nodes = [
+            node_view(cluster, n) for n in (*machines, *relays.relays_of(cluster, caller.user))
+        ]
         for node in nodes:
             node.message = self.trouble or node.message
         return requests.NodeList(nodes)
@@ -151,7 +164,7 @@ def _info(cluster: Cluster, caller: Caller) -> requests.BrokerInfo:
         pid=os.getpid(),
         user=caller.user,
         admin=caller.admin,
-        nodes_up=sum(node.connected for node in cluster.nodes.values()),
+        nodes_up=sum(node.connected and not node.relay for node in cluster.nodes.values()),
         pending=sum(tally.pending for tally in tallies),
         running=sum(tally.running for tally in tallies),
     )

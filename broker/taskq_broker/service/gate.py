@@ -41,7 +41,7 @@ class Gate:
                 cluster, sender, self._accounts.caller(sender.credential), frame
             )
         elif member := cluster.member(sender.credential):
-            self._from_member(sender, sender.credential, member, frame)
+            self._from_member(cluster, sender, sender.credential, member, frame)
         else:
             hint = "ask an administrator for an invitation"
             _turn_away(sender, frame, KeyRefused("this key has been revoked or used up", hint))
@@ -53,12 +53,14 @@ class Gate:
             self._on_call(OpenCall(frame.id, caller, sender), frame.request)
         elif isinstance(frame, Forwarded) or not caller.admin:
             _turn_away(sender, frame, Refused("only an administrator's agent needs no invitation"))
-        elif isinstance(frame, Hello) and keys_of(cluster, "node", frame.node):
+        elif isinstance(frame, Hello) and keys_of(cluster, "node", _host(cluster, frame)):
             _turn_away(sender, frame, Refused(f"another machine has joined as {frame.node}"))
         else:
             self._on_agent_frame(sender, frame)
 
-    def _from_member(self, sender: Sender, key: str, member: Member, frame: _Frame) -> None:
+    def _from_member(
+        self, cluster: Cluster, sender: Sender, key: str, member: Member, frame: _Frame
+    ) -> None:
         role = "invitation" if member.invitation else member.kind
         match role, frame:
             case ("user", Call() as call) | ("node", Call(request=Ping()) as call):
@@ -71,12 +73,18 @@ class Gate:
                 if isinstance(inner := _decode(client, forwarded.call), Call):
                     caller = Caller(forwarded.user, key=key, vouched_by=member.name)
                     self._on_call(OpenCall(inner.id, caller, client), inner.request)
-            case "node", Hello() as hello if hello.node == member.name:
+            case "node", Hello() as hello if _host(cluster, hello) == member.name:
                 self._on_agent_frame(sender, hello)
             case "node", NewsBatch() as batch:
                 self._on_agent_frame(sender, batch)
             case _:
                 _turn_away(sender, frame, Refused(f"this {role}'s key is not good for that"))
+
+
+def _host(cluster: Cluster, hello: Hello) -> str:
+    """The node whose key a session needs: for a relay, the one that it was added on."""
+    node = cluster.nodes.get(hello.node)
+    return node.host if node else hello.node
 
 
 def _decode(sender: Recipient, data: bytes) -> _Frame | None:

@@ -3,12 +3,23 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from taskq_broker.core import membership, waste
+from taskq_broker.core import attempts, membership, waste
 from taskq_broker.core.cluster import Cluster
 from taskq_broker.scheduler.demand import ANY_NODE
 from taskq_broker.service.calls import Recipient
 from taskq_protocol import codec
-from taskq_protocol.attempts import Goodbye, LogData, Measured, News, Order, Report, Sync
+from taskq_protocol.attempts import (
+    Answer,
+    Goodbye,
+    LogData,
+    Measured,
+    News,
+    Order,
+    Relayed,
+    Report,
+    Sync,
+)
+from taskq_protocol.relays import shown_name
 from taskq_protocol.sessions import (
     SILENCE_SECONDS,
     Hello,
@@ -33,9 +44,11 @@ class _Link:
 class Links:
     """A session is offered on Hello, and replaces the node's last one when its Sync arrives."""
 
-    def __init__(self, cluster: Cluster, on_log_data: Callable[[str, LogData], None]) -> None:
+    def __init__(
+        self, cluster: Cluster, on_answer: Callable[[str, LogData | Answer | Sync], None]
+    ) -> None:
         self._cluster = cluster
-        self._on_log_data = on_log_data
+        self._on_answer = on_answer
         self._by_token: dict[str, _Link] = {}
         self._offered: dict[str, _Link] = {}
         self._open: dict[str, _Link] = {}
@@ -76,8 +89,9 @@ class Links:
     def forget_removed(self) -> None:
         """To be called after a command that may have revoked a node."""
         for name, record in self._cluster.changes.nodes.items():
-            if record is None and (link := self._open.pop(name, None)):
-                del self._by_token[link.session.token]
+            for links in (self._open, self._offered) if record is None else ():
+                if link := links.pop(name, None):
+                    del self._by_token[link.session.token]
 
     def close_silent(self) -> None:
         for link in list(self._open.values()):
@@ -90,6 +104,11 @@ class Links:
     def _objection(self, hello: Hello) -> str | None:
         if hello.node == ANY_NODE:
             return f"no node can be named {ANY_NODE}; give another with --name"
+        if shown_name(hello.node) != hello.node:
+            known = self._cluster.nodes.get(hello.node)
+            if not (known and known.relay and known.relay.profile.id == hello.state_id):
+                return f"it knows no relay {hello.node}; add it again, or remove it"
+            return None
         rival = self._open.get(hello.node)
         if rival and rival.state_id != hello.state_id:
             self._cluster.orders.setdefault(hello.node, [])  # sending shows if it has gone
@@ -102,6 +121,7 @@ class Links:
                 del self._by_token[earlier.session.token]
             self._open[link.node] = self._offered.pop(link.node)
             membership.on_sync(self._cluster, link.node, news)
+            self._on_answer(link.node, news)
         if self._open.get(link.node) is not link or isinstance(news, Sync):
             return
         node = self._cluster.nodes[link.node]
@@ -110,8 +130,10 @@ class Links:
                 membership.on_report(self._cluster, node, news.report)
             case Measured():
                 waste.on_measured(self._cluster, node, news)
-            case LogData():
-                self._on_log_data(link.node, news)
+            case Relayed():
+                attempts.on_relayed(self._cluster, node, news)
+            case LogData() | Answer():
+                self._on_answer(link.node, news)
             case Goodbye():
                 self._close(link, "its agent was stopped")
             case _:

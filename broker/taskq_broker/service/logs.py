@@ -9,6 +9,7 @@ from taskq_broker.service.queries import JobReader
 from taskq_protocol.attempts import FetchLog, LogData
 from taskq_protocol.errors import NotReady, Refused
 from taskq_protocol.ids import parse_id
+from taskq_protocol.relays import shown_name
 from taskq_protocol.requests import LogChunk, ReadLog
 from taskq_protocol.sessions import SILENCE_SECONDS
 from taskq_protocol.units import counted
@@ -52,16 +53,23 @@ class LogFetches:
             return
 
         attempt = job.attempts[number - 1]
+        if request.rank >= len(attempt.placements):
+            raise Refused(
+                f"job {id} was relayed, so all its nodes share one log", "leave out --rank"
+            )
         placement = attempt.placements[request.rank]
+        node, name = cluster.nodes.get(placement.node), shown_name(placement.node)
         chunk.attempt, chunk.attempt_ended = number, attempt.outcome is not None
         if placement.log is None:
+            if node and node.relay and attempt.remote_id:
+                note = node.relay.profile.abilities.log_note
+                chunk.note = note and f"job {id} is {attempt.remote_id} on {name}; {note}"
             call.answer(chunk)
             return
-        node = cluster.nodes.get(placement.node)
         if node is None or not node.connected:
             recent = node and cluster.now.monotonic - node.heard_at < SILENCE_SECONDS
             raise (NotReady if recent or not chunk.attempt_ended else Refused)(
-                f"the log is on {placement.node}, which is unreachable",
+                f"the log is on {name}, which is unreachable",
                 f"its path there is {placement.log.path}",
             )
         ticket = next(self._tickets)
@@ -85,7 +93,7 @@ class LogFetches:
             return
         del self._open[news.ticket]
         if news.error:
-            fetch.call.refuse(Refused(f"cannot read the log on {node}: {news.error}"))
+            fetch.call.refuse(Refused(f"cannot read the log on {shown_name(node)}: {news.error}"))
         else:
             fetch.chunk.data, fetch.chunk.offset, fetch.chunk.more = (
                 news.data,
@@ -97,4 +105,4 @@ class LogFetches:
     def expire(self, now: float) -> None:
         for ticket in [ticket for ticket, fetch in self._open.items() if fetch.deadline < now]:
             fetch = self._open.pop(ticket)
-            fetch.call.refuse(NotReady(f"{fetch.node} is slow to read the log"))
+            fetch.call.refuse(NotReady(f"{shown_name(fetch.node)} is slow to read the log"))

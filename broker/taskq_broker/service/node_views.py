@@ -14,14 +14,16 @@ from taskq_protocol.units import MIB, format_duration
 
 def node_view(cluster: Cluster, node: Node) -> NodeInfo:
     report, room = node.report, View(node).room()
-    message = report.problem or report.gpu_problem or node.record.drained
+    message = report.problem or report.gpu_problem or report.notice or node.record.drained
     state = "draining" if node.record.drained else "up"
     if not node.connected:
         state = "unreachable"
         message = f"silent for {format_duration(cluster.now.monotonic - node.heard_at)}"
     jobs = [tenant.job for tenant in node.tenants.values() if tenant.job]
     return NodeInfo(
-        name=node.name,
+        name=node.shown_name,
+        kind=node.relay.profile.kind if node.relay else "local",
+        max_jobs=node.relay.profile.max_jobs if node.relay else None,
         state=state,
         message=message,
         cpus=report.cpus,

@@ -23,6 +23,7 @@ from taskq_protocol.jobs import (
     PlacementInfo,
     TaskCounts,
 )
+from taskq_protocol.relays import shown_name
 from taskq_protocol.specs import Dependency
 from taskq_protocol.units import MIB, counted
 
@@ -53,6 +54,7 @@ class JobViews:
             latest = _attempt(self._cluster, len(job.attempts), job.attempts[-1])
             first = latest.placements[0]
             info.attempt, info.started_at = latest.attempt, latest.started_at
+            info.remote_id = latest.remote_id
             info.exit_code, info.signal, info.usage = latest.exit_code, latest.signal, latest.usage
             info.node, info.gpu_indices, info.log_path = (
                 first.node,
@@ -86,7 +88,8 @@ class JobViews:
         if job.ended:
             info.reason, info.message = job.reason, job.message
         elif job.attempt:
-            info.reason = "starting" if job.state == "pending" else None
+            starting = "relay" if job.attempt.relayed else "starting"
+            info.reason = starting if job.state == "pending" else None
             info.message = self._under_way(job, job.attempt)
         else:
             info.reason, info.message, start = self._why_waiting(submission, job)
@@ -115,6 +118,7 @@ class JobViews:
 
     def _under_way(self, job: Job, attempt: Attempt) -> str | None:
         nodes = [self._cluster.nodes[each.node] for each in attempt.placements if not each.released]
+        words = [said for node in nodes if (said := node.words.get(attempt.key))]
         notes = []
         if job.cancelled_by:
             notes.append(f"{job.cancellation.message}, and stopping")
@@ -122,9 +126,11 @@ class JobViews:
             notes.append(f"stopping to make room for job {attempt.preempted_for}")
         elif attempt.failure:
             notes.append(f"{attempt.failure.message}; stopping the rest")
-        elif job.state == "pending":
-            notes.append(f"starting on {', '.join(node.name for node in nodes)}")
-        notes += [f"{node.name} is unreachable" for node in nodes if not node.connected]
+        elif job.state == "pending" and not words:
+            doing = "sent to" if attempt.relayed else "starting on"
+            notes.append(f"{doing} {', '.join(node.shown_name for node in nodes)}")
+        notes += words
+        notes += [f"{node.shown_name} is unreachable" for node in nodes if not node.connected]
         return "; ".join(notes) or None
 
 
@@ -166,12 +172,13 @@ def _attempt(cluster: Cluster, number: int, attempt: Attempt) -> AttemptInfo:
     info = AttemptInfo(
         attempt=number,
         state="running" if attempt.started_at else "pending",
+        remote_id=attempt.remote_id,
         started_at=_time(attempt.started_at),
         ended_at=_time(attempt.ended_at),
         usage=attempt_usage(cluster.consumption(attempt)),
         placements=[
             PlacementInfo(
-                node=placement.node,
+                node=shown_name(placement.node),
                 gpu_indices=list(placement.gpu_indices),
                 gpu_uuids=list(placement.allocation.gpus),
                 log_path=placement.log.path if placement.log else None,
@@ -186,6 +193,7 @@ def _attempt(cluster: Cluster, number: int, attempt: Attempt) -> AttemptInfo:
             None: "succeeded",
             "user": "cancelled",
             "idle": "cancelled",
+            "backend": "cancelled",
             "preempted": "cancelled",
         }
         info.state = states.get(outcome.reason, "failed")

@@ -21,6 +21,7 @@ COMMANDS = {
     "graph": "graph:graph",
     "nodes": "nodes:nodes",
     "usage": "usage:usage",
+    "relay": "relay:relay",
     "drain": "cluster:drain",
     "undrain": "cluster:undrain",
     "invite": "members:invite",

@@ -61,6 +61,7 @@ def _facts(job: JobInfo) -> dict[str, object]:
         "runs": conditions(job.dependencies),
         "attempt": job.attempt,
         "where": _places(job.attempts[-1]) if job.attempts else None,
+        "remote id": job.remote_id,
         "submitted": _local(job.submitted_at),
         "started": _local(job.started_at),
         "ended": _local(job.ended_at),

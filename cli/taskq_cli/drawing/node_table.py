@@ -51,16 +51,15 @@ def _summary(node: NodeInfo) -> Text:
     free = sum(gpu.state == "free" for gpu in node.gpus)
     gpus = f"{free}/{len(node.gpus)} GPUs, " if node.gpus else ""
     memory = f"{_gib(node.memory_free_mib)}/{_gib(node.memory_total_mib)}G"
-    parts = [
-        cell(node.name, "bold"),
-        state_cell(node.state),
-        cell(f"free: {gpus}{node.cpus_free}/{node.cpus} CPUs, {memory} RAM"),
-    ]
+    room = f"free: {gpus}{node.cpus_free}/{node.cpus} CPUs, {memory} RAM"
+    if node.max_jobs:
+        room = f"{node.kind} relay, with {len(node.jobs)}/{node.max_jobs} jobs"
+    parts = [cell(node.name, "bold"), state_cell(node.state), cell(room)]
     for name, total in node.resources.items():
         parts.append(cell(name if total is None else f"{node.resources_free[name]}/{total} {name}"))
     if node.driver:
         parts.append(cell(f"driver {node.driver}", "dim"))
-    elif not node.gpus:
+    elif not node.gpus and not node.max_jobs:
         parts.append(cell("no GPUs", "dim"))
     return Text("  ").join(parts)
 

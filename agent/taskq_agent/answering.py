@@ -1,0 +1,30 @@
+"""Questions that the broker asks on a user's behalf, each passed to the part that can answer."""
+
+from taskq_agent.executor import Tell
+from taskq_agent.local.launcher import Declined
+from taskq_agent.relays.hosting import Relays
+from taskq_protocol.attempts import Answer, Ask
+from taskq_protocol.errors import Refused, TaskqError
+from taskq_protocol.frames import Refusal
+from taskq_protocol.questions import CloseRelay, OpenRelay
+
+
+def answer(ask: Ask, tell: Tell, relays: Relays) -> None:
+    """A part may reply later, with a result or with a TaskqError."""
+
+    def reply(result: object) -> None:
+        if isinstance(result, TaskqError):
+            tell(Answer(ask.ticket, refusal=Refusal.of(result)))
+        else:
+            tell(Answer(ask.ticket, result))
+
+    try:
+        match ask.question:
+            case OpenRelay():
+                relays.add(ask.user, ask.question, reply)
+            case CloseRelay():
+                reply(relays.remove(ask.user, ask.question))
+    except TaskqError as error:
+        reply(error)
+    except (Declined, OSError) as error:
+        reply(Refused(str(error)))

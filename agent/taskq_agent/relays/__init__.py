@@ -1,0 +1,1 @@
+"""Running attempts through other schedulers."""

@@ -1,0 +1,191 @@
+"""What Slurm and Grid Engine have in common: scripts in a shared folder, and a queue to list."""
+
+import os
+import posixpath
+import re
+from abc import abstractmethod
+from collections.abc import Mapping
+from shlex import quote
+from typing import Generic, TypeVar
+from zlib import crc32
+
+from taskq_agent.relays.backends.backend import Backend
+from taskq_agent.relays.backends.directives import HEAD_BYTES, read_directives, script_position
+from taskq_agent.relays.backends.folder import Folder
+from taskq_agent.relays.backends.scripts import (
+    Dialect,
+    Manner,
+    Task,
+    attempt_script,
+    batch_script,
+)
+from taskq_agent.relays.backends.shell import Shell
+from taskq_agent.relays.backends.traces import Entry, Trace, judge
+from taskq_agent.relays.calls import Sighting, Submit, Ticket, Tidy, Unavailable
+from taskq_agent.relays.definition import Definition, Findings
+from taskq_protocol.attempts import FetchLog, Launch, LogData
+from taskq_protocol.errors import Refused
+
+Plan = TypeVar("Plan")
+Listing = dict[tuple[str, int | None], Entry]  # by name and slot
+
+
+class BatchBackend(Backend, Generic[Plan]):
+    """A `Plan` is all of a job's options, merged, in the form that its scheduler takes."""
+
+    dialect: Dialect
+    relay_keys: tuple[str, ...] = ("folder",)
+
+    def __init__(self, definition: Definition, user: str) -> None:
+        super().__init__(definition, user)
+        self.shell = Shell(definition.spec.ssh)
+        parent = self.setting("folder") or "~/.taskq"
+        self.folder = Folder(self.shell, parent, f"{definition.id}-{user}")
+
+    @abstractmethod
+    def examine(self) -> Findings: ...
+
+    @abstractmethod
+    def plan(self, batch: Submit, directives: list[str]) -> tuple[Plan, Manner]: ...
+
+    @abstractmethod
+    def send(self, batch: Submit, plan: Plan, cwd: str, script: str) -> str:
+        """Returns the id of the job or array."""
+
+    @abstractmethod
+    def listing(self) -> Listing: ...
+
+    @abstractmethod
+    def accounts(self, remote_ids: list[str]) -> Mapping[str, Entry] | None:
+        """How jobs ended that are no longer listed, or None if the site keeps no accounts."""
+
+    def check(self) -> Findings:
+        try:
+            findings = self.examine()
+        except Unavailable as error:
+            hint = f"`ssh {self.shell.host}` must log in without a prompt"
+            raise Refused(error.message, hint if "ssh to" in error.message else None) from None
+        try:
+            if not self.definition.spec.shared:
+                self.folder.write({})
+        except Unavailable as error:
+            hint = "set the option `folder` to one that the compute nodes share"
+            raise Refused(error.message, hint) from None
+        return findings
+
+    def submit(self, batch: Submit) -> list[str]:
+        first = batch.launches[0]
+        cwd = self.folder.absolute(self.definition.translate(first.cwd))
+        directives = self._directives(first, cwd)
+        plan, manner = self.plan(batch, directives)
+        if first.output:
+            manner = manner._replace(own_output=False, own_errors=False)
+        login = self.definition.spec.crosses and bool(self.definition.spec.setup)
+        scripts = {
+            launch.key: attempt_script(
+                self.dialect, manner, self._task(launch, cwd, manner, bool(directives)), login=login
+            )
+            for launch in batch.launches
+        }
+        self.folder.write(scripts)
+        keys = {ticket.slot: ticket.key for ticket in batch.tickets}
+        script = batch_script(self.dialect, self.folder.attempts, keys)
+        job_id = self.send(batch, plan, posixpath.join(cwd, manner.folder or ""), script)
+        return [self.remote_id(job_id, ticket.slot) for ticket in batch.tickets]
+
+    def poll(self, tickets: list[Ticket]) -> dict[str, Sighting]:
+        # In this order: what a job wrote before it left the listing is there by the second call.
+        listing = self.listing()
+        entries = {ticket.key: listing.get((ticket.name, ticket.slot)) for ticket in tickets}
+        gone = [t for t in tickets if (entry := entries[t.key]) is None or entry.phase == "over"]
+        traces = self.folder.traces(fence=[t.key for t in gone if t.overdue or entries[t.key]])
+
+        ids = {ticket.key: self._known_id(ticket, traces.get(ticket.key)) for ticket in gone}
+        unexplained = [
+            remote_id
+            for key, remote_id in ids.items()
+            if remote_id and not entries[key] and not traces.get(key, Trace()).conclusive
+        ]
+        accounts = self.accounts(unexplained) if unexplained else None
+        sightings = {}
+        for key, entry in entries.items():
+            entry = entry or (accounts or {}).get(ids[key] or "")
+            if entry is None and key not in traces and ids[key] is None:
+                sightings[key] = Sighting(phase="unseen", message=self._searching)
+                continue
+            trace = traces.get(key, Trace())
+            seen = judge(self.dialect.name, entry, trace, may_learn=accounts is not None)
+            seen.remote_id = seen.remote_id or ids[key]
+            sightings[key] = seen
+        return sightings
+
+    def tidy(self, order: Tidy) -> None:
+        self.folder.tidy(order)
+
+    def read_log(self, order: FetchLog) -> LogData:
+        return self.folder.read_log(order)
+
+    def remote_id(self, job_id: str, slot: int | None) -> str:
+        return job_id if slot is None else f"{job_id}{self.dialect.task_separator}{slot}"
+
+    @property
+    def _searching(self) -> str:
+        return f"{self.dialect.name} did not confirm the submission; looking for it by name"
+
+    def _known_id(self, ticket: Ticket, trace: Trace | None) -> str | None:
+        if ticket.remote_id is None and trace and trace.job_id:
+            return self.remote_id(trace.job_id, ticket.slot)
+        return ticket.remote_id
+
+    def _directives(self, launch: Launch, cwd: str) -> list[str]:
+        path = quote(posixpath.join(cwd, launch.command[script_position(launch.command)]))
+        head = f"if [ -f {path} ] && [ -r {path} ]; then head -c {HEAD_BYTES} {path}; fi"
+        script = self.shell.must(head, "read the script").data
+        return read_directives(os.fsdecode(script), self.dialect.directive)
+
+    def _task(self, launch: Launch, cwd: str, manner: Manner, is_batch_script: bool) -> Task:
+        command = list(launch.command)
+        if manner.folder and is_batch_script:
+            position = script_position(command)
+            command[position] = posixpath.join(cwd, command[position])
+        log = self.folder.log_of(launch)
+        if launch.output:
+            mapped = self.definition.translate(launch.output)
+            log = self.folder.absolute(mapped) if launch.output[0] == "/" else f"{cwd}/{mapped}"
+        variables = {**launch.environment, self.dialect.folder_variable: cwd}
+        if index := variables.get("TASKQ_ARRAY_INDEX"):
+            variables[self.dialect.slot_variable] = index
+        return Task(
+            launch,
+            command,
+            posixpath.join(cwd, manner.folder) if manner.folder else cwd,
+            log,
+            variables,
+            self.definition.spec.setup,
+            {} if is_batch_script else _rendezvous(launch, manner),
+        )
+
+
+def slots_in(ranges: str) -> list[int | None]:
+    """From `1,3-9:2`."""
+    runs = re.findall(r"(\d+)(?:-(\d+)(?::(\d+))?)?", ranges.partition("%")[0])
+    return [n for a, b, step in runs for n in range(int(a), int(b or a) + 1, int(step or 1))]
+
+
+def _rendezvous(launch: Launch, manner: Manner) -> dict[str, str]:
+    """What lets a plain `torchrun` work, as it does on a node."""
+    request = launch.request
+    if request is None or not (manner.on_each_node or (request.gpus and (request.nodes or 1) == 1)):
+        return {}
+    spread = bool(manner.on_each_node)
+    ours = {
+        "MASTER_ADDR": "$SLURM_LAUNCH_NODE_IPADDR" if spread else "127.0.0.1",
+        "MASTER_PORT": str(20000 + crc32(launch.key.encode()) % 9400),
+        "NNODES": str(request.nodes or 1),
+        "NODE_RANK": "$SLURM_NODEID" if spread else "0",
+    }
+    return {
+        prefix + name: f"${name}" if name in launch.environment else text
+        for name, text in ours.items()
+        for prefix in ("", "PET_")
+    }

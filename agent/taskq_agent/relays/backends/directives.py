@@ -1,0 +1,39 @@
+"""The options that a submitted script gives in its own comments."""
+
+import posixpath
+import re
+import shlex
+from collections.abc import Sequence
+
+from taskq_protocol.errors import Refused
+
+HEAD_BYTES = 64 << 10
+
+
+def script_position(command: Sequence[str]) -> int:
+    """Where the script would be: in `train.sh`, `bash train.sh` or `bash -l train.sh`."""
+    if re.fullmatch(r"(ba|da|k|z)?sh", posixpath.basename(command[0])):
+        for position, word in enumerate(command[1:], 1):
+            if not word.startswith("-"):
+                return position
+            if re.fullmatch(r"-\w*c\w*", word):
+                break
+    return 0
+
+
+def read_directives(script: str, prefix: str) -> list[str]:
+    """The words of the lines that start with `prefix`, up to the first command."""
+    words = []
+    for line in script.removeprefix("\ufeff").splitlines():
+        if re.match(rf"{re.escape(prefix)}\s", line):
+            words += split_options(line, prefix)
+        elif line.strip() and not line.lstrip().startswith("#"):
+            break
+    return words
+
+
+def split_options(line: str, prefix: str) -> list[str]:
+    try:
+        return shlex.split(line.strip().removeprefix(prefix), comments=True)
+    except ValueError as error:
+        raise Refused(f"cannot read {line.strip()!r}: {str(error).lower()}") from None

@@ -1,0 +1,136 @@
+"""Slurm, through the pyslurm module. Options have its names, and are merged under sbatch's."""
+
+import importlib
+import re
+from contextlib import suppress
+from typing import Any
+
+from taskq_agent.relays.backends import sbatch_options
+from taskq_agent.relays.backends.batch import Listing, slots_in
+from taskq_agent.relays.backends.sbatch_options import Sbatch
+from taskq_agent.relays.backends.slurm import Slurm
+from taskq_agent.relays.backends.slurm_words import entry_of, failure_of
+from taskq_agent.relays.calls import Unavailable
+from taskq_agent.relays.definition import Definition, Findings
+from taskq_protocol.errors import Refused
+from taskq_protocol.relays import Abilities, Options, RelayRequest
+
+# Where JobSubmitDescription's name is not sbatch's with underscores.
+_ATTRIBUTES = {
+    "begin": "begin_time",
+    "chdir": "working_directory",
+    "constraint": "constraints",
+    "dependency": "dependencies",
+    "error": "standard_error",
+    "exclude": "excluded_nodes",
+    "gres": "gres_per_node",
+    "input": "standard_in",
+    "job-name": "name",
+    "mail-type": "mail_types",
+    "mem": "memory_per_node",
+    "mem-per-cpu": "memory_per_cpu",
+    "mem-per-gpu": "memory_per_gpu",
+    "nodelist": "required_nodes",
+    "open-mode": "log_files_open_mode",
+    "output": "standard_output",
+    "partition": "partitions",
+    "requeue": "is_requeueable",
+    "reservation": "reservations",
+    "time": "time_limit",
+    "time-min": "time_limit_min",
+    "tmp": "temporary_disk_per_node",
+}
+_SBATCH_NAMES = {attribute.replace("_", "-"): name for name, attribute in _ATTRIBUTES.items()}
+_OURS = {"array", "clusters", "environment", "group_id", "script", "script_args", "user_id"}
+_TEXTS = {"account", "comment", "constraints", "partitions", "qos", "reservations", "wckey"}
+_UNKNOWN_JOB = 2017
+
+
+class Pyslurm(Slurm):
+    """Arrays and accounts use Slurm's commands: pyslurm cannot cancel one task that waits."""
+
+    relay_keys = ("folder",)
+
+    def __init__(self, definition: Definition, user: str) -> None:
+        if definition.spec.ssh:
+            raise Refused("pyslurm cannot work over ssh", "use --kind slurm")
+        super().__init__(definition, user)
+        try:
+            self._module: Any = importlib.import_module("pyslurm")
+        except ImportError as error:
+            raise Unavailable(
+                f"the agent cannot import pyslurm: {error}",
+                "install the release that matches your Slurm beside taskq, or use --kind slurm",
+            ) from None
+
+    def examine(self) -> Findings:
+        blank = self._module.JobSubmitDescription()
+        names = {n for n in dir(blank) if n[0] != "_" and not callable(getattr(blank, n))} - _OURS
+        keys = sorted({*names, "gres_per_node.*", "custom_gpu_line"})
+        self.refuse_unknown(keys)
+        self._describe(sbatch_options.merge([self.layer(self.defaults)], RelayRequest(name=""), 0))
+        self.listing()
+        size = 0
+        with suppress(Unavailable):
+            size = self.array_size()
+        return Findings(abilities=Abilities(option_keys=tuple(keys)), array_size=size)
+
+    def layer(self, options: Options) -> Sbatch:
+        return {_SBATCH_NAMES.get(k, k): value for k, value in super().layer(options).items()}
+
+    def hand_over(self, options: Sbatch, script: str) -> str:
+        description = self._describe(options)
+        description.script, description.is_requeueable = script, False
+        try:
+            return str(description.submit())
+        except self._module.RPCError as error:
+            raise failure_of(str(error)) from None
+        except (TypeError, ValueError) as error:
+            raise Refused(f"pyslurm refuses these options: {error}") from None
+
+    def listing(self) -> Listing:
+        try:
+            jobs = list(self._module.Jobs.load().values())
+        except self._module.RPCError as error:
+            raise Unavailable(f"cannot reach Slurm: {error}") from None
+        listing: Listing = {}
+        for job in jobs:
+            if self.definition.id not in (job.name or "") or job.user_name != self.user:
+                continue
+            waiting = slots_in(job.array_tasks_waiting or "")
+            for slot in waiting or [job.array_task_id]:
+                remote_id = self.remote_id(str(job.array_id or job.id), slot)
+                entry = entry_of(remote_id, job.state, job.state_reason or "", job.partition or "")
+                listing[job.name, slot] = entry
+        return listing
+
+    def cancel(self, remote_ids: list[str]) -> None:
+        super().cancel([remote_id for remote_id in remote_ids if not remote_id.isdecimal()])
+        for remote_id in filter(str.isdecimal, remote_ids):
+            try:
+                self._module.Job(int(remote_id)).cancel()
+            except self._module.RPCError as error:
+                if error.errno != _UNKNOWN_JOB:
+                    raise Unavailable(f"cannot reach Slurm: {error}") from None
+
+    def _describe(self, options: Sbatch) -> Any:
+        description = self._module.JobSubmitDescription()
+        for name, text in options.items():
+            if name == "exclusive":
+                name, text = "resource-sharing", "no" if text == "true" else text
+            elif name == "gpus-per-node":
+                name, text = "gres", ",".join(filter(None, [options.get("gres"), f"gpu:{text}"]))
+            attribute = _ATTRIBUTES.get(name, name.replace("-", "_"))
+            if not hasattr(description, attribute):
+                raise Refused(f"pyslurm has nothing for sbatch's --{name}", "use --kind slurm")
+            setattr(description, attribute, _typed(attribute, text))
+        return description
+
+
+def _typed(attribute: str, text: str) -> object:
+    if attribute == "gres_per_node":
+        parts = (re.fullmatch(r"(.*?)(?::(\d+))?", part) for part in text.split(","))
+        return {part[1]: int(part[2] or 1) for part in parts if part}
+    if attribute in _TEXTS or attribute == "array":
+        return text
+    return int(text) if text.isdecimal() else text == "true" or text

@@ -1,0 +1,146 @@
+"""sbatch's options, from all the places that give them, merged by their long names."""
+
+import math
+import re
+from collections.abc import Iterable
+
+from taskq_agent.relays.backends.directives import split_options
+from taskq_protocol.errors import Refused
+from taskq_protocol.relays import Options, RelayRequest
+from taskq_protocol.units import MIB
+
+# A flag's value is "true", and an empty value or "false" leaves the option out.
+Sbatch = dict[str, str]
+
+GPU_LINE = "custom-gpu-line"
+
+# Those that `sbatch --help` leaves out, in one version or another.
+UNLISTED = """acctg-freq batch consolidate-segments container-id extra gpus-per-node hint
+    kill-on-invalid-dep mem-bind network ntasks-per-gpu oom-kill-step open-mode prefer resv-ports
+    segment stepmgr tasks-per-node tres-bind tres-per-task wait-all-nodes"""
+
+_SHORT = dict(
+    pair.split(":")
+    for pair in """a:array A:account b:begin B:extra-node-info c:cpus-per-task C:constraint
+    d:dependency D:chdir e:error F:nodefile G:gpus H:hold i:input J:job-name k:no-kill L:licenses
+    m:distribution M:clusters n:ntasks N:nodes o:output O:overcommit p:partition q:qos Q:quiet
+    s:oversubscribe S:core-spec t:time v:verbose w:nodelist W:wait x:exclude""".split()  # noqa: SIM905
+)
+# The name finds a job again, and a job that Slurm requeued would run twice.
+_OURS = {"job-name", "requeue", "no-requeue", "parsable", "quiet"}
+REFUSED = {
+    "array": "use taskq's --array",
+    "wrap": "give the command to taskq",
+    "clusters": "set it in the relay's options",
+    "wait": "use `taskq wait`",
+    **dict.fromkeys(("test-only", "help", "usage", "version", "uid", "gid"), "leave it out"),
+}
+_GPU_COUNTS = ("gpus", "gpus-per-node", "gpus-per-task", "gpus-per-socket")
+_RIVALS = ({"mem", "mem-per-cpu", "mem-per-gpu"}, {"cpus-per-task", "cpus-per-gpu"})
+
+
+def from_options(options: Options) -> Sbatch:
+    """A list becomes `a,b`, and a mapping `a:1,b:2`."""
+    parts: dict[str, list[str]] = {}
+    for path, value in options.items():
+        key, _, inner = path.partition(".")
+        part = value if not inner or inner.isdecimal() else f"{inner}:{value}"
+        parts.setdefault(key.replace("_", "-"), []).append(part)
+    return {key: ",".join(values) for key, values in parts.items()}
+
+
+def from_words(words: Iterable[str]) -> Sbatch:
+    found: Sbatch = {}
+    open_option = None
+    for word in words:
+        if long := re.fullmatch(r"--([\w-]+)(?:=(.*))?", word, re.DOTALL):
+            name, value = long[1], long[2]
+        elif word[:1] == "-" and word[1:2] in _SHORT:
+            name, value = _SHORT[word[1]], word[2:] or None
+        elif open_option:
+            name, value = open_option, word
+        else:
+            raise Refused(f"cannot read the sbatch option {word!r}")
+        found[name] = "true" if value is None else value
+        open_option = name if value is None else None
+    return found
+
+
+def merge(layers: Iterable[Sbatch], request: RelayRequest, time_limit: float | None) -> Sbatch:
+    """Each of `layers` wins over those before it, and the job's flags over all."""
+    merged: Sbatch = {}
+    gpu_line = ""
+    for layer in layers:
+        layer = dict(layer)
+        gpu_line = layer.get(GPU_LINE, gpu_line)
+        line = layer.pop(GPU_LINE, "")
+        _overlay(merged, layer)
+        if line and "{gpus}" not in line:
+            _replace_gpus(merged, from_words(split_options(line, "#SBATCH")))
+    if request.gpus is not None:
+        _replace_gpus(merged, _gpu_request(merged, request.gpus, gpu_line))
+    flags = {
+        "cpus-per-task": request.cpus,
+        "mem": request.mem and f"{math.ceil(request.mem / MIB)}M",
+        "nodes": request.nodes,
+        "time": time_limit and math.ceil(time_limit / 60),
+    }
+    _overlay(merged, {name: str(value) for name, value in flags.items() if value})
+    merged = {k: v for k, v in merged.items() if v not in ("", "false") and k not in _OURS}
+    for name in merged.keys() & REFUSED.keys():
+        raise Refused(f"a relay cannot pass on sbatch's --{name}", REFUSED[name])
+    return merged
+
+
+def to_arguments(options: Sbatch) -> list[str]:
+    return [f"--{k}" if value == "true" else f"--{k}={value}" for k, value in options.items()]
+
+
+def array_ranges(slots: Iterable[int]) -> str:
+    """`0-3,7`."""
+    runs: list[list[int]] = []
+    for slot in sorted(slots):
+        if runs and runs[-1][1] == slot - 1:
+            runs[-1][1] = slot
+        else:
+            runs.append([slot, slot])
+    return ",".join(str(first) if first == last else f"{first}-{last}" for first, last in runs)
+
+
+def _overlay(merged: Sbatch, layer: Sbatch) -> None:
+    for rivals in _RIVALS:
+        for name in rivals if rivals & layer.keys() else ():
+            merged.pop(name, None)
+    if layer.keys() & _GPU_COUNTS or any(map(_is_gpu, _gres(layer))):
+        _replace_gpus(merged, layer)
+    else:
+        merged.update(layer)
+
+
+def _replace_gpus(merged: Sbatch, request: Sbatch) -> None:
+    """Other generic resources stay, unless the request names them too."""
+    named = {part.partition(":")[0] for part in _gres(request)}
+    others = [p for p in _gres(merged) if not _is_gpu(p) and p.partition(":")[0] not in named]
+    for name in _GPU_COUNTS:
+        merged.pop(name, None)
+    merged.update(request, gres=",".join([*others, *_gres(request)]))
+
+
+def _gpu_request(merged: Sbatch, count: int, line: str) -> Sbatch:
+    """A type of GPU that the options name is kept."""
+    if count == 0:
+        return dict.fromkeys(("cpus-per-gpu", "mem-per-gpu", "ntasks-per-gpu", "gpu-bind"), "")
+    if line:
+        return from_words(split_options(line.replace("{gpus}", str(count)), "#SBATCH"))
+    asked = [part.removeprefix("gpu").lstrip(":") for part in _gres(merged) if _is_gpu(part)]
+    asked += [merged[name] for name in _GPU_COUNTS if name in merged]
+    model = next((part.partition(":")[0] for part in asked if not part.isdecimal()), "")
+    return {"gres": f"gpu:{model}:{count}" if model else f"gpu:{count}"}
+
+
+def _gres(options: Sbatch) -> list[str]:
+    return list(filter(None, options.get("gres", "").split(",")))
+
+
+def _is_gpu(gres: str) -> bool:
+    return gres.partition(":")[0] == "gpu"

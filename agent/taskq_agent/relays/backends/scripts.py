@@ -1,0 +1,172 @@
+"""The shell scripts that run a job on the other side. Users' text is only ever in quotes.
+
+The scheduler gets a batch script, which claims one attempt and runs that attempt's script. That
+one waits for the command, and appends what happens to a file that `traces.py` reads.
+"""
+
+import posixpath
+import re
+from collections.abc import Mapping, Sequence
+from shlex import join, quote
+from typing import NamedTuple
+
+from taskq_protocol.attempts import Launch
+
+CANNOT_START = 97
+
+_SHELL = '"$(command -v bash || echo sh)"'
+_READ_ONLY = {"BASHOPTS", "BASH_VERSINFO", "EUID", "PPID", "SHELLOPTS", "UID"}
+
+# `conda activate` is a shell function, which only interactive shells are given.
+_CONDA = """if [ -n "$BASH_VERSION" ] && [ "$(type -t conda)" != function ]; then
+    eval "$("${CONDA_EXE:-conda}" shell.bash hook 2>/dev/null)"
+fi"""
+
+# As on a node: a script needs neither `./` nor, if it has a #! line, a run bit.
+_RUN = r"""taskq_program=$1; shift
+case $taskq_program in */*) ;; *)
+    if ! command -v -- "$taskq_program" >/dev/null; then
+        [ -f "$taskq_program" ] || taskq_fail "program not found: $taskq_program"
+        taskq_program=./$taskq_program
+    fi
+esac
+case $taskq_program in */*)
+    [ -f "$taskq_program" ] || taskq_fail "program not found: $taskq_program"
+    if [ ! -x "$taskq_program" ]; then
+        read -r taskq_line <"$taskq_program"
+        case $taskq_line in '#!'*) ;; *)
+            taskq_fail "cannot run $taskq_program: it is not executable, and has no #! line"
+        esac
+        taskq_line=${taskq_line%[![:print:]]}
+        set -f
+        exec ${taskq_line#??} "$taskq_program" "$@"
+    fi
+esac
+exec "$taskq_program" "$@"
+"""
+
+_WAIT = "(taskq_run); taskq_code=$?"
+_WAIT_AND_FORWARD = """taskq_run & taskq_pid=$!
+for taskq_signal in HUP INT QUIT TERM USR1 USR2 URG XCPU; do
+    trap "taskq_woken=1; kill -$taskq_signal $taskq_pid" "$taskq_signal"
+done
+taskq_woken=1
+while [ -n "$taskq_woken" ]; do taskq_woken=; wait "$taskq_pid"; taskq_code=$?; done"""
+
+
+class Dialect(NamedTuple):
+    """How one scheduler speaks."""
+
+    name: str
+    directive: str
+    job_id: str  # shell text, in a job
+    slot_variable: str
+    folder_variable: str
+    task_separator: str
+    special_codes: str = ""  # a `case` pattern of the exit codes that it would act on
+
+
+class Manner(NamedTuple):
+    """What a job's options ask of its script."""
+
+    own_output: bool = False  # the scheduler was told where to put it
+    own_errors: bool = False
+    forwards_signals: bool = False  # the scheduler signals the batch script alone
+    on_each_node: Sequence[str] = ()  # the command that starts another on every node
+    folder: str | None = None
+
+
+class Task(NamedTuple):
+    """A launch in the other side's terms."""
+
+    launch: Launch
+    command: Sequence[str]
+    cwd: str
+    log: str | None
+    variables: Mapping[str, str]
+    setup: str | None
+    expressions: Mapping[str, str] = {}  # variables whose values are shell text
+
+
+def batch_script(dialect: Dialect, folder: str, keys: Mapping[int | None, str]) -> str:
+    choices = "".join(f"{'*' if s is None else s}) key={key} ;;\n" for s, key in keys.items())
+    return f"""#!/bin/sh
+case ${dialect.slot_variable} in
+{choices}*) exit {CANNOT_START} ;;
+esac
+attempt={quote(folder)}/$key
+(umask 077; mkdir "$attempt.claim") || exit {CANNOT_START}
+exec /bin/sh "$attempt.sh"
+"""
+
+
+def attempt_script(dialect: Dialect, manner: Manner, task: Task, *, login: bool) -> str:
+    """It runs twice: once to watch, and within that, with an argument, to become the command."""
+    # What a shell cannot export, such as the functions that `module` is made of.
+    odd = [f"{name}={value}" for name, value in task.variables.items() if not _is_plain(name)]
+    shell = f"{_SHELL} -l" if login else _SHELL
+    start = join([*manner.on_each_node, "env", *odd])
+    run = f'exec {start} {shell} "$0" command'
+    if not manner.own_output:
+        run += ' >>"$taskq_log"'
+    if not manner.own_errors:
+        run += " 2>&1"
+    mask = f"case $taskq_code in {dialect.special_codes}) exit 1 ;; esac\n"
+    return f"""taskq_note() {{ printf '%s\\n' "$*" >>"${{0%.sh}}.trace"; }}
+taskq_fail() {{ taskq_note "failed $1"; exit {CANNOT_START}; }}
+if [ "$1" ]; then
+{command_script(task)}
+fi
+taskq_size() {{ if [ -f "$taskq_log" ]; then wc -c <"$taskq_log"; else echo 0; fi; }}
+taskq_run() {{ {run}; }}
+umask 077
+taskq_note "job {dialect.job_id}"
+{_enter(task.cwd)}
+{_open_log(manner, task)}
+trap : HUP INT USR1 USR2 XCPU
+trap 'taskq_note terminated' TERM
+taskq_note "started $(date +%s.%N) $(taskq_size) $taskq_log"
+{_WAIT_AND_FORWARD if manner.forwards_signals else _WAIT}
+taskq_note "exited $(date +%s.%N) $(taskq_size) $taskq_code"
+{mask if dialect.special_codes else ""}exit "$taskq_code"
+"""
+
+
+def container_script(task: Task) -> str:
+    """For a platform that runs one command, and reports only its exit code."""
+    lines = [f'taskq_fail() {{ echo "taskq: $1" >&2; exit {CANNOT_START}; }}']
+    if task.log:
+        log, folder = quote(task.log), quote(posixpath.dirname(task.log))
+        lines += [_enter(task.cwd)] if task.launch.output else []
+        lines.append(f'mkdir -p {folder} && touch {log} || taskq_fail "cannot write "{log}')
+        lines.append(f"exec >>{log} 2>&1")
+    script = "\n".join([*lines, command_script(task)])
+    return f"exec {_SHELL} -c {quote(script)}"
+
+
+def command_script(task: Task) -> str:
+    """Becomes the job's command, or else calls `taskq_fail`."""
+    lines = [f"export {n}={quote(value)}" for n, value in task.variables.items() if _is_plain(n)]
+    lines += [f'export {name}="{text}"' for name, text in task.expressions.items()]
+    lines += [f"umask {task.launch.umask:03o}", _enter(task.cwd), "set --"]
+    if task.setup:
+        lines += [_CONDA] if re.search(r"\bconda activate\b", task.setup) else []
+        lines.append(f'eval {quote(task.setup)} || taskq_fail "--setup failed with status $?"')
+    return "\n".join([*lines, f"set -- {join(task.command)}", _RUN])
+
+
+def _enter(folder: str) -> str:
+    missing = f'{quote(f"the folder {folder} does not exist on ")}"$(uname -n)"'
+    return f"cd {quote(folder)} 2>/dev/null || taskq_fail {missing}"
+
+
+def _open_log(manner: Manner, task: Task) -> str:
+    if manner.own_output or task.log is None:
+        return "taskq_log=$(readlink /proc/$$/fd/1)"
+    umask = f"umask {task.launch.umask:03o}; " if task.launch.output else ""
+    create = f'{umask}mkdir -p {quote(posixpath.dirname(task.log))} && : >>"$taskq_log"'
+    return f'taskq_log={quote(task.log)}\n({create}) || taskq_fail "cannot write $taskq_log"'
+
+
+def _is_plain(name: str) -> bool:
+    return name.isascii() and name.isidentifier() and name not in _READ_ONLY

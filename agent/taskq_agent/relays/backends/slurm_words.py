@@ -1,0 +1,51 @@
+"""What Slurm's states and errors mean for a job."""
+
+import re
+
+from taskq_agent.relays.backends.traces import Entry
+from taskq_agent.relays.calls import InDoubt, OverLimit, Unavailable
+from taskq_protocol.errors import Refused, TaskqError
+
+_ENDINGS = {
+    "COMPLETED": None,
+    "FAILED": None,
+    "CANCELLED": "backend",
+    "TIMEOUT": "timeout",
+    "DEADLINE": "timeout",
+    "OUT_OF_MEMORY": "out_of_memory",
+    "NODE_FAIL": "lost",
+    "PREEMPTED": "lost",
+    "BOOT_FAIL": "launch",
+}
+# Slurm accepts such a job, and lets it wait for ever.
+_HOPELESS = re.compile(
+    r"Partition(TimeLimit|NodeLimit|Config)|DependencyNeverSatisfied"
+    r"|(QOS|Assoc)Max\w+Per(Job|Node)(Limit)?"
+)
+_FAILURES: list[tuple[str, type[TaskqError]]] = [
+    (r"(Max|Grp)Submit|temporarily un(available|able)|queue (is )?full", OverLimit),
+    (r"\(connect failure\)|Munge|standby mode|configuration source|drain|inactive", Unavailable),
+    (
+        r"timed out|Zero Bytes|Unable to contact|Communication|Connection re|Broken pipe"
+        r"|Unexpected (message|missing)|authentication error|I/O error",
+        InDoubt,
+    ),
+]
+
+
+def entry_of(remote_id: str, state: str, reason: str = "", partitions: str = "") -> Entry:
+    why = f" ({reason})" if reason not in ("", "None") else ""
+    if state in _ENDINGS:
+        return Entry(remote_id, "over", f"Slurm ended it as {state}", _ENDINGS[state])
+    if state in ("RUNNING", "COMPLETING"):
+        return Entry(remote_id, "running")
+    # With several partitions, the reason speaks for only one of them.
+    if state == "PENDING" and _HOPELESS.fullmatch(reason) and "," not in partitions:
+        return Entry(remote_id, "stuck", f"Slurm can never start it: {reason}")
+    return Entry(remote_id, "queued", f"{state} in Slurm{why}")
+
+
+def failure_of(words: str) -> TaskqError:
+    """Of a submission."""
+    kinds = (kind for pattern, kind in _FAILURES if re.search(pattern, words))
+    return next(kinds, Refused)(words)

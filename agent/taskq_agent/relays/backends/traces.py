@@ -1,0 +1,120 @@
+"""What an attempt's script wrote down, and the scheduler's word, made into one finding."""
+
+import re
+import signal
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from taskq_agent.relays.calls import Sighting
+from taskq_protocol.attempts import LogExtent, Outcome
+
+_MOMENT = r"(\d+(?:\.\d+)?)\S*"  # not every `date` knows %N
+
+
+class Entry(NamedTuple):
+    """A job in the scheduler's listing or accounts. `reason` is set if the scheduler ended it."""
+
+    remote_id: str
+    phase: Literal["queued", "stuck", "running", "over"]
+    words: str | None = None
+    reason: str | None = None
+
+
+@dataclass(slots=True)
+class Trace:
+    job_id: str | None = None
+    log: LogExtent | None = None
+    started_age: float | None = None
+    ended_age: float = 0.0
+    code: int | None = None
+    failure: str | None = None
+    terminated: bool = False
+    fenced: bool = False  # the relay took the claim, so no job can
+
+    @property
+    def conclusive(self) -> bool:
+        """Whether the command ended by itself, so that the scheduler has nothing to add."""
+        killed = self.terminated or self.code in (128 + signal.SIGKILL, 128 + signal.SIGTERM)
+        return self.failure is not None or (self.code is not None and not killed)
+
+
+def read_traces(text: str) -> dict[str, Trace]:
+    """From the time there, and then lines of `KEY.trace:NOTE`."""
+    clock, *lines = text.split("\n")
+    now = float(found[1]) if (found := re.match(_MOMENT, clock)) else 0.0
+    traces: dict[str, Trace] = {}
+    for line in lines:
+        if found := re.fullmatch(r"(?:\./)?([a-z0-9-]+)\.trace:(.*)", line):
+            _apply(traces.setdefault(found[1], Trace()), found[2], now)
+    return traces
+
+
+def _apply(trace: Trace, note: str, now: float) -> None:
+    word, _, rest = note.partition(" ")
+    if found := re.fullmatch(rf"started {_MOMENT} +(\d+) (.*)", note):
+        trace.started_age = max(0.0, now - float(found[1]))
+        trace.log = LogExtent(found[3], int(found[2]))
+    elif found := re.fullmatch(rf"exited {_MOMENT} +(\d+) (\d+)", note):
+        trace.ended_age, trace.code = max(0.0, now - float(found[1])), int(found[3])
+        trace.log = trace.log and LogExtent(trace.log.path, trace.log.start, int(found[2]))
+    elif word == "job":
+        trace.job_id = rest
+    elif word == "failed":
+        trace.failure = trace.failure or rest
+    elif word == "terminated":
+        trace.terminated = True
+    elif word == "fenced":
+        trace.fenced = True
+
+
+def judge(scheduler: str, entry: Entry | None, trace: Trace, *, may_learn: bool) -> Sighting:
+    """`may_learn`: the accounts do not have the job yet, but could soon."""
+    seen = Sighting(
+        phase="ended",
+        remote_id=entry.remote_id if entry else None,
+        log=trace.log,
+        started_age=trace.started_age,
+        ended_age=trace.ended_age,
+    )
+    if entry and entry.phase != "over":
+        seen.phase, seen.message = entry.phase, entry.words
+        if entry.phase == "running" and trace.started_age is None:
+            seen.message = entry.words or f"starting in {scheduler}"
+    elif entry and entry.reason:
+        seen.outcome = Outcome(entry.reason, entry.words, trace.code)
+    elif trace.failure:
+        seen.outcome = Outcome("launch", trace.failure)
+    elif trace.fenced:
+        seen.phase, seen.outcome = "unstarted", _never_started(scheduler, entry)
+    elif trace.code is None:
+        seen.phase, seen.message = "vanished", f"it has left {scheduler}; waiting for its result"
+        said = entry.words if entry and entry.words else f"{scheduler} no longer knows it"
+        seen.outcome = Outcome("lost", f"{said}, and it left no exit code")
+    elif entry is None and not trace.conclusive and may_learn:
+        seen.phase, seen.outcome = "vanished", exit_outcome(trace.code)
+    elif entry is None and trace.terminated:
+        words = f"it was cancelled or ran out of time; {scheduler} no longer says which"
+        seen.outcome = Outcome("backend", words, trace.code)
+    else:
+        seen.outcome = exit_outcome(trace.code)
+    return seen
+
+
+def exit_outcome(code: int) -> Outcome:
+    if code == 0:
+        return Outcome(exit_code=0)
+    message = f"exited with code {code}"
+    with suppress(ValueError):
+        message += f", as a shell reports {signal.Signals(code - 128).name}"
+    return Outcome("exit", message, code)
+
+
+def _never_started(scheduler: str, entry: Entry | None) -> Outcome:
+    if entry is None:
+        return Outcome("backend", f"it was removed from {scheduler} before it started")
+    return Outcome(
+        "launch",
+        f"{entry.words} without starting the command; "
+        "the relay's folder, and that of any output file, must exist on the compute nodes",
+    )

@@ -1,0 +1,115 @@
+"""Calls to Volcengine's ML Platform through its SDK, always with explicit keys."""
+
+import configparser
+import importlib
+import json
+import os
+import re
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import urlsplit
+
+from taskq_agent.relays.calls import InDoubt, OverLimit, Unavailable
+from taskq_protocol.errors import Refused, TaskqError
+from taskq_protocol.text import decode_text
+
+_SECONDS = 20.0
+_CROWDED = r"Throttl|FlowLimit|RequestLimit|TooMany|QuotaExceed"
+_BAD_KEYS = r"Signature|AccessKey|Credential|Token|InvalidTimestamp"
+
+
+class Keys(NamedTuple):
+    access: str
+    secret: str
+    region: str
+
+
+def find_keys(region: str | None) -> Keys:
+    """With an empty key the SDK would search on its own, as far as a metadata service."""
+    access, secret = (
+        os.environ.get(f"VOLC_{name}KEY", "").strip() for name in ("ACCESS", "SECRET")
+    )
+    if not (access or secret):
+        stored = _default_profile("credentials")
+        access, secret = stored.get("access_key_id", ""), stored.get("secret_access_key", "")
+    if not (access and secret):
+        raise Unavailable(
+            "there are no Volcengine keys",
+            "set VOLC_ACCESSKEY and VOLC_SECRETKEY, or put them in ~/.volc/credentials",
+        )
+    region = region or os.environ.get("VOLC_REGION") or _default_profile("config").get("region")
+    if not region:
+        raise Unavailable("there is no Volcengine region", "set VOLC_REGION, or ~/.volc/config")
+    return Keys(access, secret, region)
+
+
+class Api:
+    def __init__(self, keys: Keys, endpoint: str | None) -> None:
+        self.keys = keys
+        address = urlsplit(endpoint or "")
+        if endpoint and (
+            address.scheme not in ("http", "https") or not address.hostname or address.path[1:]
+        ):
+            raise Refused(f"the endpoint {endpoint!r} is not a URL", "write https://HOST[:PORT]")
+        os.environ["VOLCENGINE_ECS_METADATA_DISABLED"] = "true"
+        self._core: Any = load_sdk("volcenginesdkcore")
+        config = self._core.Configuration()
+        config.ak, config.sk, config.region = keys
+        config.auto_retry = False  # or one CreateJob can make four jobs
+        config.connect_timeout = config.read_timeout = _SECONDS
+        if endpoint:
+            config.scheme, config.host = address.scheme, address.netloc
+        self._api = self._core.UniversalApi(self._core.ApiClient(config))
+
+    def call(self, action: str, body: dict[str, Any]) -> dict[str, Any]:
+        info = self._core.UniversalInfo(
+            "POST", "ml_platform", "2024-07-01", action, "application/json"
+        )
+        try:
+            result = self._api.do_call(info, body)
+        except self._core.rest.ApiException as error:
+            raise _failure(action, error.status, error.body, error.reason) from None
+        except Exception as error:  # the SDK lets urllib3's errors through, and some of its own
+            unsent = re.search("NewConnection|NameResolution|ConnectTimeout", repr(error))
+            kind = Unavailable if unsent else InDoubt
+            words = re.sub(r"<[^>]* at 0x\w+>[:,] ", "", str(error))
+            raise kind(f"Volcengine did not answer {action}: {words}") from None
+        return result if isinstance(result, dict) else {}
+
+
+def load_sdk(module: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        raise Unavailable(
+            "the agent lacks the Volcengine SDK", "pip install 'taskq-gpu[volcengine]'"
+        ) from None
+
+
+def _failure(action: str, status: int | None, body: str | None, reason: object) -> TaskqError:
+    try:
+        error = json.loads(body or "")["ResponseMetadata"]["Error"]
+        code, words = error["Code"], f"{error['Code']}: {error.get('Message', '')}"
+    except (ValueError, KeyError, TypeError):
+        code = words = f"HTTP {status} {reason}"
+    message = f"Volcengine answered {action} with {words}"
+    if status == 429 or re.search(_CROWDED, code):
+        return OverLimit(message)
+    if status == 401 or re.search(_BAD_KEYS, code):
+        return Unavailable(message, "add the relay again with valid keys")
+    if not status or status >= 500 or status == 408 or re.search("Internal|Timeout", code):
+        return InDoubt(message)
+    return Refused(message)
+
+
+def _default_profile(name: str) -> dict[str, str]:
+    path = Path.home() / ".volc" / name
+    parser = configparser.ConfigParser(interpolation=None, strict=False)
+    try:
+        parser.read_string(decode_text(path.read_bytes()))
+    except FileNotFoundError:
+        return {}
+    except (OSError, ValueError, configparser.Error) as error:  # its text may quote a key
+        raise Unavailable(f"cannot read {path}: {type(error).__name__}") from None
+    section = dict(parser).get("default") or parser.defaults()
+    return {key: value.strip("\"'") for key, value in section.items()}

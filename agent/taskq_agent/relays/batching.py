@@ -1,0 +1,51 @@
+"""Choosing what goes to the backend in one submission, and naming it."""
+
+import os
+import re
+from collections.abc import Iterator
+
+from taskq_agent.relays.calls import Submit, Ticket
+from taskq_agent.relays.definition import Definition
+from taskq_protocol.attempts import Launch
+from taskq_protocol.codec import pack
+from taskq_protocol.ids import parse_id
+
+_BATCH_BYTES = 16 << 20
+
+
+def next_batch(definition: Definition, waiting: Iterator[Launch], most: int) -> Submit:
+    """The first launch, and up to `most` in all of the tasks that can share an array with it."""
+    first = next(waiting)
+    name = _unique_name(definition, first)
+    size = definition.findings.array_size
+    number, index = parse_id(first.job)
+    if index is None or not size:
+        return Submit([_ticket(first, name, None)], [first])
+
+    most = min(most, size, _BATCH_BYTES // len(pack(first)))
+    # Slurm takes any set of indices below its limit, so tasks keep theirs where they can.
+    keeps_indices = definition.spec.kind != "gridengine"
+    slots = {index % size if keeps_indices else 1: first}
+    for launch in waiting:
+        if len(slots) >= most:
+            break
+        other, task = parse_id(launch.job)
+        alike = (launch.request, launch.time_limit) == (first.request, first.time_limit)
+        if other != number or task is None or not alike:
+            continue
+        if not keeps_indices:
+            slots[len(slots) + 1] = launch
+        elif task // size == index // size:
+            slots.setdefault(task % size, launch)
+    tickets = [_ticket(launch, name, slot) for slot, launch in slots.items()]
+    return Submit(tickets, list(slots.values()))
+
+
+def _ticket(launch: Launch, name: str, slot: int | None) -> Ticket:
+    output = launch.output and os.path.join(launch.cwd, launch.output)
+    return Ticket(launch.key, name, output or f"{launch.job}.{launch.attempt}.log", slot)
+
+
+def _unique_name(definition: Definition, launch: Launch) -> str:
+    label = re.sub(r"[^A-Za-z0-9]+", "_", launch.request.name if launch.request else "")[:20]
+    return f"taskq-{launch.job.partition('_')[0]}-{label}-{definition.id}{os.urandom(4).hex()}"

@@ -1,0 +1,114 @@
+"""What the agent asks of a relay's worker, and what comes back."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from taskq_agent.relays.definition import Definition
+from taskq_protocol.attempts import FetchLog, Launch, LogExtent, Outcome
+from taskq_protocol.errors import TaskqError
+from taskq_protocol.relays import RelayRequest
+from taskq_protocol.specs import Seconds
+
+
+class Unavailable(TaskqError):
+    """The call had no effect, and may work later."""
+
+
+class OverLimit(Unavailable):
+    """Fewer jobs at once might be accepted."""
+
+
+class InDoubt(Unavailable):
+    """The call may have had its effect all the same."""
+
+
+class Ticket(Struct, frozen=True, omit_defaults=True):
+    """How to find an attempt again: `name` and `slot` are stored before it is submitted."""
+
+    key: str
+    name: str
+    log: str  # the path given with --output, or else a file name
+    slot: int | None = None  # its index in the backend's array
+    remote_id: str | None = None
+    overdue: bool = False  # if it is not listed by now, it never will be
+
+
+class Sighting(Struct, kw_only=True, omit_defaults=True):
+    """What a poll found.
+
+    `stuck`: it is queued, but will never start. `unstarted`: it has not, and now cannot.
+    `vanished`: it ran and is gone, and `outcome` is a guess that a later poll may better.
+    """
+
+    phase: Literal["unseen", "queued", "stuck", "running", "unstarted", "vanished", "ended"]
+    remote_id: str | None = None
+    message: str | None = None
+    outcome: Outcome | None = None
+    log: LogExtent | None = None
+    started_age: Seconds | None = None
+    ended_age: Seconds = 0.0
+
+
+class _Call(Struct, tag=True):
+    pass
+
+
+class Check(_Call):
+    """Answered with Findings."""
+
+
+class Submit(_Call):
+    """One job, or tasks of one array that ask for the same. Answered with their remote ids."""
+
+    tickets: list[Ticket]
+    launches: list[Launch]
+
+    @property
+    def name(self) -> str:
+        return self.tickets[0].name
+
+    @property
+    def slots(self) -> list[int]:
+        return [ticket.slot for ticket in self.tickets if ticket.slot is not None]
+
+    @property
+    def request(self) -> RelayRequest:
+        return self.launches[0].request or RelayRequest(name="job")
+
+
+class Poll(_Call):
+    """Answered with a Sighting for each key."""
+
+    tickets: list[Ticket]
+
+
+class Cancel(_Call):
+    remote_ids: list[str]
+
+
+class Tidy(_Call):
+    """Deletes the files of attempts whose results are in the ledger, and logs."""
+
+    keys: list[str]
+    logs: list[str]
+    logs_older_than: float | None = None
+
+
+class ReadLog(_Call):
+    """Answered with LogData."""
+
+    order: FetchLog
+
+
+Call = Check | Submit | Poll | Cancel | Tidy | ReadLog
+
+
+class Request(Struct):
+    definition: Definition
+    call: Call
+
+
+class Response(Struct):
+    result: Any = None
+    error: tuple[str, str, str | None] | None = None  # its class, message and hint

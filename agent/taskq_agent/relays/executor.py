@@ -1,0 +1,176 @@
+"""The executor that hands attempts to another scheduler."""
+
+from collections.abc import Callable
+from contextlib import suppress
+
+from msgspec.structs import replace
+
+from taskq_agent.executor import Tell
+from taskq_agent.local.account import Account
+from taskq_agent.local.launcher import Declined
+from taskq_agent.log_pieces import LOG_NAME
+from taskq_agent.loop import Loop
+from taskq_agent.relays.calls import ReadLog
+from taskq_agent.relays.definition import Definition
+from taskq_agent.relays.lane import Lane
+from taskq_agent.relays.store import Record, Store
+from taskq_agent.relays.workers import Worker
+from taskq_protocol.attempts import (
+    Allocation,
+    DropLogs,
+    FetchLog,
+    HandedBack,
+    Held,
+    Launch,
+    LogData,
+    Relayed,
+    Report,
+)
+from taskq_protocol.nodes import NodeReport
+
+_LOG_SECONDS = 18.0  # less than the broker waits
+_LOG_READS_QUEUED = 32
+
+
+class RelayExecutor:
+    """Each user has a lane, and a second worker for logs, so that neither holds up the other."""
+
+    def __init__(
+        self,
+        loop: Loop,
+        definition: Definition,
+        store: Store,
+        account_of: Callable[[str], Account],
+        machine: NodeReport,
+        keep_logs: float,
+    ) -> None:
+        self.definition, self.store = definition, store
+        self._loop, self._account_of, self._keep_logs = loop, account_of, keep_logs
+        self._report = NodeReport(
+            cpus=0,
+            memory=0,
+            resources=definition.settings.resources,
+            only_user=definition.owner or machine.only_user,
+            allow_root=machine.allow_root,
+            beside_broker=machine.beside_broker,
+        )
+        self._lanes: dict[str, Lane] = {}
+        self._readers: dict[str, Worker] = {}
+        self._declined: dict[str, HandedBack] = {}
+        self._stranded: dict[str, str] = {}  # why the user of each cannot be acted for
+
+    def recover(self, tell: Tell) -> None:
+        self._tell = tell
+        records = self.store.records()
+        # The broker sends again what the backend is known not to have.
+        self.store.delete(each.key for each in records if not (each.ticket or each.result))
+        for record in records:
+            if record.ticket or record.result:
+                self._recover(record)
+
+    def redefine(self, definition: Definition) -> None:
+        self.store.define(definition)
+        self.definition = definition
+        self._report = replace(self._report, resources=definition.settings.resources)
+        for reader in self._readers.values():
+            reader.definition = definition
+        for lane in self._lanes.values():
+            lane.worker.definition = definition
+            lane.hurry()
+
+    def close(self) -> None:
+        for lane in self._lanes.values():
+            lane.close()
+        for reader in self._readers.values():
+            reader.close()
+        self.store.close()
+
+    def report(self) -> NodeReport:
+        return self._report
+
+    def held(self) -> list[Held]:
+        nothing = Allocation()
+        return [
+            *(held for lane in self._lanes.values() for held in lane.held()),
+            *(Held(key, nothing, result) for key, result in self._declined.items()),
+            *(Held(k, nothing, None, Relayed(k, None, why)) for k, why in self._stranded.items()),
+        ]
+
+    def start(self, launch: Launch) -> None:
+        if launch.key in self._stranded or self._holder(launch.key):
+            return
+        try:
+            self._lane(launch.user).start(launch)
+        except Declined as declined:
+            self._declined[launch.key] = HandedBack(launch.key, str(declined), unfit=True)
+            self._tell(self._declined[launch.key])
+
+    def go(self, key: str) -> None:
+        """Never given: however many nodes it spans there, a relayed attempt has one part."""
+
+    def stop(self, key: str) -> None:
+        if lane := self._holder(key):
+            lane.stop(lane.attempts[key])
+
+    def set_time_limit(self, key: str, seconds: float) -> None:
+        """Never a new one: the broker refuses to change the limit of a job that a relay holds."""
+
+    def forget(self, key: str) -> None:
+        self._declined.pop(key, None)
+        if lane := self._holder(key):
+            lane.forget(lane.attempts[key])
+
+    def fetch_log(self, order: FetchLog) -> None:
+        def answer(result: LogData | Exception) -> None:
+            data = LogData(ticket=0, error=str(result)) if isinstance(result, Exception) else result
+            self._tell(replace(data, ticket=order.ticket))
+
+        try:
+            account = self._account(order.user)
+        except Declined as declined:
+            answer(declined)
+            return
+        if order.user not in self._readers:
+            worker = Worker(self._loop, self.definition, account, seconds=_LOG_SECONDS)
+            self._readers[order.user] = worker
+        if self._readers[order.user].backlog < _LOG_READS_QUEUED:  # or else the client asks again
+            self._readers[order.user].ask(ReadLog(order), LogData, answer)
+
+    def drop_logs(self, order: DropLogs) -> None:
+        with suppress(Declined):
+            self._lane(order.user).drop_logs(filter(LOG_NAME.fullmatch, order.names))
+
+    def _recover(self, record: Record) -> None:
+        """A directory service may be down just now, and the job must not be taken for lost."""
+        try:
+            self._lane(record.user).recover(record)
+        except Declined as declined:
+            self._stranded[record.key] = str(declined)
+            self._loop.later(30.0, lambda: self._recover(record))
+        else:
+            self._stranded.pop(record.key, None)
+
+    def _account(self, user: str) -> Account:
+        if self.definition.owner not in (None, user):
+            raise Declined(f"the relay belongs to {self.definition.owner}", unfit=True)
+        return self._account_of(user)
+
+    def _lane(self, user: str) -> Lane:
+        if user not in self._lanes:
+            account = self._account(user)
+            lock = str(self.store.folder / f"{account.uid}.lock")
+            worker = Worker(self._loop, self.definition, account, lock=lock)
+            self._lanes[user] = Lane(self._loop, worker, self.store, self._tell, self._keep_logs)
+            self._lanes[user].on_trouble = self._on_trouble
+        return self._lanes[user]
+
+    def _holder(self, key: str) -> Lane | None:
+        return next((lane for lane in self._lanes.values() if key in lane.attempts), None)
+
+    def _on_trouble(self) -> None:
+        """Of a shared relay, only the trouble that all its users have."""
+        troubles = {lane.trouble for lane in self._lanes.values() if lane.attempts}
+        notice = troubles.pop() if len(troubles) == 1 else None
+        if notice != self._report.notice:
+            self._report = replace(self._report, notice=notice)
+            self._tell(Report(self._report))

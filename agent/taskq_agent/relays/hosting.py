@@ -1,0 +1,144 @@
+"""The relays of one agent. Each has a session of its own, as if it were one more node."""
+
+import logging
+import os
+import shutil
+import sqlite3
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from taskq_agent.local.executor import LocalExecutor
+from taskq_agent.loop import Loop
+from taskq_agent.relays.calls import Check
+from taskq_agent.relays.definition import Definition, Findings, Settings
+from taskq_agent.relays.executor import RelayExecutor
+from taskq_agent.relays.store import Store, load_definition, stored_folders
+from taskq_agent.relays.workers import Worker
+from taskq_agent.reporter import BrokerFrame, Identity, Reporter
+from taskq_agent.uplink import Destination, Uplink
+from taskq_protocol import codec
+from taskq_protocol.attempts import Goodbye
+from taskq_protocol.errors import Refused, TaskqError
+from taskq_protocol.questions import CloseRelay, OpenRelay, RelayOpened
+from taskq_protocol.relays import RelaySpec, relay_node
+
+log = logging.getLogger(__name__)
+
+_CHECK_SECONDS = 25.0  # less than a client waits
+_frames = codec.Decoder[BrokerFrame](BrokerFrame)
+
+
+class _Hosted(NamedTuple):
+    executor: RelayExecutor
+    reporter: Reporter
+    uplink: Uplink[BrokerFrame]
+
+
+class Relays:
+    def __init__(
+        self,
+        loop: Loop,
+        folder: Path,
+        destination: Destination,
+        node: LocalExecutor,
+        keep_logs: float,
+    ) -> None:
+        self._loop, self._folder, self._destination = loop, folder, destination
+        self._node, self._keep_logs = node, keep_logs
+        self._hosted: dict[str, _Hosted] = {}
+
+    def recover(self) -> None:
+        for folder in stored_folders(self._folder):
+            try:
+                self._host(load_definition(folder), Store(folder))
+            except (TaskqError, OSError, sqlite3.Error) as error:
+                log.error("cannot load the relay in %s: %s", folder, error)
+
+    def add(self, user: str, question: OpenRelay, reply: Callable[[object], None]) -> None:
+        spec = question.spec
+        # `sudo taskq relay add --shared` must work on a node that runs nothing as root.
+        barred = spec.shared and user == "root" and not self._node.report().allow_root
+        account = self._node.account("nobody" if barred else user)
+        Settings.read(spec.options)
+        owner = None if spec.shared else user
+        draft = Definition(id=os.urandom(4).hex(), owner=owner, spec=spec)
+        if earlier := self._hosted.get(draft.node):
+            before = earlier.executor.definition
+            if question.in_use and _place(before.spec) != _place(spec):
+                raise Refused(
+                    f"{spec.name} has unfinished jobs, so it must go on leading to the same place",
+                    "keep its kind, --ssh, folder and endpoint, or add a relay of another name",
+                )
+            draft = replace(draft, id=before.id)
+        worker = Worker(self._loop, draft, account, seconds=_CHECK_SECONDS)
+
+        def on_checked(result: Findings | TaskqError) -> None:
+            worker.close()
+            if isinstance(result, TaskqError):
+                reply(result)
+                return
+            try:
+                executor = self._keep(replace(draft, findings=result))
+            except (OSError, sqlite3.Error) as error:
+                reply(Refused(f"the agent cannot store the relay: {error}"))
+            else:
+                profile = executor.definition.profile
+                reply(RelayOpened(profile, executor.report(), list(result.notes)))
+
+        worker.ask(Check(), Findings, on_checked)
+
+    def remove(self, user: str, question: CloseRelay) -> bool:
+        hosted = self._hosted.pop(
+            relay_node(None if question.shared else user, question.name), None
+        )
+        if hosted:
+            hosted.executor.close()
+            hosted.uplink.close()
+            shutil.rmtree(hosted.executor.store.folder)
+        return hosted is not None
+
+    def flush(self, now: float) -> None:
+        for hosted in self._hosted.values():
+            hosted.reporter.flush(now)
+
+    def close(self) -> None:
+        for executor, reporter, uplink in self._hosted.values():
+            reporter.tell(Goodbye())
+            reporter.flush(time.monotonic())
+            executor.close()
+            uplink.close(linger_ms=200)
+
+    def _keep(self, definition: Definition) -> RelayExecutor:
+        if hosted := self._hosted.get(definition.node):
+            hosted.executor.redefine(replace(definition, id=hosted.executor.definition.id))
+            return hosted.executor
+        store = Store(self._folder / definition.id)
+        store.define(definition)
+        return self._host(definition, store)
+
+    def _host(self, definition: Definition, store: Store) -> RelayExecutor:
+        node = self._node
+        executor = RelayExecutor(
+            self._loop, definition, store, node.account, node.report(), self._keep_logs
+        )
+        uplink = Uplink(self._loop, self._destination, _frames)
+        # Its attempts run elsewhere, so a reboot of this machine is nothing to them.
+        identity = Identity(definition.node, state_id=definition.id, boot=definition.id)
+        reporter = Reporter(identity, executor, uplink, lambda: os.urandom(8).hex())
+        executor.recover(reporter.tell)
+        uplink.open(
+            on_frame=lambda frame: reporter.on_frame(frame, time.monotonic()),
+            on_drop=lambda: reporter.end_session("the connection closed"),
+        )
+        self._hosted[definition.node] = _Hosted(executor, reporter, uplink)
+        return executor
+
+
+def _place(spec: RelaySpec) -> object:
+    """What decides where a relay looks for its jobs."""
+    keys = ("folder", "clusters", "endpoint", "region", "ProjectName")
+    return spec.kind, spec.ssh, [spec.options.get(key) for key in keys]

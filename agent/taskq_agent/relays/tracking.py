@@ -1,0 +1,110 @@
+"""One relayed attempt, and what each word from the backend means for it."""
+
+import time
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from taskq_agent.relays.calls import Sighting, Ticket
+from taskq_agent.relays.store import Record
+from taskq_protocol.attempts import (
+    Allocation,
+    Ended,
+    HandedBack,
+    Held,
+    Launch,
+    Outcome,
+    Progress,
+    Relayed,
+    Started,
+)
+
+STOPPED = Outcome("stopped", "it was stopped")
+
+# A submission that got no answer may still be on its way through a slow controller.
+_SETTLE_SECONDS = 15.0
+_MESSAGE_CHARACTERS = 2000
+
+
+@dataclass(slots=True, eq=False)
+class Attempt:
+    record: Record
+    launch: Launch | None = None  # until the backend has it, or may have
+    stopping: bool = False
+    message: str | None = None
+    missing_since: float | None = None
+    cancel_due: float = 0.0
+
+    @property
+    def waiting(self) -> bool:
+        return self.record.ticket is None and self.record.result is None
+
+    @property
+    def submitted(self) -> bool:
+        return self.record.ticket is not None and self.record.result is None
+
+    @property
+    def remote_id(self) -> str | None:
+        return self.record.ticket.remote_id if self.record.ticket else None
+
+    @property
+    def unwanted(self) -> bool:
+        return self.submitted and (self.stopping or self.record.verdict is not None)
+
+    def held(self, trouble: str | None) -> Held:
+        relayed = Relayed(self.record.key, self.remote_id, trouble or self.message)
+        return Held(self.record.key, Allocation(), self._progress(), relayed)
+
+    def ticket(self, patience: float) -> Ticket:
+        assert self.record.ticket is not None
+        overdue = self.remote_id is not None or self._missing_for(min(patience, _SETTLE_SECONDS))
+        return replace(self.record.ticket, overdue=overdue)
+
+    def accept(self, remote_id: str) -> None:
+        assert self.record.ticket is not None
+        self.record.ticket = replace(self.record.ticket, remote_id=remote_id)
+        self.launch = None
+
+    def observe(self, seen: Sighting, patience: float) -> None:
+        record = self.record
+        if seen.remote_id and not self.remote_id:
+            self.accept(seen.remote_id)
+        record.log = seen.log or record.log
+        if seen.started_age is not None and record.started_at is None:
+            record.started_at = time.time() - seen.started_age
+        self.message = seen.message and seen.message[:_MESSAGE_CHARACTERS]
+        if seen.phase not in ("unseen", "vanished"):
+            self.missing_since = None
+        elif self.missing_since is None:
+            self.missing_since = time.monotonic()
+
+        match seen.phase:
+            case "stuck":
+                record.verdict = record.verdict or Outcome("launch", seen.message)
+            case "unstarted" if self.remote_id is None:
+                record.result = HandedBack(record.key, "the backend never got it")
+            case "vanished" if not (self.unwanted or self._missing_for(patience)):
+                pass
+            case "unstarted" | "vanished" | "ended" if seen.outcome:
+                self.conclude(record.verdict or seen.outcome, seen.ended_age)
+
+    def conclude(self, outcome: Outcome, age: float = 0.0) -> None:
+        record = self.record
+        outcome = replace(
+            outcome, message=outcome.message and outcome.message[:_MESSAGE_CHARACTERS]
+        )
+        record.ended_at = time.time() - age
+        duration = record.started_at and max(0.0, record.ended_at - record.started_at)
+        record.result = Ended(key=record.key, outcome=outcome, log=record.log, duration=duration)
+        self.launch = self.message = None
+
+    def _missing_for(self, seconds: float) -> bool:
+        return self.missing_since is not None and time.monotonic() - self.missing_since >= seconds
+
+    def _progress(self) -> Progress | None:
+        record = self.record
+        if isinstance(record.result, Ended):
+            return replace(record.result, age=max(0.0, time.time() - record.ended_at))
+        if record.result is None and record.started_at is not None:
+            return Started(record.key, record.log, max(0.0, time.time() - record.started_at))
+        return record.result

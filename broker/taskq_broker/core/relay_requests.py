@@ -1,0 +1,69 @@
+"""What a job asks of a relay's scheduler, and refusing at `submit` what it cannot be given."""
+
+from taskq_broker.core.cluster import Cluster
+from taskq_broker.core.jobs import Job
+from taskq_broker.core.nodes import Node
+from taskq_broker.core.submissions import Submission
+from taskq_broker.scheduler.demand import Demand
+from taskq_broker.scheduler.relaying import named_relays, relay_objection
+from taskq_protocol.errors import Refused
+from taskq_protocol.relays import Abilities, RelayRequest, suggest_option, takes_option
+from taskq_protocol.specs import JobSpec
+from taskq_protocol.units import counted
+
+
+def relay_request(submission: Submission, job: Job, relay: Node) -> RelayRequest:
+    """Of the options, a relay gets those that it knows: the job may name relays of two kinds."""
+    spec, gpus = submission.spec, submission.gpus_of(job)
+    own_count = job.variation is not None and job.variation.gpus is not None
+    keys = _abilities(relay).option_keys
+    return RelayRequest(
+        name=spec.name,
+        gpus=gpus if gpus or own_count or "gpus" in spec.stated else None,
+        cpus=spec.cpus if spec.cpus != 1 or "cpus" in spec.stated else None,
+        mem=spec.mem,
+        nodes=spec.nodes,
+        options={path: text for path, text in spec.options.items() if takes_option(keys, path)},
+    )
+
+
+def check_relays(cluster: Cluster, spec: JobSpec, demand: Demand) -> None:
+    """Every relay named must be able to take the job, or the user would never learn why not."""
+    relays = named_relays(cluster, demand)
+    for relay in relays:
+        if objection := relay_objection(demand, relay):
+            raise objection
+        _check_abilities(spec, demand, relay)
+    if spec.options and not relays:
+        raise Refused("--option and --options are for a relay", "name one with --on")
+    keys = {key for relay in relays for key in _abilities(relay).option_keys}
+    for path in spec.options:
+        if not takes_option(keys, path):
+            names = " or ".join(relay.shown_name for relay in relays)
+            raise Refused(f"a job on {names} has no option {path!r}", suggest_option(keys, path))
+
+
+def _check_abilities(spec: JobSpec, demand: Demand, relay: Node) -> None:
+    abilities, name = _abilities(relay), relay.shown_name
+    if any(path.startswith(abilities.lifted_by) for path in spec.options):
+        return
+    asked = {
+        "gpus": demand.gpus,
+        "cpus": demand.cpus > 1,
+        "mem": demand.mem,
+        "nodes": demand.nodes > 1,
+    }
+    for flag, why in abilities.refusals.items():
+        if asked.get(flag):
+            raise Refused(f"the relay {name} cannot honour --{flag}: {why}")
+    if abilities.most_gpus is not None and demand.gpus > abilities.most_gpus:
+        raise Refused(
+            f"the relay {name} cannot honour --gpus {demand.gpus}: "
+            f"its instance type has {counted(abilities.most_gpus, 'GPU')}",
+            "choose another with --options",
+        )
+
+
+def _abilities(relay: Node) -> Abilities:
+    assert relay.relay is not None
+    return relay.relay.profile.abilities

@@ -1,0 +1,120 @@
+"""Adding, listing and removing relays from Python: `Client.relays`."""
+
+import os
+import re
+import time
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, cast
+
+from taskq.connection import Connection
+from taskq.environment import working_folder
+from taskq.option_files import gather_options
+from taskq.text import OsText, wire_text
+from taskq.values import whole_number
+from taskq_protocol import relays
+from taskq_protocol.administration import Done
+from taskq_protocol.errors import InvalidInput
+from taskq_protocol.nodes import NODE_NAME
+from taskq_protocol.relays import RELAY_KINDS, SSH_HOST, RelayInfo, RelayKind, RelaySpec
+
+# What a relay's own calls take from the adder's environment. A shared one gets only the first set.
+_SITE = (
+    "PATH LD_LIBRARY_PATH SLURM_CONF SLURM_CONF_SERVER SSL_CERT_FILE VOLC_REGION "
+    "SGE_ROOT SGE_CELL SGE_CLUSTER_NAME SGE_QMASTER_PORT SGE_EXECD_PORT"
+)
+_PERSONAL = "HOME SSH_AUTH_SOCK KRB5CCNAME SLURM_JWT"
+_CLOUD = "VOLC_ACCESSKEY VOLC_SECRETKEY HTTP_PROXY HTTPS_PROXY http_proxy https_proxy"
+
+_CONNECT_SECONDS = 3.0
+
+
+class Relays:
+    def __init__(self, connection: Connection, notify: Callable[[str], None]) -> None:
+        self._call, self._notify = connection.call, notify
+
+    def add(
+        self,
+        name: str,
+        kind: str,
+        *,
+        options: OsText | Mapping[str, Any] | None = None,
+        option: Mapping[str, Any] | Iterable[str] | None = None,
+        ssh: str | None = None,
+        map: Mapping[OsText, OsText] | Iterable[str] | None = None,
+        setup: str | None = None,
+        max_jobs: int | None = None,
+        shared: bool = False,
+        node: str | None = None,
+    ) -> RelayInfo:
+        """Returns once the agent has checked and stored the relay. It replaces one of that name.
+
+        The keywords are the options of `taskq relay add`. `options` is a YAML file or a mapping.
+        """
+        if kind not in RELAY_KINDS:
+            raise InvalidInput(f"there is no relay kind {kind!r}", f"use {', '.join(RELAY_KINDS)}")
+        if ssh is not None and not re.fullmatch(SSH_HOST, ssh):
+            raise InvalidInput(
+                f"--ssh: {ssh!r} is not a host", "write [USER@]HOST; the rest goes in ~/.ssh/config"
+            )
+        most = relays.DEFAULT_MAX_JOBS if max_jobs is None else max_jobs
+        spec = RelaySpec(
+            name=_name(name, "a relay"),
+            kind=cast(RelayKind, str(kind)),
+            options=gather_options(options, option),
+            ssh=ssh,
+            maps=_maps(map or {}),
+            setup=wire_text("--setup", setup) if setup else None,
+            max_jobs=whole_number("--max-jobs", most, least=1),
+            shared=bool(shared),
+            environment=_environment(kind, shared),
+        )
+        request = relays.AddRelay(spec, None if node is None else _name(node, "a node"))
+        added = self._call(request, relays.RelayAdded)
+        for note in added.notes:
+            self._notify(note)
+        # Its session opens a moment later, and a program may look at once.
+        relay, deadline = added.relay, time.monotonic() + _CONNECT_SECONDS
+        while relay.state == "unreachable" and time.monotonic() < deadline:
+            time.sleep(0.02)
+            found = (
+                each for each in self.list() if (each.name, each.shared) == (name, spec.shared)
+            )
+            relay = next(found, relay)
+        return relay
+
+    def list(self) -> list[RelayInfo]:
+        """One's own relays and the shared ones."""
+        return self._call(relays.ListRelays(), relays.RelayList).relays
+
+    def remove(self, name: str, *, shared: bool = False, force: bool = False) -> str:
+        """With `force`, jobs that it still holds are lost to taskq, and are not cancelled."""
+        return self._call(relays.RemoveRelay(_name(name, "a relay"), shared, force), Done).message
+
+
+def _name(name: str, what: str) -> str:
+    if not isinstance(name, str) or not re.fullmatch(NODE_NAME, name) or name == "local":
+        raise InvalidInput(
+            f"{name!r} cannot name {what}", "use up to 64 letters, digits, '.', '_' and '-'"
+        )
+    return name
+
+
+def _maps(given: Mapping[OsText, OsText] | Iterable[str]) -> dict[str, str]:
+    pairs: Iterable[tuple[OsText, OsText]]
+    if isinstance(given, Mapping):
+        pairs = given.items()
+    else:
+        pairs = (
+            text.partition("=")[::2] for text in ([given] if isinstance(given, str) else given)
+        )
+    maps = {}
+    for here, there in pairs:
+        if not here or not there:
+            raise InvalidInput("--map needs two folders", "write --map LOCAL=REMOTE")
+        maps[working_folder(here)] = wire_text("--map", there)
+    return maps
+
+
+def _environment(kind: str, shared: bool) -> dict[str, str]:
+    names = _SITE if shared else f"{_SITE} {_PERSONAL} {_CLOUD if kind == 'volcengine' else ''}"
+    return {name: os.environ[name] for name in names.split() if name in os.environ}

@@ -1,0 +1,33 @@
+"""What only an agent can know or do. The broker asks it on a user's behalf, with an `Ask`."""
+
+from msgspec import Struct
+
+from taskq_protocol.nodes import NodeName, NodeReport
+from taskq_protocol.relays import RelayProfile, RelaySpec
+
+
+class _Question(Struct, tag=True, omit_defaults=True):
+    pass
+
+
+class OpenRelay(_Question):
+    """Check the settings as the user, and then keep them. Answered with RelayOpened."""
+
+    spec: RelaySpec
+    in_use: bool = False  # the relay exists and holds jobs
+
+
+class RelayOpened(Struct):
+    profile: RelayProfile
+    report: NodeReport
+    notes: list[str] = []
+
+
+class CloseRelay(_Question):
+    """Answered with whether there was such a relay."""
+
+    name: NodeName
+    shared: bool = False
+
+
+Question = OpenRelay | CloseRelay

@@ -1,0 +1,33 @@
+"""A real Grid Engine: queues `all.q` and `q_gpu` (gpu=2) of four slots, and the PE `smp`."""
+
+import re
+
+from tests.harness.sites import Daemons, Site
+
+
+class GridEngine(Site):
+    kind = "gridengine"
+    waiting = {"job_extra": "-h"}
+
+    def __init__(self, sandbox, monkeypatch):
+        super().__init__(sandbox, monkeypatch)
+        self.daemons = Daemons("sge-up.sh", sandbox.root / "sge", "qconf", "SGE_PORT")
+        self.daemons.start()
+        self.export(**self.daemons.variables)
+
+    def jobs(self):
+        """The state of each unfinished job, by id."""
+        lines = self.run("qstat", "-u", "*").splitlines()[2:]
+        return {line.split()[0]: line.split()[4] for line in lines}
+
+    def show(self, remote_id):
+        return dict(re.findall(r"^([\w ]+): +(.*)$", self.run("qstat", "-j", remote_id), re.M))
+
+    def cancel(self, remote_id):
+        self.run("qdel", remote_id)
+
+    def go_down(self):
+        self.daemons.stop("sge_qmaster")
+
+    def come_back(self):
+        self.daemons.start()
