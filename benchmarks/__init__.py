@@ -1,0 +1,1 @@
+"""Measurements of taskq beside its peers. docs/performance.md has the method."""
