@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple, Protocol
 
 from taskq_agent.executor import Executor
+from taskq_agent.lineup import Lineup
 from taskq_protocol import codec
 from taskq_protocol.attempts import (
     Ask,
@@ -12,6 +13,7 @@ from taskq_protocol.attempts import (
     FetchLog,
     Forget,
     Go,
+    HandedBack,
     Launch,
     News,
     Order,
@@ -36,6 +38,7 @@ from taskq_protocol.sessions import (
 log = logging.getLogger(__name__)
 
 _HELLO_SECONDS = 1.0
+_BATCH_SECONDS = 0.02
 
 BrokerFrame = Welcome | Unwelcome | OrderBatch | SessionOver
 
@@ -69,7 +72,9 @@ class Reporter:
         self._new_nonce = new_nonce
         self._nonce = new_nonce()
         self._session: Session | None = None
+        self._lineup = Lineup()
         self._outbox: list[News] = []
+        self._sent_at = 0.0
         self._heard_at: float | None = None
         self._next_send = 0.0
         self._last_complaint: str | None = None
@@ -82,6 +87,7 @@ class Reporter:
 
     def tell(self, news: News) -> None:
         """Without a session news is dropped, since the next Sync says it all."""
+        self._lineup.note(news)
         if self._session:
             self._outbox.append(news)
 
@@ -113,6 +119,11 @@ class Reporter:
 
     def flush(self, now: float) -> None:
         """Sends the news, or else a Hello or a heartbeat when one is due."""
+        for step in self._lineup.advance(now):
+            if isinstance(step, Launch):
+                self._executor.start(step)
+            else:
+                self.tell(step)
         if self._heard_at is None:
             self._heard_at = now
         elif now - self._heard_at > SILENCE_SECONDS:
@@ -123,9 +134,11 @@ class Reporter:
             hello = Hello(self._identity.name, self._identity.state_id, self._nonce)
             if now >= self._next_send and self._transport.send(codec.encode(hello)):
                 self._next_send = now + _HELLO_SECONDS
+        elif self._lineup.well_stocked and now - self._sent_at < _BATCH_SECONDS:
+            return
         elif self._outbox or now >= self._next_send:
             news, self._outbox = self._outbox, []
-            self._next_send = now + HEARTBEAT_SECONDS
+            self._sent_at, self._next_send = now, now + HEARTBEAT_SECONDS
             if not self._send(self._session, news):
                 self.end_session("it does not take messages")
 
@@ -133,7 +146,9 @@ class Reporter:
         log.info("connected to the broker as %s", self._identity.name)
         self._session, self._heard_at, self._last_complaint = Session(token), now, None
         self.answered = True
-        self._outbox = [Sync(self._identity.boot, self._executor.report(), self._executor.held())]
+        report, held = self._executor.report(), self._executor.held()
+        waiting = self._lineup.count(report.cpus, held)
+        self._outbox = [Sync(self._identity.boot, report, held + waiting)]
 
     def _on_orders(self, session: Session, batch: OrderBatch, now: float) -> None:
         try:
@@ -144,16 +159,21 @@ class Reporter:
             return
         self._heard_at = now
         for order in batch.orders:
-            self._obey(order)
+            self._obey(order, now)
 
-    def _obey(self, order: Order) -> None:
+    def _obey(self, order: Order, now: float) -> None:
         match order:
             case Launch():
-                self._executor.start(order)
+                if self._lineup.admit(order, now):
+                    self._executor.start(order)
             case Go():
                 self._executor.go(order.key)
+            case Stop() if self._lineup.withdraw(order.key):
+                self.tell(HandedBack(order.key, "it was stopped"))
             case Stop():
                 self._executor.stop(order.key)
+            case SetTimeLimit() if launch := self._lineup.waiting(order.key):
+                launch.time_limit = order.time_limit
             case SetTimeLimit():
                 self._executor.set_time_limit(order.key, order.time_limit)
             case Forget():

@@ -66,6 +66,7 @@ class Launch(_Message, kw_only=True):
     allocation: Allocation
     time_limit: float | None = None
     grace: float | None = None
+    ahead: bool = False  # of its CPUs being free: it waits a moment for them
     rank: int | None = None  # of one of several parts, which waits for Go
     port: int | None = None  # the job's MASTER_PORT, to be checked before it starts
     request: RelayRequest | None = None  # for a relay

@@ -80,6 +80,7 @@ class NodeReport(Struct, kw_only=True):
     probing: bool = False  # NVML has yet to give its first answer
     only_user: str | None = None  # an agent without root runs its own user's jobs alone
     allow_root: bool = False
+    lines_up: bool = False  # it takes launches ahead of time
     beside_broker: bool = False  # on the broker's machine
     notice: str | None = None  # a relay's trouble with its backend; it takes jobs all the same
 

@@ -45,8 +45,6 @@ _CHECK_SECONDS = 0.2
 _TIDY_SECONDS = 2.0
 _RETENTION_SECONDS = 6 * 3600.0
 _OUT_OF_ORDER_SECONDS = 3.0
-# A job that ends sooner is reported once, which saves the broker a commit.
-_ANNOUNCE_SECONDS = 0.02
 
 
 class LocalExecutor:
@@ -213,11 +211,7 @@ class LocalExecutor:
     def _on_change(self, run: Run) -> None:
         if run.end:
             self._on_end(run, run.end)
-        else:
-            self._loop.later(_ANNOUNCE_SECONDS, lambda: self._announce(run))
-
-    def _announce(self, run: Run) -> None:
-        if not run.end and (progress := _progress(run)):
+        elif progress := _progress(run):
             self._tell(progress)
 
     def _on_end(self, run: Run, end: End) -> None:

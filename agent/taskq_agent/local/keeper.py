@@ -24,6 +24,8 @@ from taskq_protocol.spawning import adopt_orphans, set_process_name
 _WAKE = {signal.SIGCHLD, signal.SIGUSR1}
 _MOST_DESCRIPTORS = 253
 _KILL_AGAIN_SECONDS = 0.1
+# The start of a job that ends sooner is told with its end, which saves the broker a commit.
+_ANNOUNCE_SECONDS = 0.02
 # The result of a job that ran this long is worth an fsync, in case the machine goes down.
 _DURABLE_AFTER_SECONDS = 10.0
 
@@ -104,8 +106,8 @@ class _Attempt:
         except LaunchFailure as failure:
             return {"cause": "unfit" if failure.unfit else "launch", "message": str(failure)}
         started = time.monotonic()
-        self._note("started", process=processes.child(pid), log=self._log)
-        return self._wait(pid, started)
+        news = self._write("started", process=processes.child(pid), log=self._log)
+        return self._wait(pid, started, news)
 
     def _await_go(self) -> bool:
         self._note("ready")
@@ -141,7 +143,7 @@ class _Attempt:
         os.set_blocking(descriptor, True)
         return descriptor
 
-    def _wait(self, pid: int, started: float) -> dict[str, Any]:
+    def _wait(self, pid: int, started: float, news: bytes) -> dict[str, Any]:
         """Returns when the last process is gone: those that outlast the command are ended."""
         status = cause = kill_at = None
         used = {"cpu": 0.0, "memory": 0}
@@ -169,6 +171,11 @@ class _Attempt:
                 deadline = now + _KILL_AGAIN_SECONDS
             elif kill_at is not None:
                 deadline = kill_at
+            if news and now >= started + _ANNOUNCE_SECONDS:
+                self._tell(news)
+                news = b""
+            elif news:
+                deadline = min(deadline, started + _ANNOUNCE_SECONDS)
             woken = signal.sigtimedwait(_WAKE, min(deadline - now, 3600))
             if woken and woken.si_signo == signal.SIGUSR1:
                 self._read_claim()
@@ -184,11 +191,17 @@ class _Attempt:
 
     def _note(self, event: str, **fields: Any) -> None:
         """To the spool for an agent that restarts, and to the socket for one that is there."""
+        self._tell(self._write(event, **fields))
+
+    def _write(self, event: str, **fields: Any) -> bytes:
         line = json.dumps({"event": event, "at": time.monotonic(), **fields}).encode() + b"\n"
         with suppress(OSError):
             os.write(self._record, line)
             if fields.get("duration", 0) > _DURABLE_AFTER_SECONDS:
                 os.fsync(self._record)
+        return line
+
+    def _tell(self, line: bytes) -> None:
         with suppress(OSError):
             self._agent.send(line)
 

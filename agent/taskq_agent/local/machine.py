@@ -26,6 +26,7 @@ def describe_machine(
         address=config.address or (credentials and _own_address(credentials.address)) or None,
         only_user=user_name(os.geteuid()) if personal or os.geteuid() else None,
         allow_root=config.allow_root or personal,
+        lines_up=True,
         beside_broker=not credentials or home.hosts_broker or Home.of_system().hosts_broker,
     )
 

@@ -93,6 +93,7 @@ def on_ended(cluster: Cluster, node: Node, news: Ended) -> None:
     if not (found := _take(cluster, node, news.key)):  # agents repeat a result until it is stored
         return
     job, attempt, placement = found
+    _note_streak(cluster, job, node, news.duration)
     with cluster.editing(job):
         placement.log, placement.outcome = news.log or placement.log, news.outcome
         measured = node.measured.get(news.key)
@@ -118,6 +119,7 @@ def on_handed_back(cluster: Cluster, node: Node, news: HandedBack) -> None:
     if not (found := _take(cluster, node, news.key)):
         return
     job, attempt, placement = found
+    _note_streak(cluster, job, node, None)
     others_may_run = len(attempt.placements) > 1 and attempt.committed
     if placement.started or others_may_run or attempt.failure or attempt is not job.attempt:
         outcome = Outcome("stopped" if job.stopping else "lost", news.why)
@@ -217,6 +219,10 @@ def _note_start(
         job.started = True
         submission = cluster.submissions[job.number]
         submission.started_at = submission.started_at or attempt.started_at
+
+
+def _note_streak(cluster: Cluster, job: Job, node: Node, seconds: float | None) -> None:
+    cluster.plan.streak.note(Demand.of(cluster.submissions[job.number], job), node, seconds)
 
 
 def _blame(attempt: Attempt, placement: Placement, outcome: Outcome) -> Outcome:

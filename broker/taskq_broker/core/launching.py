@@ -1,6 +1,7 @@
 """The order that starts an attempt, with the environment that taskq gives a job."""
 
 import re
+from functools import lru_cache
 from zlib import crc32
 
 from taskq_broker.core.cluster import Cluster
@@ -52,7 +53,7 @@ def launch_order(cluster: Cluster, job: Job, attempt: Attempt, placement: Placem
         umask=spec.umask,
         environment={
             "PYTHONUNBUFFERED": "1",
-            **({} if crosses else codec.unpack(packed, dict[str, str])),
+            **({} if crosses else _variables(packed)),
             **rendezvous,
             **spec.env,
             **_identity(job, request.gpus if request else len(placement.allocation.gpus)),
@@ -61,10 +62,16 @@ def launch_order(cluster: Cluster, job: Job, attempt: Attempt, placement: Placem
         allocation=placement.allocation,
         time_limit=job.time_limit,
         grace=spec.grace,
+        ahead=node.report.lines_up and node.cpus_held > node.report.cpus,
         rank=rank if len(attempt.placements) > 1 else None,
         port=None if rank or "MASTER_PORT" in spec.env else attempt.port,
         request=request,
     )
+
+
+@lru_cache(maxsize=16)
+def _variables(packed: bytes) -> dict[str, str]:
+    return codec.unpack(packed, dict[str, str])
 
 
 def _identity(job: Job, gpus: int | None) -> dict[str, str]:

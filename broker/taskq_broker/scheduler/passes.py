@@ -79,6 +79,8 @@ class _Pass:
                 line.offer_again(demand, position)
             elif result is _Result.PREEMPTING:
                 line.offer_again(demand, position + 1)
+            elif len(queues) == 1 and plan.streak.covers(demand):
+                self._send_ahead(demand)
             else:
                 plan.blocked.add(demand)
                 if result is _Result.AT_QUOTA:
@@ -134,6 +136,17 @@ class _Pass:
             self._promise(ticket, demand, spots, gpus)
         self._keep_reservation_true(ticket, spots)
         return _Result.STARTED if victims is None else _Result.PREEMPTING
+
+    def _send_ahead(self, demand: Demand) -> None:
+        """With no rival in the queue there is nothing to reserve against."""
+        cluster, queues = self._cluster, self._backlog.queues
+        self._plan.reservation = None
+        for node in self._plan.streak.openings(demand, self._fleet.available):
+            if demand in queues and not objection(demand, node):
+                ticket = queues[demand][0]
+                job = cluster.submissions[ticket.number].jobs[ticket.task]
+                attempts.dispatch(cluster, job, demand, [Spot(node, [])])
+        cluster.refresh_fleet()
 
     def _place(self, ticket: Ticket, demand: Demand) -> list[Spot]:
         fitting = []

@@ -9,6 +9,7 @@ from taskq_broker.scheduler.demand import Demand
 from taskq_broker.scheduler.fleet import Fleet
 from taskq_broker.scheduler.reservation import Reservation
 from taskq_broker.scheduler.rooms import Room, View
+from taskq_broker.scheduler.streaks import Streak
 from taskq_protocol.attempts import Allocation
 
 _ROUNDING = 1e-6
@@ -18,6 +19,7 @@ _ROUNDING = 1e-6
 class Plan:
     quota: float | None = None  # max_gpus_per_user
     reservation: Reservation | None = None
+    streak: Streak = field(default_factory=Streak)
 
     # The rest holds until a node or a reservation changes.
     blocked: set[Demand] = field(default_factory=set)
