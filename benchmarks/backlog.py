@@ -97,7 +97,7 @@ def _compare(empty: Server, full: Server) -> None:
             rows.append(
                 [name, f"{1000 * few:.3g} ms", f"{1000 * many:.3g} ms", f"{many / few:.2f}"]
             )
-            if name == "`taskq submit`":
-                empty.taskq("cancel", f"{int(first.jobs()[-1].id) - ROUNDS + 1}-1000")
+            if "submit" in name:  # so that the empty queue stays so
+                first.cancel([job.id for job in first.jobs("pending")[1:]])
                 first.admin.prune("0s")
     table(["", "empty queue", "full queue", "ratio"], rows)

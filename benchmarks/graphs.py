@@ -14,6 +14,7 @@ from taskq import Client, Draft, Job
 
 SIZES = (10_000, 100_000)
 
+_BATCH = 5_000
 _ASK_SECONDS = 0.05
 
 
@@ -38,7 +39,10 @@ def _graph(client: Client, size: int) -> Job:
     while len(drafts) < size // 2:
         drafts.append(Draft([TRUE], after=drafts[-1]))
     fan = [Draft([TRUE], after=drafts[-1]) for _ in range(size - len(drafts) - 1)]
-    return client.submit_many([*drafts, *fan, Draft([TRUE], after=fan)])[-1]
+    drafts += [*fan, Draft([TRUE], after=fan)]
+    for start in range(0, size, _BATCH):
+        jobs = client.submit_many(drafts[start : start + _BATCH])
+    return jobs[-1]
 
 
 def _measure(submit: Callable[[Client, int], Job], size: int) -> tuple[float, int, float]:

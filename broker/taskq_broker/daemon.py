@@ -1,5 +1,6 @@
 """The broker's process: sockets, the clock and signals."""
 
+import gc
 import logging
 import math
 import os
@@ -35,6 +36,7 @@ from taskq_protocol.sockets import parse_tcp
 log = logging.getLogger(__name__)
 
 _MESSAGES_A_ROUND = 256
+_OBJECTS_A_COLLECTION = 100_000
 
 
 def serve(home: Home, *, listen: str | None = None, personal: bool = False) -> None:
@@ -47,6 +49,7 @@ def serve(home: Home, *, listen: str | None = None, personal: bool = False) -> N
     take_role(home, "broker")
     # Each peer takes a descriptor, and libzmq spins when there are none left.
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    gc.set_threshold(_OBJECTS_A_COLLECTION)  # a long queue makes each collection a pause
     ledger = Ledger(open_database(home.ledger), home.ledger)
     try:
         tcp = CurveListener(listen, ledger.keys()) if listen else None

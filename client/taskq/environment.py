@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from functools import lru_cache
 
 from taskq.text import OsText, byte_length, wire_text
 from taskq_protocol import limits
@@ -48,17 +49,26 @@ _SCHEDULER_SETTINGS = {
 }
 
 _LOGIN_NAMES = ("HOME", "USER", "LOGNAME", "SHELL", "LANG", "TASKQ_HOME")
+_UMASK = re.compile(rb"\nUmask:\s*([0-7]+)")
 _STANDARD_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
 def inherited_variables(cwd: str, *, clean: bool) -> dict[str, str]:
-    own = _own_variables()
+    # os.environ's own table, where it has one, is a hundred times quicker to copy.
+    table = getattr(os.environ, "_data", os.environb)
+    own = dict(_passed_on(tuple(table.items()), clean))
     if own.get("TASKQ_HOME") and not own["TASKQ_HOME"].startswith(("/", "~")):
         own["TASKQ_HOME"] = working_folder(os.environ["TASKQ_HOME"])
+    return own if clean else own | {"PWD": cwd}
+
+
+@lru_cache(maxsize=2)
+def _passed_on(environ: tuple[tuple[bytes, bytes], ...], clean: bool) -> dict[str, str]:
+    own = _own_variables(dict(environ))
     if clean:
         return {name: own[name] for name in _LOGIN_NAMES if name in own} | {"PATH": _STANDARD_PATH}
     kept = {name: value for name, value in own.items() if not _is_foreign(name)}
-    return _within_limit("the environment", kept | {"PWD": cwd})
+    return _within_limit("the environment", kept)
 
 
 def _is_foreign(name: str) -> bool:
@@ -67,8 +77,7 @@ def _is_foreign(name: str) -> bool:
     )
 
 
-def _own_variables() -> dict[str, str]:
-    variables = dict(os.environb)
+def _own_variables(variables: dict[bytes, bytes]) -> dict[str, str]:
     # In the C locale, Python sets LC_CTYPE for itself. The kernel has what it was started with.
     if variables.get(b"LC_CTYPE") in (b"C.UTF-8", b"C.utf8", b"UTF-8"):
         with suppress(OSError), open("/proc/self/environ", "rb") as file:
@@ -155,8 +164,8 @@ def _current_folder() -> str:
 
 def current_umask() -> int:
     # os.umask() reads only by setting, which other threads would see.
-    with suppress(OSError), open("/proc/self/status", "rb") as status:
-        if found := re.search(rb"^Umask:\s*([0-7]+)", status.read(), re.MULTILINE):
+    with suppress(OSError), open("/proc/self/status", "rb", buffering=0) as status:
+        if found := _UMASK.search(status.read(256)):
             return int(found[1], 8)
     mask = os.umask(0o077)
     os.umask(mask)

@@ -1,7 +1,11 @@
-"""Typed values to and from msgpack. Text that is not UTF-8 passes through unchanged."""
+"""Typed values to and from msgpack. Text that is not UTF-8 passes through unchanged.
 
+msgspec does the common case several times faster, but refuses such text. msgpack does the rest.
+"""
+
+from contextlib import suppress
 from itertools import count
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 import msgpack
 import msgspec
@@ -16,6 +20,9 @@ _TOO_SMALL_TO_HARM = 64 << 10
 
 T = TypeVar("T")
 
+_NOT_PLAIN = (ValueError, OverflowError, RecursionError, msgspec.MsgspecError)
+_encode = msgspec.msgpack.Encoder().encode
+
 
 class Malformed(TaskqError):
     """Bytes that are not the message expected. `call_id` is set if the sender can be told."""
@@ -24,12 +31,18 @@ class Malformed(TaskqError):
 
 
 def pack(value: object) -> bytes:
-    plain = msgspec.to_builtins(value, builtin_types=(bytes,))
-    return msgpack.packb(plain, unicode_errors="surrogateescape")
+    try:
+        return _encode(value)
+    except UnicodeEncodeError:
+        plain = msgspec.to_builtins(value, builtin_types=(bytes,))
+        return msgpack.packb(plain, unicode_errors="surrogateescape")
 
 
 def unpack(data: bytes, kind: type[T]) -> T:
-    return convert(_parse(data), kind)
+    try:
+        return _decode_quickly(data, kind)
+    except _NOT_PLAIN:
+        return convert(_parse(data), kind)
 
 
 def convert(plain: object, kind: type[T]) -> T:
@@ -53,6 +66,10 @@ class Decoder(Generic[T]):
         )
 
     def decode(self, data: bytes) -> T:
+        with suppress(*_NOT_PLAIN):
+            envelope = _decode_quickly(data, self._envelope)
+            if envelope.version == PROTOCOL_VERSION:
+                return cast(T, envelope.frame)
         plain = _parse(data)
         try:
             match plain:
@@ -70,12 +87,18 @@ class Decoder(Generic[T]):
         return frame
 
 
+def _decode_quickly(data: bytes, kind: type[T]) -> T:
+    if len(data) > _TOO_SMALL_TO_HARM:
+        raise ValueError
+    return msgspec.msgpack.decode(data, type=kind)
+
+
 def _parse(data: bytes) -> object:
     # A byte on the wire can become a 64-byte container, so large messages get a budget.
     hook = _container_budget() if len(data) > _TOO_SMALL_TO_HARM else None
     try:
         return msgpack.unpackb(
-            data, unicode_errors="surrogateescape", list_hook=hook, object_hook=hook
+            data, unicode_errors="surrogateescape", timestamp=3, list_hook=hook, object_hook=hook
         )
     except (ValueError, TypeError, OverflowError, msgpack.UnpackException) as error:
         raise Malformed(f"malformed message: {str(error)[:200] or 'not msgpack'}") from None

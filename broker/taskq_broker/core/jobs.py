@@ -68,7 +68,7 @@ class Attempt(Struct, kw_only=True, omit_defaults=True):
 
 
 class Job(Struct, kw_only=True, omit_defaults=True):
-    number: int
+    number: int = 0
     task: int | None = None
     variation: Variation | None = None
     priority: int

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
@@ -11,6 +12,9 @@ from taskq_broker.core.jobs import Job
 from taskq_broker.core.tally import Tally
 from taskq_protocol.ids import JobId
 from taskq_protocol.specs import JobSpec
+
+if TYPE_CHECKING:
+    from taskq_broker.scheduler.demand import Demand
 
 
 class Template(Struct, frozen=True, omit_defaults=True):
@@ -39,6 +43,7 @@ class Submission:
     # By the task that they hold back, or None for all. Each is a set that keeps its order.
     unmet: dict[int | None, dict[Edge, None]] = field(default_factory=dict)
     placements_held: int = 0
+    usual_demand: "Demand | None" = None  # of the jobs that are as the template has them
     doubted: str | None = None  # the node on whose word alone a privileged user submitted it
 
     @property

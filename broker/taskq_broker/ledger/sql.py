@@ -42,7 +42,8 @@ TALLY = f"SELECT {_TALLY} FROM submissions WHERE number = ?"
 NUMBERS = "SELECT number FROM submissions WHERE number BETWEEN ? AND ? ORDER BY number LIMIT ?"
 JOB = "SELECT record FROM jobs WHERE number = ? AND task = ?"
 JOBS = """
-    SELECT record FROM jobs WHERE number = ? AND task > ? AND instr(?, state) ORDER BY task LIMIT ?
+    SELECT task, record FROM jobs
+    WHERE number = ? AND task > ? AND instr(?, state) ORDER BY task LIMIT ?
 """
 TASKS = "SELECT task FROM jobs WHERE number = ? AND task BETWEEN ? AND ? ORDER BY task"
 DEPENDENTS = "SELECT dependent FROM dependencies WHERE target = ?"

@@ -2,15 +2,14 @@
 
 import os
 import sqlite3
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from itertools import product
 from pathlib import Path
 from typing import Any
 
-from msgspec.structs import astuple
+from msgspec.structs import astuple, replace
 
-from taskq_broker.core.accounting import GpuTime
 from taskq_broker.core.changes import Changes
 from taskq_broker.core.jobs import Job
 from taskq_broker.core.members import Member
@@ -53,7 +52,7 @@ class Ledger:
             db.executemany(sql.ADD_SUBMISSION, map(_submission_row, changes.created.values()))
             db.executemany(sql.UPDATE_SUBMISSION, map(_progress_row, updated))
             db.executemany(sql.ADD_DEPENDENCY, edges)
-            db.executemany(sql.PUT_JOB, map(_job_row, changes.jobs.values()))
+            db.executemany(sql.PUT_JOB, _job_rows(changes.jobs.values()))
             for day, user, time in changes.gpu_time:
                 db.execute(sql.ADD_GPU_TIME, (day, user, time.allocated, time.measured, time.used))
             self._put_or_drop(sql.PUT_NODE, sql.DROP_NODE, changes.nodes)
@@ -127,8 +126,9 @@ class Ledger:
         return self._with_jobs(_submission(row)) if with_jobs else _submission(row)
 
     def job(self, id: JobId) -> Job | None:
-        record = self._value(sql.JOB, id.number, NO_TASK if id.task is None else id.task)
-        return unpack(record, Job) if record else None
+        key = id.number, NO_TASK if id.task is None else id.task
+        record = self._value(sql.JOB, *key)
+        return _job(*key, record) if record else None
 
     def tally(self, number: int) -> Tally | None:
         row = self.db.execute(sql.TALLY, (number,)).fetchone()
@@ -155,12 +155,8 @@ class Ledger:
 
     def jobs(self, number: int, states: Sequence[JobState], after: int, most: int) -> list[Job]:
         """A submission's jobs in `states` (or in any), from the task after `after`."""
-        records = self._column(sql.JOBS, number, after, ",".join(states or JOB_STATES), most)
-        return [unpack(record, Job) for record in records]
-
-    def gpu_time(self, first_day: int, last_day: int) -> Iterator[tuple[int, str, GpuTime]]:
-        for day, user, *seconds in self.db.execute(sql.GPU_TIME, (first_day, last_day)):
-            yield day, user, GpuTime(*seconds)
+        rows = self.db.execute(sql.JOBS, (number, after, ",".join(states or JOB_STATES), most))
+        return [_job(number, task, record) for task, record in rows]
 
     def listing(
         self,
@@ -204,8 +200,19 @@ def _submission_row(each: Submission) -> tuple[object, ...]:
     return *_progress_row(each), *fixed
 
 
-def _job_row(job: Job) -> tuple[object, ...]:
-    return job.number, NO_TASK if job.task is None else job.task, job.state, pack(job)
+def _job_rows(jobs: Iterable[Job]) -> Iterator[tuple[object, ...]]:
+    """A record leaves out the id, so the tasks of a new array share one."""
+    last, record = None, b""
+    for job in jobs:
+        if (bare := replace(job, number=0, task=None)) != last:
+            last, record = bare, pack(bare)
+        yield job.number, NO_TASK if job.task is None else job.task, job.state, record
+
+
+def _job(number: int, task: int, record: bytes) -> Job:
+    job = unpack(record, Job)
+    job.number, job.task = number, None if task == NO_TASK else task
+    return job
 
 
 def _submission(row: Sequence[Any]) -> Submission:

@@ -1,5 +1,6 @@
 """What a job asks for. Jobs that ask the same are placed, or not, alike."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 from taskq_broker.core.jobs import Job
@@ -33,6 +34,15 @@ class Demand(NamedTuple):
 
     @classmethod
     def of(cls, submission: Submission, job: Job) -> "Demand":
+        spec = submission.spec
+        if job.variation or job.unfit_nodes or job.time_limit != spec.time_limit:
+            return cls._work_out(submission, job)
+        if submission.usual_demand is None:
+            submission.usual_demand = _shared(cls._work_out(submission, job))
+        return submission.usual_demand
+
+    @classmethod
+    def _work_out(cls, submission: Submission, job: Job) -> "Demand":
         spec = submission.spec
         own_count = job.variation is not None and job.variation.gpus is not None
         return cls(
@@ -85,3 +95,9 @@ class Demand(NamedTuple):
 
     def excludes(self, node: str, index: int) -> bool:
         return any(each.index == index and each.node in (None, node) for each in self.exclude_gpus)
+
+
+@lru_cache(maxsize=4096)
+def _shared(demand: Demand) -> Demand:
+    """One object for equal demands, which saves memory and comparing them."""
+    return demand

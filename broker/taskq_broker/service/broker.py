@@ -73,6 +73,10 @@ class Broker:
         return self.cluster.member(key) is not None
 
     def begin_round(self, now: Instant) -> None:
+        # Time in which the broker was not listening is no node's silence.
+        stall = now.monotonic - self.cluster.now.monotonic - _TICK_SECONDS
+        for node in self.cluster.nodes.values() if stall > _TICK_SECONDS else ():
+            node.heard_at += stall
         self.cluster.now = now
 
     def receive(self, sender: Sender, data: bytes) -> None:

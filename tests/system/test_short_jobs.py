@@ -1,0 +1,38 @@
+"""A stream of very short jobs is sent to the node ahead of time. No promise may notice."""
+
+from collections import Counter
+
+from tests.harness import eventually
+
+COUNT = 400
+
+
+def test_short_jobs_never_exceed_the_cpus_and_each_runs_once(cluster):
+    cluster.add_node(cpus=2)
+    command = ["/bin/sh", "-c", "echo +$TASKQ_ARRAY_INDEX >>journal; echo - >>journal"]
+    job = cluster.submit(command, array=range(COUNT))
+    assert job.wait().state == "succeeded"
+
+    lines = (cluster.work / "journal").read_text().split()
+    assert Counter(lines) == {"-": COUNT} | {f"+{index}": 1 for index in range(COUNT)}
+    at_once = 0
+    for line in lines:
+        at_once += 1 if line.startswith("+") else -1
+        assert at_once <= 2
+
+
+def test_jobs_lined_up_behind_a_long_one_return_to_the_queue(cluster, gate):
+    cluster.add_node(cpus=1)
+    text = (
+        f'echo $TASKQ_ARRAY_INDEX >>journal; [ "$TASKQ_ARRAY_INDEX" != 60 ] || {{ {gate.wait}; }}'
+    )
+    array = cluster.submit(["/bin/sh", "-c", text], array=range(100))
+    gate.reached()
+    eventually(lambda: {job.reason for job in cluster.client.jobs("pending")} == {"resources"})
+
+    urgent = cluster.submit("echo urgent >>journal", priority=1)
+    gate.open()
+    assert array.wait().state == urgent.wait().state == "succeeded"
+    journal = (cluster.work / "journal").read_text().split()
+    assert journal[journal.index("60") + 1] == "urgent"
+    assert {job.attempt for job in cluster.client.jobs(all=True)} == {1}
