@@ -10,6 +10,7 @@ from typing import Any
 
 from msgspec.structs import astuple, replace
 
+from taskq_broker.core.accounting import GpuTime
 from taskq_broker.core.changes import Changes
 from taskq_broker.core.jobs import Job
 from taskq_broker.core.members import Member
@@ -157,6 +158,10 @@ class Ledger:
         """A submission's jobs in `states` (or in any), from the task after `after`."""
         rows = self.db.execute(sql.JOBS, (number, after, ",".join(states or JOB_STATES), most))
         return [_job(number, task, record) for task, record in rows]
+
+    def gpu_time(self, first_day: int, last_day: int) -> Iterator[tuple[int, str, GpuTime]]:
+        for day, user, *seconds in self.db.execute(sql.GPU_TIME, (first_day, last_day)):
+            yield day, user, GpuTime(*seconds)
 
     def listing(
         self,
