@@ -11,7 +11,8 @@ from taskq_protocol import codec
 from taskq_protocol.accounts import user_name
 from taskq_protocol.frames import Returned
 
-_ORDINARY_UIDS = range(1000, 65534)
+_FIRST_ORDINARY_UID = 1000
+_SYSTEMD_UIDS_AND_NOBODY = range(61184, 65536)
 
 
 class Sender(Recipient, Protocol):
@@ -46,4 +47,5 @@ class Accounts:
             uid = pwd.getpwnam(user).pw_uid
         except (KeyError, ValueError):
             return user in self._admins or user == user_name(os.geteuid())
-        return user in self._admins or self.caller(uid).admin or uid not in _ORDINARY_UIDS
+        system = uid < _FIRST_ORDINARY_UID or uid in _SYSTEMD_UIDS_AND_NOBODY
+        return system or user in self._admins or self.caller(uid).admin
