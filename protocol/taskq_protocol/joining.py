@@ -45,12 +45,14 @@ def join(token: str, kind: MemberKind, path: Path, name: str | None = None) -> C
         save_credentials(draft, own)
         try:
             joined = replace(own, name=_call(invitation, Join(own.keys.public, name), Joined).name)
-        except KeyRefused:
+        except KeyRefused:  # perhaps because an earlier copy of this very request used it up
+            joined = _still_valid(own, invitation)
+        if joined is None:
             draft.unlink()
             raise KeyRefused(
                 "the broker refuses this invitation: it is used up, expired or revoked",
                 f"ask an administrator for another, from `taskq invite {kind}`",
-            ) from None
+            )
     save_credentials(path, joined)
     draft.unlink(missing_ok=True)
     return joined
