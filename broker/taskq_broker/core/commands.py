@@ -55,7 +55,10 @@ def on_hold(cluster: Cluster, caller: Caller, request: Hold | Release) -> Change
             job.held = isinstance(request, Hold)
         return None
 
-    changed = _apply(cluster, _choose(cluster, caller, request), set_held)
+    chosen = _choose(cluster, caller, request)
+    if isinstance(request, Release):
+        _check_voucher(cluster, caller, chosen)
+    changed = _apply(cluster, chosen, set_held)
     return _require(changed, "only a job that waits can be held or released")
 
 
@@ -107,6 +110,7 @@ def on_retry(cluster: Cluster, caller: Caller, request: Retry) -> Changed:
         return None
 
     chosen = sorted(_choose(cluster, caller, request), key=lambda id: id.number)
+    _check_voucher(cluster, caller, chosen)
     changed = _require(
         _apply(cluster, chosen, retry),
         "retry takes a job that failed or was cancelled, once what it depends on is retried",
@@ -170,6 +174,21 @@ def _choose(cluster: Cluster, caller: Caller, request: JobChange) -> list[JobId]
     if refusal and not chosen:
         raise refusal
     return chosen
+
+
+def _check_voucher(cluster: Cluster, caller: Caller, chosen: list[JobId]) -> None:
+    """A node's word must not set off a privileged job that is free to run beside the broker."""
+    if not caller.vouched_by or not cluster.is_privileged(caller.user):
+        return
+    if not any(node.report.beside_broker for node in cluster.nodes.values()):
+        return
+    for id in chosen:
+        if cluster.load(id.number).template.vouched_by is None:
+            raise Refused(
+                f"job {id} could run on the broker's machine as {caller.user}, "
+                "so no other node can start it",
+                "give this command there",
+            )
 
 
 def _not_yours(submission: Submission, caller: Caller) -> Refused:
