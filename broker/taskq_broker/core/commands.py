@@ -8,6 +8,7 @@ from taskq_broker.core.cluster import Caller, Cluster
 from taskq_broker.core.jobs import Job
 from taskq_broker.core.selection import select, without_overlap
 from taskq_broker.core.submissions import Submission
+from taskq_protocol import limits
 from taskq_protocol.attempts import SetTimeLimit
 from taskq_protocol.errors import Refused
 from taskq_protocol.ids import JobId
@@ -96,6 +97,7 @@ def on_update(cluster: Cluster, caller: Caller, request: Update) -> Changed:
 
 def on_retry(cluster: Cluster, caller: Caller, request: Retry) -> Changed:
     obstacles: dict[int, str | None] = {}
+    most = limits.PENDING_JOBS_A_USER
 
     def retry(job: Job) -> str | None:
         if job.state not in ("failed", "cancelled"):
@@ -106,6 +108,8 @@ def on_retry(cluster: Cluster, caller: Caller, request: Retry) -> Changed:
             obstacles[job.number] = cluster.obstacle(submission, None)
         if obstacle := obstacles[job.number] or _own_obstacle(cluster, submission, job):
             return f"cannot run: {obstacle}"
+        if cluster.unfinished_by_user[cluster.submissions[job.number].user] >= most:
+            return f"must wait: a user may have at most {most:,} unfinished jobs"
         _reopen(cluster, job)
         return None
 
