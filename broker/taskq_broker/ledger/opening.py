@@ -60,6 +60,8 @@ def damaged(path: Path, cause: object) -> ConfigError:
 
 def _create(path: Path) -> None:
     """A ledger appears whole, so an empty file is always a damaged one."""
+    if os.path.exists(f"{path}-wal"):  # SQLite would replay it into the new file
+        raise sqlite3.DatabaseError("it has gone, and only its write-ahead log is left")
     path.parent.mkdir(mode=0o700, exist_ok=True)
     draft = path.with_name("new.tmp")
     draft.unlink(missing_ok=True)
