@@ -228,21 +228,24 @@ class Broker:
             reply = encode_refusal(call.id, error)
         except Exception as error:
             self._roll_back(error)
-            reply = encode_refusal(call.id, _internal_error(error))
+            reply = encode_refusal(call.id, self._refusal_for(error))
         self._replies.append((call, reply))
 
     def _answer_queries(self) -> None:
-        reader = JobReader(self.cluster, self._ledger)
         queries, self._queries = self._queries, []
         for call, query in queries:
             try:
                 self._check_key(call.caller)
-                self.desk.answer(self.cluster, reader, call, query)
+                self.desk.answer(self.cluster, JobReader(self.cluster, self._ledger), call, query)
             except TaskqError as error:
                 call.refuse(error)
             except Exception as error:
-                log.exception("cannot answer %s", type(query).__name__)
-                call.refuse(_internal_error(error))
+                if not _is_ledger_fault(error):
+                    log.exception("cannot answer %s", type(query).__name__)
+                elif not self._damaged:
+                    self._roll_back(error)
+                call.refuse(self._refusal_for(error))
+        reader = JobReader(self.cluster, self._ledger)
         self.desk.waiters.answer_due(self.cluster, reader)
         self.desk.watches.answer_due(self.cluster, reader)
 
@@ -250,6 +253,12 @@ class Broker:
         if caller.key and not self.admits(caller.key):
             raise KeyRefused("this key has been revoked")
 
+    def _refusal_for(self, error: Exception) -> Refused:
+        if _is_ledger_fault(error):
+            return self._cannot_write()
+        return Refused(f"the broker failed on this request: {error!r:.200}", "see its log")
 
-def _internal_error(error: Exception) -> Refused:
-    return Refused(f"the broker failed on this request: {error!r:.200}", "see its log")
+
+def _is_ledger_fault(error: Exception) -> bool:
+    """Rather than one of ours, as SQLite's other errors are."""
+    return type(error) in (sqlite3.OperationalError, sqlite3.DatabaseError)
