@@ -26,7 +26,7 @@ class Changes:
     gpu_time: list[tuple[int, str, GpuTime]] = field(default_factory=list)  # by day and user
 
     def __bool__(self) -> bool:
-        return bool(self.updated or self.nodes or self.receipts)
+        return bool(self.updated or self.nodes or self.members or self.receipts)
 
 
 class Archive(Protocol):

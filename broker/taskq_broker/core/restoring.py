@@ -1,11 +1,14 @@
 """Starting from a backup, which knows nothing of what ran after it was made."""
 
+from taskq_broker.core.administering import on_revoke
 from taskq_broker.core.cluster import Cluster
+from taskq_protocol.administration import Revoke
 from taskq_protocol.units import counted
 
 
 def on_restored(cluster: Cluster) -> None:
     """Holds every unfinished job, so that none runs a second time unless its owner says so."""
+    on_revoke(cluster, Revoke())  # the invitations, which may have been used since
     jobs = [job for each in cluster.submissions.values() for job in each.jobs.values()]
     jobs = [job for job in jobs if not job.ended]
     for job in jobs:

@@ -64,3 +64,4 @@ def restore(
     if earlier:
         note(f"the ledger that was there is now {earlier}")
     note("start the broker, look at `taskq list`, and `taskq release` the jobs that should run")
+    note("keys are as they were in the backup: check `taskq members` for any revoked since")
