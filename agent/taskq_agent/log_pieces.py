@@ -6,7 +6,7 @@ from collections.abc import Callable
 from taskq_protocol.attempts import FetchLog, LogData
 
 CHUNK_BYTES = 180 << 10  # with its envelope, it fits one message to the agent
-LOG_NAME = re.compile(r"\d[\d_.]*\.log")
+LOG_NAME = re.compile(r"\d+(_\d+)?(\.\d+)+\.log")
 
 Read = Callable[[int, int], bytes]  # so many bytes, from this offset
 
