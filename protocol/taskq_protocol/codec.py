@@ -17,6 +17,8 @@ from taskq_protocol.errors import TaskqError
 PROTOCOL_VERSION = 1
 
 _TOO_SMALL_TO_HARM = 64 << 10
+_HEAD_BYTES = 4096
+_UNREADABLE = (ValueError, TypeError, OverflowError, msgpack.UnpackException)
 
 T = TypeVar("T")
 
@@ -70,8 +72,8 @@ class Decoder(Generic[T]):
             envelope = _decode_quickly(data, self._envelope)
             if envelope.version == PROTOCOL_VERSION:
                 return cast(T, envelope.frame)
-        plain = _parse(data)
         try:
+            plain = _parse(data)
             match plain:
                 case [int(version), *_] if version != PROTOCOL_VERSION:
                     raise Malformed(
@@ -80,9 +82,7 @@ class Decoder(Generic[T]):
                     )
             frame: T = convert(plain, self._envelope).frame
         except Malformed as error:
-            match plain:
-                case [_, {"id": str(call_id)}]:
-                    error.call_id = call_id[:64]
+            error.call_id = _call_id(data)
             raise
         return frame
 
@@ -93,6 +93,19 @@ def _decode_quickly(data: bytes, kind: type[T]) -> T:
     return msgspec.msgpack.decode(data, type=kind)
 
 
+def _call_id(data: bytes) -> str | None:
+    """It comes early, so it can be read even from a message that is too deep or too wide."""
+    head = msgpack.Unpacker(unicode_errors="surrogateescape", max_buffer_size=_HEAD_BYTES)
+    head.feed(data[:_HEAD_BYTES])
+    with suppress(*_UNREADABLE):
+        head.read_array_header()
+        head.skip()
+        for _ in range(head.read_map_header()):
+            if (head.unpack(), type(value := head.unpack())) == ("id", str):
+                return str(value[:64])
+    return None
+
+
 def _parse(data: bytes) -> object:
     # A byte on the wire can become a 64-byte container, so large messages get a budget.
     hook = _container_budget() if len(data) > _TOO_SMALL_TO_HARM else None
@@ -100,7 +113,9 @@ def _parse(data: bytes) -> object:
         return msgpack.unpackb(
             data, unicode_errors="surrogateescape", timestamp=3, list_hook=hook, object_hook=hook
         )
-    except (ValueError, TypeError, OverflowError, msgpack.UnpackException) as error:
+    except msgpack.StackError:
+        raise Malformed("malformed message: it is nested more than 1,024 deep") from None
+    except _UNREADABLE as error:
         raise Malformed(f"malformed message: {str(error)[:200] or 'not msgpack'}") from None
 
 
@@ -109,7 +124,10 @@ def _container_budget() -> Any:
 
     def spend(container: T) -> T:
         if next(seen) > limits.CONTAINERS_A_MESSAGE:
-            raise ValueError(f"more than {limits.CONTAINERS_A_MESSAGE:,} lists and maps")
+            raise Malformed(
+                f"a request may hold at most {limits.CONTAINERS_A_MESSAGE:,} lists and maps",
+                "send it in parts",
+            )
         return container
 
     return spend
