@@ -7,6 +7,7 @@ SUBMISSIONS_A_REQUEST = 20_000  # an array is one; the broker does nothing else 
 DEPENDENCIES_A_JOB = 100_000
 PENDING_JOBS_A_USER = 1_000_000
 NODES_A_JOB = 1_024
+QUERIES_AT_ONCE = 8  # on one connection; our clients ask one at a time
 RETRIES = 1_000
 NAME_LENGTH = 256
 

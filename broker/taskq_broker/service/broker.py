@@ -3,6 +3,7 @@
 import logging
 import os
 import sqlite3
+from collections import Counter
 from collections.abc import Callable
 
 from taskq_broker.core import membership
@@ -11,7 +12,7 @@ from taskq_broker.core.restoring import on_restored
 from taskq_broker.ledger.store import Ledger
 from taskq_broker.scheduler.fairness import Shares
 from taskq_broker.scheduler.passes import schedule
-from taskq_broker.service.calls import OpenCall, encode_refusal, encode_result
+from taskq_broker.service.calls import OpenCall, Recipient, encode_refusal, encode_result
 from taskq_broker.service.desk import Desk
 from taskq_broker.service.gate import Gate
 from taskq_broker.service.identities import Accounts, Sender
@@ -19,6 +20,7 @@ from taskq_broker.service.links import Links
 from taskq_broker.service.pruning import prune
 from taskq_broker.service.queries import JobReader
 from taskq_broker.service.questions import Errand
+from taskq_protocol import limits
 from taskq_protocol.attempts import Answer, LogData, Sync
 from taskq_protocol.config import BrokerConfig
 from taskq_protocol.errors import KeyRefused, NotReady, Refused, TaskqError
@@ -233,8 +235,12 @@ class Broker:
 
     def _answer_queries(self) -> None:
         queries, self._queries = self._queries, []
+        asked: Counter[Recipient] = Counter()
         for call, query in queries:
+            asked[call.recipient] += 1
             try:
+                if asked[call.recipient] > limits.QUERIES_AT_ONCE:
+                    raise NotReady("too many questions at once", "wait for each answer")
                 self._check_key(call.caller)
                 self.desk.answer(self.cluster, JobReader(self.cluster, self._ledger), call, query)
             except TaskqError as error:

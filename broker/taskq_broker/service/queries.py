@@ -15,7 +15,7 @@ from taskq_protocol.requests import JobPage, ListJobs
 
 # A page is small enough that scheduling does not wait for it, and that it fits a message.
 _PAGE_JOBS = 500
-_PAGE_BYTES = 4 << 20
+_PAGE_BYTES = 1 << 20
 _PAGE_DEPENDENCIES = 100_000
 _FROM_THE_START = NO_TASK - 1
 

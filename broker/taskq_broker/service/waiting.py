@@ -5,7 +5,7 @@ from itertools import islice
 
 from taskq_broker.core.cluster import Cluster
 from taskq_broker.core.selection import select, without_overlap
-from taskq_broker.service.calls import OpenCall
+from taskq_broker.service.calls import OpenCall, Recipient
 from taskq_broker.service.queries import JobReader
 from taskq_protocol.ids import JobId
 from taskq_protocol.jobs import JOB_STATES, TaskCounts
@@ -16,6 +16,7 @@ _FAILURES_SHOWN = 10
 
 @dataclass(slots=True)
 class _Waiter:
+    call: OpenCall
     ids: list[JobId]
     deadline: float
     remaining: list[JobId]  # only the last is watched, so a round costs little
@@ -23,24 +24,26 @@ class _Waiter:
 
 
 class Waiters:
+    """A connection has one wait at a time: its next takes the place of the last."""
+
     def __init__(self) -> None:
-        self._waiters: dict[OpenCall, _Waiter] = {}
+        self._waiters: dict[Recipient, _Waiter] = {}
 
     def add(self, cluster: Cluster, call: OpenCall, request: Wait) -> None:
         ids = list(without_overlap(select(cluster, request.ids)))
         deadline = cluster.now.monotonic + request.seconds
-        self._waiters[call] = _Waiter(ids, deadline, ids.copy(), request.to_start)
+        self._waiters[call.recipient] = _Waiter(call, ids, deadline, ids.copy(), request.to_start)
 
     @property
     def next_deadline(self) -> float:
         return min((waiter.deadline for waiter in self._waiters.values()), default=float("inf"))
 
     def answer_due(self, cluster: Cluster, reader: JobReader) -> None:
-        for call, waiter in list(self._waiters.items()):
+        for waiter in list(self._waiters.values()):
             while waiter.remaining and _is_there(cluster, waiter.remaining[-1], waiter.to_start):
                 waiter.remaining.pop()
             if not waiter.remaining or cluster.now.monotonic >= waiter.deadline:
-                del self._waiters[call]
+                call = self._waiters.pop(waiter.call.recipient).call
                 if not call.caller.key or cluster.member(call.caller.key):
                     call.answer(_summary(cluster, reader, waiter.ids))
 
