@@ -39,6 +39,12 @@ def ordinary(name, tools):
     return Account(name, entry.pw_uid, entry.pw_gid, _public_taskq(tools))
 
 
+def made_up(name, uid, tools):
+    """An account that exists only on the `Machine`s that list it."""
+    require_root()
+    return Account(name, uid, uid, _public_taskq(tools))
+
+
 @cache
 def _public_taskq(tools):
     candidates = [os.path.realpath(sys.executable), shutil.which(PYTHON, path=_SYSTEM_PATH)]

@@ -13,7 +13,7 @@ from tests.harness.waiting import eventually
 class Cluster:
     """`client` and `submit` use the Python API; `shell` and `taskq` use the command."""
 
-    def __init__(self, sandbox):
+    def __init__(self, sandbox, *, start=True):
         self.sandbox = sandbox
         self.home = sandbox.folder("home")
         self.work = sandbox.work
@@ -25,7 +25,8 @@ class Cluster:
         self.submit = self.client.submit
         self.broker = Daemon(self.shell, "broker", ready=self._answers)
         sandbox.cleanups.callback(self._close)
-        self.broker.start()
+        if start:
+            self.broker.start()
 
     def add_node(self, name=None, *, gpus=0, env=None, account=None, executable=None, **settings):
         """Starts an agent, and returns once it has reported.
@@ -72,7 +73,7 @@ class Node:
     def __init__(self, cluster, name, shell, gpus):
         self._cluster = cluster
         self.name = name
-        self.home = shell.home
+        self.home, self.shell = shell.home, shell
         self.gpus = gpus
         self.agent = Daemon(shell, "agent", "--name", name, ready=self._is_up)
 

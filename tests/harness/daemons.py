@@ -42,10 +42,11 @@ class Daemon:
     def log(self):
         return self._log_file.read_text(errors="replace")
 
-    def start(self, *, wait=True):
+    def start(self, *extra, wait=True):
         assert not self.running
+        command = (*self._command, *extra)
         with self._log_file.open("ab") as log:
-            self._child = self._shell.start(*self._command, stdout=log, stderr=subprocess.STDOUT)
+            self._child = self._shell.start(*command, stdout=log, stderr=subprocess.STDOUT)
         self.process = psutil.Process(self._child.pid)
         if wait:
             eventually(lambda: not self.running or self._ready(), describe=lambda: self.log)

@@ -21,6 +21,7 @@ class Shell:
         self.account = account
         self.executable = executable or (account.taskq if account else TASKQ)
         self.env = {"TASKQ_HOME": str(home)}  # on top of os.environ; None removes a variable
+        self.machine = None  # to run on, if not this one
 
     def start(self, *arguments, env=None, **options):
         """A running `taskq ARGUMENTS`, with pipes of bytes. `options` go to Popen."""
@@ -33,7 +34,7 @@ class Shell:
             defaults |= {"user": self.account.uid, "group": self.account.gid, "extra_groups": []}
         words = [word if isinstance(word, bytes) else str(word) for word in arguments]
         return subprocess.Popen(
-            [self.executable, *words],
+            [*(self.machine.prefix if self.machine else ()), self.executable, *words],
             env=variables,
             **{"start_new_session": True} | defaults | options,
         )

@@ -1,0 +1,94 @@
+"""Stand-in machines, made of namespaces. They change nothing on the real one."""
+
+import shutil
+import subprocess
+import tempfile
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+
+from tests.harness.requirements import require, require_root
+
+
+class Machine:
+    """Mounts of its own and, with `network`, interfaces too. They go with its last process."""
+
+    def __init__(self, sandbox, *, network=False):
+        kinds = ["--mount", "--net"] if network else ["--mount"]
+        require_root()
+        require(_can_unshare(*kinds), "the right to make namespaces")
+        self._sandbox = sandbox
+        self._holder = subprocess.Popen(
+            ["unshare", *kinds, "sh", "-c", "echo; exec sleep infinity"], stdout=subprocess.PIPE
+        )
+        with self._holder.stdout as ready:
+            assert ready.readline()
+        self.pid = self._holder.pid
+        self.prefix = ["nsenter", f"--target={self.pid}", *kinds]
+        self.address = None  # on its Network
+
+    def run(self, *command, input=None):
+        subprocess.run([*self.prefix, *map(str, command)], input=input, text=True, check=True)
+
+    def path(self, path):
+        """How the test reaches what this machine has at `path`."""
+        return Path(f"/proc/{self.pid}/root{path}")
+
+    def mount_disk(self, folder, size="16m"):
+        """A file system at `folder` that no other machine sees."""
+        folder.mkdir(exist_ok=True)
+        self.run("mount", "-t", "tmpfs", "-o", f"size={size},mode=755", "disk", folder)
+
+    def add_users(self, *accounts, groups=None):
+        """`groups` maps a gid to its members."""
+        users = [f"{a.name}:x:{a.uid}:{a.gid}::/nonexistent:/bin/sh\n" for a in accounts]
+        self._extend("/etc/passwd", users)
+        members = {gid: ",".join(a.name for a in each) for gid, each in (groups or {}).items()}
+        self._extend("/etc/group", [f"g{gid}:x:{gid}:{names}\n" for gid, names in members.items()])
+
+    def _extend(self, file, lines):
+        with tempfile.NamedTemporaryFile("w", dir=self._sandbox.root, delete=False) as copy:
+            copy.writelines([*lines, self.path(file).read_text()])
+        Path(copy.name).chmod(0o644)
+        self.run("mount", "--bind", copy.name, file)
+
+
+class Network:
+    """Machines on one switch, which is inside `head`."""
+
+    def __init__(self, sandbox):
+        require(shutil.which("ip") and shutil.which("nft"), "iproute2 and nftables")
+        self._sandbox, self._hosts = sandbox, 0
+        self.head = Machine(sandbox, network=True)
+        self.head.run("ip", "link", "add", "name", "switch", "type", "bridge")
+        self._configure(self.head, "switch")
+
+    def add_machine(self):
+        machine, port = Machine(self._sandbox, network=True), f"port{self._hosts}"
+        cable = f"link add name {port} up master switch type veth peer eth0 netns {machine.pid}"
+        self.head.run("ip", *cable.split())
+        self._configure(machine, "eth0")
+        return machine
+
+    @contextmanager
+    def partition(self, machine):
+        """Its packets vanish in both directions, and no one is told."""
+        chains = (
+            f"chain {hook} {{ type filter hook {hook} priority 0; policy drop; }}"
+            for hook in ("input", "output")
+        )
+        machine.run("nft", "-f", "-", input="\n".join(["table inet cut {", *chains, "}\n"]))
+        yield
+        machine.run("nft", "delete", "table", "inet", "cut")
+
+    def _configure(self, machine, device):
+        self._hosts += 1
+        machine.address = f"10.75.70.{self._hosts}"
+        steps = f"address add {machine.address}/24 dev {device}\nlink set dev {device} up\n"
+        machine.run("ip", "-batch", "-", input=f"{steps}link set dev lo up\n")
+
+
+@cache
+def _can_unshare(*kinds):
+    tools = shutil.which("unshare") and shutil.which("nsenter")
+    return tools and not subprocess.run(["unshare", *kinds, "true"], capture_output=True).returncode
