@@ -35,7 +35,7 @@ class GpuInfo(Struct, kw_only=True):
     model: str | None = None
     state: str
     message: str | None = None  # why it is not free; reads on from "GPU 0 is "
-    memory_total_mib: int | None = None
+    memory_total_mib: Count | None = None
     memory_used_mib: int | None = None
     utilization: int | None = None
     temperature: int | None = None
