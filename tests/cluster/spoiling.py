@@ -41,6 +41,17 @@ def each_spoilt(messages):
             yield from (_with(message, path, value) for value in [_LEFT_OUT, *_ODD_VALUES])
 
 
+def each_well_typed(messages, kinds):
+    """Those of `each_spoilt` that get past the decoder of `kinds`."""
+    decoder = codec.Decoder(kinds)
+    for message in each_spoilt(messages):
+        try:
+            decoder.decode(encode(message))
+        except codec.Malformed:
+            continue
+        yield message
+
+
 def encode(data):
     return msgpack.packb([codec.PROTOCOL_VERSION, data], unicode_errors="surrogateescape")
 

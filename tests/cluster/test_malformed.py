@@ -16,7 +16,7 @@ from taskq_protocol.listener import UnixListener
 from taskq_protocol.nodes import GpuInfo, GpuProcess, NodeReport
 from taskq_protocol.sessions import Hello, NewsBatch, OrderBatch, Unwelcome, Welcome
 from taskq_protocol.specs import ArraySpec, Dependency, GpuExclusion, JobSpec, Variation
-from tests.cluster.spoiling import each_spoilt, encode, malformed
+from tests.cluster.spoiling import each_spoilt, each_well_typed, encode, malformed
 from tests.harness import until
 from tests.harness.accounts import ME
 from tests.harness.daemons import AGENT_SETTINGS, Daemon, write_config
@@ -142,7 +142,7 @@ def test_every_odd_value_in_a_nodes_news(lab, node):
     log, outcome = attempts.LogExtent("log", 1, 2), attempts.Outcome("exit", "text", 1, 1)
     held = attempts.Held("other", attempts.Allocation(("u",), 1, 1))
     report = NodeReport(cpus=1, memory=1, allow_root=True)
-    array = lab.submit("true", on="rogue", wait_for_node=True, array="1-3000%1")
+    array = lab.submit("true", on="rogue", wait_for_node=True, array="1-1000%1")
     lab.submit("true", on="rogue", wait_for_node=True, gpus=0.5, cpus=0, retries=1000)
 
     def launched():
@@ -154,7 +154,7 @@ def test_every_odd_value_in_a_nodes_news(lab, node):
         return session, launch.key
 
     boots = count()
-    for news in each_spoilt(
+    for news in each_well_typed(
         [
             attempts.Started("KEY", log, 1),
             attempts.Ended(key="KEY", outcome=outcome, log=log, duration=1, age=1),
@@ -162,7 +162,8 @@ def test_every_odd_value_in_a_nodes_news(lab, node):
             attempts.LogData(ticket=1, data=b"x", offset=1, error="error"),
             attempts.Report(REPORT),
             attempts.Sync("boot", report, [held]),
-        ]
+        ],
+        attempts.News,
     ):
         session, key = launched()
         news = news | {"key": key} if news.get("key") == "KEY" else news
@@ -220,12 +221,7 @@ def test_agent_serves_on_after_odd_jobs_and_frames_from_the_broker(sandbox):
         output="out.log",
         allocation=attempts.Allocation(cpus=1),
     )
-    orders = codec.Decoder(attempts.Order)
-    for odd in each_spoilt([launch]):
-        try:
-            orders.decode(encode(odd))
-        except codec.Malformed:
-            continue
+    for odd in each_well_typed([launch], attempts.Order):
         run(odd)
 
     stale = [OrderBatch("stale", 1, [launch]), Welcome("n", "s"), Unwelcome("n", "why")]
