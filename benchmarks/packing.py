@@ -10,6 +10,7 @@ import statistics
 import sys
 import time
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
@@ -80,11 +81,12 @@ class Node:
         return Node(self.model, gpus, cpu_milli, memory_mib)
 
 
-def number(row: Row, column: str, most: int = 10**15) -> int:
+def number(row: Row, column: str, most: int = 10**12) -> int:
     text = row[column]
-    if not (text.isdecimal() and int(text) <= most):
-        raise ValueError(f"{column} is {text!r}; expected a whole number from 0 to {most:,}")
-    return int(text)
+    with suppress(ValueError):
+        if (value := float(text)).is_integer() and 0 <= value <= most:
+            return int(value)
+    raise ValueError(f"{column} is {text!r}; expected a whole number from 0 to {most}")
 
 
 def parse_node(row: Row) -> Node:
@@ -104,9 +106,10 @@ def parse_task(row: Row) -> Task:
 
 def read(path: Path, gpu_column: str, parse: Callable[[Row], Item]) -> list[Item]:
     try:
-        with path.open(encoding="utf-8-sig", newline="") as file:
-            reader = csv.reader(file, strict=True)
-            lines = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
+        text = path.read_text(encoding="utf-8-sig")
+        delimiter = max(",;\t", key=text.count)
+        reader = csv.reader(text.splitlines(), delimiter=delimiter, strict=True)
+        lines = [(reader.line_num, [cell.strip() for cell in cells]) for cells in reader]
     except OSError as error:
         raise BadFileError(f"cannot read {path}: {error.strerror}") from error
     except (UnicodeError, csv.Error) as error:
@@ -115,8 +118,7 @@ def read(path: Path, gpu_column: str, parse: Callable[[Row], Item]) -> list[Item
     header = [name.lower() for name in lines[0][1]] if lines else []
     if missing := [name for name in ("cpu_milli", "memory_mib", gpu_column) if name not in header]:
         raise BadFileError(
-            f"{path} has no column {' or '.join(missing)}; "
-            "its first line must name the columns, with commas between them"
+            f"{path} has no column {' or '.join(missing)}; its first line must name the columns"
         )
     items = []
     for line, cells in lines[1:]:

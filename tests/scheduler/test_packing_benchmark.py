@@ -25,6 +25,7 @@ def measure(folder, tasks):
     [
         (f"{COLUMNS}\nt,1000,1,1,1000\n", "100.00"),
         (f"\ufeff{COLUMNS}\r\n\r\nt, 100, 1, 1, 300\r\n", "90.00"),
+        (f"{COLUMNS}\nt,1e3,1,1.0,1000\n".replace(",", ";"), "100.00"),
         (f"{COLUMNS}\nt,1000,4096,1,1000\n", "25.00"),
         (f"{COLUMNS},gpu_spec\nt,1000,1,2,1000,T4|A10\n", "50.00"),
     ],

@@ -1,8 +1,8 @@
 """Ranks the nodes that a job fits by how much use of their GPUs it takes from later jobs."""
 
 import math
-from collections.abc import Iterable
-from functools import lru_cache, partial
+from collections.abc import Callable, Iterable
+from functools import partial
 from typing import NamedTuple
 
 from taskq_broker.scheduler.mix import Mix
@@ -12,6 +12,8 @@ from taskq_broker.scheduler.worth import Appraiser
 __all__ = ["WHOLE", "Choice", "Packer", "Rank", "Room", "Shape"]
 
 TIE_BREAK = 1e-6  # far below a difference in worth that matters, far above rounding
+MOST_RANKS = 1 << 17
+MOST_SHAPES = 1 << 12
 
 Rank = tuple[float, Gpus]
 
@@ -28,38 +30,64 @@ class Packer:
 
     def __init__(self) -> None:
         self._mix = Mix()
-        self._forget_ranks()
+        self._appraiser = Appraiser(self._mix.typical)
+        self._ranks: dict[Shape, dict[Room, Rank | None]] = {}
+        self._ranked = 0
 
     def learn(self, shape: Shape, count: int = 1) -> None:
         """Note that `count` jobs of this shape were submitted."""
         if self._mix.learn(shape, count):
+            self._appraiser = Appraiser(self._mix.typical)
             self._forget_ranks()
 
     def rank(self, shape: Shape, room: Room) -> Rank | None:
         """The cost of this placement and the GPUs to take, or None if it does not fit."""
-        return self._rank(shape, room) if fits(shape, room) else None
+        return self._ranks_of(shape)[room]
 
     def choose(self, shape: Shape, rooms: Iterable[Room]) -> Choice | None:
         """The cheapest of `rooms` (the first, among equals), or None if none fits."""
+        ranks = self._ranks_of(shape)
         best, least = None, math.inf
         for room in rooms:
-            rank = self.rank(shape, room)
+            rank = ranks[room]
             if rank is not None and rank[0] < least:
                 best, least = Choice(room, rank[1]), rank[0]
         return best
 
+    def _ranks_of(self, shape: Shape) -> dict[Room, Rank | None]:
+        if self._ranked > MOST_RANKS or len(self._ranks) > MOST_SHAPES:
+            self._forget_ranks()
+        ranks = self._ranks.get(shape)
+        if ranks is None:
+            ranks = self._ranks[shape] = _Memo(partial(self._find_rank, shape))
+        return ranks
+
     def _forget_ranks(self) -> None:
-        self._rank = lru_cache(1 << 16)(partial(_rank, Appraiser(self._mix.typical)))
+        self._ranks.clear()
+        self._ranked = 0
+
+    def _find_rank(self, shape: Shape, room: Room) -> Rank | None:
+        """The least worth that the job can take from the room; among equals, the tightest fit."""
+        self._ranked += 1
+        if not fits(shape, room):
+            return None
+        worth = self._appraiser.worth
+        model, free, cpus, mem = room
+        before = worth(model, free, max(0, cpus), max(0, mem))
+        cpus, mem = max(0, cpus - shape.cpus), max(0, mem - shape.mem)
+        slack = sum(free) - 1 / (1 + cpus)
+        return min(
+            (before - worth(model, left, cpus, mem) + TIE_BREAK * (slack + sum(taken)), taken)
+            for taken, left in ways_to_take(free, shape.gpus, shape.share)
+        )
 
 
-def _rank(appraiser: Appraiser, shape: Shape, room: Room) -> Rank:
-    """The least worth that the job can take from the room; among equals, the tightest fit."""
-    model, free, cpus, mem = room
-    before = appraiser.worth(model, free, max(0, cpus), max(0, mem))
-    cpus, mem = max(0, cpus - shape.cpus), max(0, mem - shape.mem)
-    slack = sum(free) - 1 / (1 + cpus)
-    ranks = [
-        (before - appraiser.worth(model, left, cpus, mem) + TIE_BREAK * (slack + sum(taken)), taken)
-        for taken, left in ways_to_take(free, shape.gpus, shape.share)
-    ]
-    return min(ranks)
+class _Memo(dict[Room, Rank | None]):
+    """One shape's ranks. Most calls are hits, which a dict serves faster than `lru_cache`."""
+
+    def __init__(self, find: Callable[[Room], Rank | None]) -> None:
+        self._find = find
+
+    def __missing__(self, room: Room) -> Rank | None:
+        rank = self[room] = self._find(room)
+        return rank

@@ -6,7 +6,6 @@ Worth is a weighted sum of four estimates, each in thousandths of a GPU: see doc
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import NamedTuple
 
 from taskq_broker.scheduler.shapes import WHOLE, Gpus, Shape
 
@@ -20,15 +19,9 @@ ALWAYS_EXPECTED = [(Shape(gpus, WHOLE, gpus, 0), 0.003) for gpus in (1, 2, 4, 8)
 
 Typical = Sequence[tuple[Shape, float]]
 
-
-class _Use(NamedTuple):
-    """What one kind of request could do with some GPUs, given the CPUs and memory."""
-
-    copies: float
-    cpus: float
-    mem: int
-    worth_of_reach: float
-    worth_of_copy: float
+# What one kind of request could do with some GPUs: how many copies they hold, the CPUs and memory
+# of one, the worth of reaching them, and the worth of a copy. Plain tuples unpack fastest.
+_Use = tuple[float, float, int, float, float]
 
 
 class Appraiser:
@@ -64,7 +57,7 @@ class Appraiser:
 
     def _find_prospects(self, model: str, gpus: Gpus) -> tuple[float, list[_Use]]:
         """All that depends on the GPUs alone, which many rooms have in common."""
-        uses = []
+        uses: list[_Use] = []
         for (count, share, cpus, mem, models), part in self._tried:
             if count <= len(gpus) and gpus[-count] >= share and (models is None or model in models):
                 reach = slots = 0
@@ -73,7 +66,7 @@ class Appraiser:
                         reach += free
                         slots += free // share
                 worths = part * REACHABLE * reach, part * PACKABLE * count * share
-                uses.append(_Use(slots // count, cpus, mem, *worths))
+                uses.append((slots // count, cpus, mem, *worths))
         return sum(self._fills[free] for free in gpus if free > 0), uses
 
 
