@@ -14,6 +14,7 @@ class _Kind(NamedTuple):
     """All that filtering and ranking can tell of a node, but its name."""
 
     room: Room
+    size: object  # its CPUs, memory and resources when it is idle
     only_user: str | None
     allow_root: bool
     beside_broker: bool
@@ -48,9 +49,9 @@ class Fleet:
             if not self._kinds[kind]:
                 del self._kinds[kind]
         if node and not unavailability(node):
-            report = node.report
+            report, size = node.report, self._whole[name][1:]
             kind = _Kind(
-                View(node).room(), report.only_user, report.allow_root, report.beside_broker
+                View(node).room(), size, report.only_user, report.allow_root, report.beside_broker
             )
             self._kind_of[name] = kind
             self.available[name] = self._kinds.setdefault(kind, {})[name] = node
