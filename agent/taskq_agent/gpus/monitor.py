@@ -6,6 +6,7 @@ Which job holds a GPU is the broker's business, so one with only its job on it i
 import logging
 import os
 import time
+from collections.abc import Collection
 from typing import Protocol
 
 from taskq_agent import processes
@@ -42,7 +43,7 @@ class GpuMonitor:
         self.probing = True
         self.inventory = Inventory(config.exclude_gpus, os.environ.get("CUDA_VISIBLE_DEVICES"))
         self.probe = Probe(loop, config.probe_timeout, self._on_sample)
-        self._config, self._tenants, self._changed = config, tenants, changed
+        self._loop, self._config, self._tenants, self._changed = loop, config, tenants, changed
         self._last_job: dict[str, tuple[str, float]] = {}
         self._outsiders: dict[str, str] = {}
         self._cooldowns: dict[str, tuple[str, float]] = {}
@@ -50,6 +51,20 @@ class GpuMonitor:
     def note_release(self, uuid: str, job: str) -> None:
         self._last_job[uuid] = job, time.monotonic()
         self.probe.hurry(_AFTERMATH_PERIOD_SECONDS)
+
+    def once_settled(self, uuids: Collection[str], then: Callback) -> None:
+        """Calls `then` after a fresh sample in which none of these shows a job that has ended.
+
+        A job that was handed back for so short a wait would lose its turn and its reservation.
+        """
+
+        def check() -> None:
+            if any(gpu.state == "settling" and gpu.uuid in uuids for gpu in self.gpus.values()):
+                self._loop.later(_AFTERMATH_PERIOD_SECONDS, lambda: self.probe.refresh(check))
+            else:
+                then()
+
+        self.probe.refresh(check)
 
     def _on_sample(self, sample: Sample) -> None:
         before = self.gpus, self.driver, self.problem, self.probing

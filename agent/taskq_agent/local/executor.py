@@ -115,7 +115,7 @@ class LocalExecutor:
             return
         self._checking[key] = launch
         if launch.allocation.gpus:
-            self._gpus.probe.refresh(lambda: self._launch(key))
+            self._gpus.once_settled(launch.allocation.gpus, lambda: self._launch(key))
         else:
             self._launch(key)
 
