@@ -237,7 +237,7 @@ def _conclude(cluster: Cluster, job: Job, outcome: Outcome, at: float) -> None:
     assert attempt is not None
     if job.cancelled_by:
         outcome = replace(outcome, reason=job.cancellation.reason, message=job.cancellation.message)
-    elif attempt.preempted_for and outcome.reason == "stopped":
+    elif attempt.preempted_for and _gave_way(attempt, outcome):
         message = f"made room for job {attempt.preempted_for}"
         outcome = replace(outcome, reason="preempted", message=message)
     failed = outcome.reason not in (None, "user", "idle", "preempted", "backend")
@@ -260,6 +260,12 @@ def _conclude(cluster: Cluster, job: Job, outcome: Outcome, at: float) -> None:
         cluster.finish(job, "failed", outcome.reason, outcome.message, at)
     else:
         _wait_again(cluster, job, at)
+
+
+def _gave_way(attempt: Attempt, outcome: Outcome) -> bool:
+    """A part may fail, for want of one that was stopped, before its own order to stop arrives."""
+    ends = [outcome, *(each.outcome for each in attempt.placements)]
+    return any(end and end.reason == "stopped" for end in ends)
 
 
 def _wait_again(cluster: Cluster, job: Job, at: float | None = None) -> None:
