@@ -38,6 +38,8 @@ class _Pass:
     def __init__(self, cluster: Cluster) -> None:
         self._cluster, self._plan, self._fleet = cluster, cluster.plan, cluster.fleet
         self._backlog, self._now = cluster.backlog, cluster.now.wall
+        # Their victims may be gone, and the GPUs yet to settle.
+        self._were_preempting = dict(cluster.plan.preempting)
 
     def run(self) -> None:
         plan, queues = self._plan, self._backlog.queues
@@ -106,15 +108,11 @@ class _Pass:
         if plan.over_quota(ticket, demand, demand.least_gpus, held):
             return _Result.AT_QUOTA
         spots, victims = self._place(ticket, demand), None
-        if (
-            may_preempt
-            and not spots
-            and not demand.preemptible
-            and self._cluster.hosting_preemptible
-        ):
+        hosts, earlier = self._cluster.hosting_preemptible, self._were_preempting.get(ticket, ())
+        if may_preempt and not spots and not demand.preemptible and (hosts or earlier):
             clearings = find_victims(
                 demand,
-                self._sample(demand, *self._cluster.hosting_preemptible),
+                self._sample(demand, *hosts, *earlier),
                 plan.promised,
                 lambda node, room: plan.allowed(ticket, demand, node, room, self._now),
             )
