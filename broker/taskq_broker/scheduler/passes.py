@@ -44,8 +44,10 @@ class _Pass:
     def run(self) -> None:
         plan, queues = self._plan, self._backlog.queues
         changed = self._cluster.refresh_fleet()
-        if plan.reservation and not self._still_first(plan.reservation):
-            plan.reservation, changed = None, True
+        if reservation := plan.reservation:
+            changed |= self._follow_changes(reservation)
+            if not self._still_first(reservation):
+                plan.reservation, changed = None, True
         if changed or plan.preempting or plan.at_quota:
             plan.start_over()
             self._serve_reservation()
@@ -54,14 +56,45 @@ class _Pass:
         self._serve([demand for demand in demands if not demand.preemptible])
         self._serve([demand for demand in demands if demand.preemptible])
 
+    def _follow_changes(self, reservation: Reservation) -> bool:
+        """A job keeps its reservation when it is given a better place, or a new time limit."""
+        ticket = reservation.ticket
+        if ticket in self._backlog.queues.get(reservation.demand, ()):
+            return False
+        if submission := self._cluster.submissions.get(ticket.number):
+            job = submission.jobs[ticket.task]
+            if Ticket.of(job) <= ticket:
+                reservation.ticket, reservation.demand = Ticket.of(job), Demand.of(submission, job)
+        return True
+
     def _still_first(self, reservation: Reservation) -> bool:
-        """Fair share cannot take a reservation away. Its owner, or an administrator, can."""
-        queues = self._backlog.queues
-        return (
-            reservation.ticket in queues.get(reservation.demand, ())
-            and queues.foremost(reservation.demand.user) >= reservation.behind
-            and queues.foremost_tier >= reservation.tier
+        """Fair share cannot take a reservation away.
+
+        A job that its owner or an administrator has since put ahead can, if that needs the room.
+        """
+        queues, owner = self._backlog.queues, reservation.demand.user
+        if reservation.ticket not in queues.get(reservation.demand, ()):
+            return False
+        behind = min(reservation.behind, reservation.ticket)
+        tier = min(reservation.tier, reservation.ticket.tier)
+        if queues.foremost(owner) >= behind and queues.foremost_tier >= tier:
+            return True
+        return not any(
+            self._is_kept_back(queue[0], demand)
+            for demand, queue in queues.items()
+            if queue[0].tier < tier or (demand.user == owner and queue[0] < behind)
         )
+
+    def _is_kept_back(self, ticket: Ticket, demand: Demand) -> bool:
+        """Whether the job cannot start now, and waits for nothing but our own jobs."""
+        held = self._cluster.shares.gpus_held(demand.user)
+        at_quota = self._plan.over_quota(ticket, demand, demand.least_gpus, held)
+        if demand.preemptible or (not at_quota and self._place(ticket, demand)):
+            return False
+        return self._could_reserve(ticket, demand)
+
+    def _could_reserve(self, ticket: Ticket, demand: Demand) -> bool:
+        return self._renew(Reservation(ticket, demand, ticket, ticket.tier))
 
     def _serve_reservation(self) -> None:
         if (reservation := self._plan.reservation) is None:
@@ -169,7 +202,7 @@ class _Pass:
         """The user's later jobs wait behind it, unless it could not run anyway."""
         plan = self._plan
         possible = demand.user not in plan.at_quota and demand.least_gpus <= (plan.quota or 0)
-        if possible and self._renew(Reservation(ticket, demand, ticket, ticket.tier)):
+        if possible and self._could_reserve(ticket, demand):
             plan.at_quota[demand.user] = ticket
 
     def _reserve(self, ticket: Ticket, demand: Demand) -> None:
