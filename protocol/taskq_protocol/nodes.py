@@ -44,6 +44,7 @@ class GpuInfo(Struct, kw_only=True):
     processes: list[GpuProcess] = []
     island: int | None = None  # GPUs that NVLink joins have the same
     numa: int | None = None
+    exclusive: bool = False  # its compute mode admits one process, so it cannot be shared
     memory_reserved_mib: int | None = None  # by the jobs that share it
     warnings: list[str] = []
 

@@ -89,6 +89,7 @@ class GpuMonitor:
             model=reading.model,
             island=reading.island,
             numa=reading.numa,
+            exclusive=reading.exclusive,
             state="free",
             memory_total_mib=reading.memory_total_mib,
             memory_used_mib=reading.memory_used_mib,

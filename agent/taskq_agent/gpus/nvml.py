@@ -62,7 +62,9 @@ def _read(index: int) -> Reading:
         _read_sensors(gpu, handle)
         if (_optional(pynvml.nvmlDeviceGetMigMode, handle) or [0])[0]:
             gpu.instances = _instances(index, handle)
-        gpu.numa, gpu.error = numa_node(index), _fault(handle)
+        mode = _optional(pynvml.nvmlDeviceGetComputeMode, handle)
+        gpu.exclusive = mode == pynvml.NVML_COMPUTEMODE_EXCLUSIVE_PROCESS
+        gpu.numa, gpu.error = numa_node(index), _fault(handle, mode)
     except pynvml.NVMLError as error:
         gpu.error = str(error)
     return gpu
@@ -91,7 +93,7 @@ def _read_sensors(gpu: Reading, handle: Any) -> None:
         gpu.power_watts = round(milliwatts / 1000)
 
 
-def _fault(handle: Any) -> str | None:
+def _fault(handle: Any, compute_mode: int | None) -> str | None:
     # Volatile counts, so that a reset brings the GPU back.
     uncorrected = pynvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED, pynvml.NVML_VOLATILE_ECC
     if errors := _optional(pynvml.nvmlDeviceGetTotalEccErrors, handle, *uncorrected):
@@ -99,7 +101,7 @@ def _fault(handle: Any) -> str | None:
     *_, pending, failed = _optional(pynvml.nvmlDeviceGetRemappedRows, handle) or (0, 0)
     if failed or pending:
         return "row remapping failed" if failed else "row remapping is pending; it needs a reset"
-    if _optional(pynvml.nvmlDeviceGetComputeMode, handle) == pynvml.NVML_COMPUTEMODE_PROHIBITED:
+    if compute_mode == pynvml.NVML_COMPUTEMODE_PROHIBITED:
         return "its compute mode is Prohibited"
     return None
 

@@ -24,6 +24,7 @@ class Reading(Struct, omit_defaults=True):
     instances: "list[Reading] | None" = None  # of a GPU in MIG mode
     island: int | None = None
     numa: int | None = None
+    exclusive: bool = False
     error: str | None = None
 
 

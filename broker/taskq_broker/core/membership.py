@@ -182,6 +182,6 @@ def _availability(node: Node, report: NodeReport) -> object:
         for uuid in each.allocation.gpus
     }
     return report.problem, [
-        (gpu.state, (gpu.memory_used_mib, gpu.processes) if gpu.uuid in shared else None)
+        (gpu.state, gpu.uuid in shared and (gpu.memory_used_mib, gpu.processes, gpu.exclusive))
         for gpu in report.gpus
     ]

@@ -220,9 +220,13 @@ def _obstacles(cluster: Cluster, demand: Demand, node: Node) -> str:
     """What keeps GPUs from the queue, besides its own jobs."""
     indices: dict[str, list[str]] = {}
     for gpu, device in zip(node.report.gpus, cluster.fleet.whole_room(node).gpus, strict=True):
-        if suits(demand, node.name, device) and not node.offers(gpu):
+        if not suits(demand, node.name, device):
+            continue
+        if not node.offers(gpu):
             why = node.record.drained_gpus.get(gpu.uuid) or gpu.message or gpu.state
             indices.setdefault(why, []).append(gpu.label)
+        elif demand.shares and gpu.exclusive and gpu.uuid in node.gpus_held:
+            indices.setdefault("in exclusive mode, and taken", []).append(gpu.label)
     return "; ".join(
         f"GPU {each[0]} is {why}" if len(each) == 1 else f"GPUs {','.join(each)} are {why}"
         for why, each in indices.items()

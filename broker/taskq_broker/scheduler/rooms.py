@@ -84,7 +84,7 @@ class View(NamedTuple):
         for allocation in self.promised:
             if gpu.uuid in allocation.gpus:
                 taken += allocation.mib_of(gpu.uuid) or capacity
-        return max(0, capacity - taken)
+        return 0 if taken and gpu.exclusive else max(0, capacity - taken)
 
 
 def capacity_of(gpu: GpuInfo) -> int:
