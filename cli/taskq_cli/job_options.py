@@ -57,7 +57,7 @@ def job_command(action: Callable[[Submitter], None]) -> typer.Typer:
             Text, _option("-n --gpus --num-gpus N", "GPUs, or 0.5 of one; none by default.")
         ] = None,
         gpu_mem: Annotated[
-            Text, _option("--gpu-mem SIZE", "Share each GPU, with this much.")
+            Text, _option("--gpu-mem SIZE", "A share of each GPU; not enforced.")
         ] = None,
         min_gpu_mem: Annotated[Text, _option("--min-gpu-mem SIZE", "Only GPUs this large.")] = None,
         gpu_model: Annotated[Texts, _option("--gpu-model LIST", "Any of: A100,H100.")] = None,

@@ -76,7 +76,7 @@ class Client:
         self._connection = Connection(route, timeout=timeout, notify=self._notify)
         self.admin = Admin(self._connection)
         self._patient = False
-        self._mentioned_gpus = False
+        self._mentioned_gpus = self._mentioned_shares = False
 
     @cached_property
     def relays(self) -> "Relays":
@@ -145,6 +145,9 @@ class Client:
         if gpus_left_out and submitted.cluster_has_gpus and not self._mentioned_gpus:
             self._mentioned_gpus = True
             self._notify(f"job {submitted.id} gets no GPU; ask with --gpus N, or say --gpus 0")
+        if (request.spec.gpu_fraction or request.spec.gpu_mem) and not self._mentioned_shares:
+            self._mentioned_shares = True
+            self._notify("a share of a GPU is not enforced by hardware; keep the job within it")
         return self.job(submitted.id)
 
     def job(self, id: Id) -> Job:
