@@ -86,7 +86,7 @@ def _explain_nodes(cluster: Cluster, ticket: Ticket, demand: Demand) -> Explanat
         return Explanation("resources", f"waits for preemptible jobs to leave {', '.join(nodes)}")
     held = cluster.shares.gpus_held(demand.user)
     if plan.over_quota(ticket, demand, demand.least_gpus, held):
-        return Explanation("limit", _describe_quota(cluster, demand, held))
+        return Explanation("limit", _describe_quota(cluster, ticket, demand, held))
 
     special = {*demand.named_nodes, *plan.touched_nodes}
     nodes_up = [
@@ -101,7 +101,7 @@ def _explain_nodes(cluster: Cluster, ticket: Ticket, demand: Demand) -> Explanat
         )
         if node := next(kept, None):
             return Explanation("priority", _describe_kept_room(cluster, node))
-        return Explanation("limit", _describe_quota(cluster, demand, held))
+        return Explanation("limit", _describe_quota(cluster, ticket, demand, held))
     if len(nodes_up) < demand.nodes:
         if refusal := impossibility(cluster, demand):
             return Explanation("resources", f"waits for a node: {refusal.message}")
@@ -147,10 +147,15 @@ def _refusal(cluster: Cluster, demand: Demand, rejection: Rejection, node: Node)
             )
     has, hint = _amount(rejection), f"ask for less, or use {_QUEUE_ANYWAY}"
     if rejection.lack is Lack.GPUS:
+        mig = demand.gpus > 1 and any(gpu.mig is not None for gpu in report.gpus)
+        aside = " (a job can use only one MIG instance)" if mig else ""
         if not rejection.has and (demand.gpu_models or demand.min_gpu_mem or demand.gpu_mem):
-            has = ", ".join(sorted({_describe_gpu(*pair) for pair in _models(cluster)})) or "none"
-            return Refused(f"no node has {_need(demand, rejection)}; the GPUs are: {has}", hint)
-        has += " that it could use" if len(report.gpus) > rejection.has else ""
+            return Refused(
+                f"no node has {_need(demand, rejection)}{aside}; "
+                f"the GPUs are: {_describe_models(cluster)}",
+                f"ask for one of those, or use {_QUEUE_ANYWAY}",
+            )
+        has += f" that it could use{aside}" if len(report.gpus) > rejection.has else ""
         has += f" ({report.gpu_problem})" if report.gpu_problem else ""
         if rejection.has and len(cluster.nodes) > 1:
             hint = f"use --nodes to span machines, or {_QUEUE_ANYWAY}"
@@ -158,23 +163,26 @@ def _refusal(cluster: Cluster, demand: Demand, rejection: Rejection, node: Node)
     return Refused(f"no node can run {need}; the largest, {node.name}, has {has}", hint)
 
 
-def _models(cluster: Cluster) -> list[tuple[str, int]]:
-    return [(gpu.model, gpu.capacity * gpu.sized) for gpu in cluster.fleet.gpus if not gpu.excluded]
+def _describe_models(cluster: Cluster) -> str:
+    """In MiB, since a GPU that is sold as 24G may have a little less."""
+    known = (gpu for gpu in cluster.fleet.gpus if gpu.model and not gpu.excluded)
+    sorts = {(gpu.model, gpu.capacity * gpu.sized) for gpu in known}
+    names = [f"{model} ({mib:,}M)" if mib else model for model, mib in sorted(sorts)]
+    return ", ".join(name.removeprefix("NVIDIA ") for name in names) or "none"
 
 
-def _describe_gpu(model: str, mib: int) -> str:
-    return f"{model or 'unknown'} ({mib:,}M)" if mib else model or "unknown"
-
-
-def _describe_quota(cluster: Cluster, demand: Demand, held: float) -> str:
+def _describe_quota(cluster: Cluster, ticket: Ticket, demand: Demand, held: float) -> str:
+    plan, quota = cluster.plan, cluster.plan.quota or 0
     message = (
-        f"a user may hold {counted(cluster.plan.quota or 0, 'GPU')} (max_gpus_per_user), "
+        f"a user may hold {counted(quota, 'GPU')} (max_gpus_per_user), "
         f"and {demand.user} holds {round(held, 2):g}"
     )
-    room = (cluster.plan.quota or 0) - held
-    return message + (
-        "; an earlier job is to have the rest" if 0 < demand.least_gpus <= room else ""
-    )
+    ahead = plan.at_quota.get(demand.user, ticket)
+    if ahead >= ticket and plan.reservation and plan.reservation.demand.user == demand.user:
+        ahead = plan.reservation.ticket
+    if ahead != ticket and held + demand.least_gpus <= quota:
+        message += f"; job {ahead.id} is ahead of it for the rest"
+    return message
 
 
 def _describe_kept_room(cluster: Cluster, node: Node) -> str:
