@@ -6,7 +6,7 @@ from datetime import datetime
 from rich.text import Text
 
 from taskq import AttemptInfo, AttemptUsage, JobInfo
-from taskq_cli.drawing.phrases import conditions, ending, place, run_time, signal_name
+from taskq_cli.drawing.phrases import conditions, ending, params, place, run_time, signal_name
 from taskq_cli.drawing.table import Column, table, wrapped
 from taskq_cli.drawing.terminal import cell, state_cell
 from taskq_cli.outcomes import tally
@@ -50,7 +50,7 @@ def _facts(job: JobInfo) -> dict[str, object]:
         "state": state_cell(job.state) + reason,
         "why": job.message,
         "warning": cell("; ".join(job.warnings), "yellow") if job.warnings else None,
-        "params": " ".join(f"{key}={value}" for key, value in (job.params or {}).items()),
+        "params": params(job),
         "tasks": job.task_counts and f"{tally(job.task_counts)}; see `taskq list {job.id}`",
         "command": _command(job),
         "folder": job.cwd,

@@ -3,7 +3,7 @@
 from rich.text import Text
 
 from taskq import JobInfo, TaskCounts
-from taskq_cli.drawing.phrases import conditions, ending, place, run_time
+from taskq_cli.drawing.phrases import conditions, ending, params, place, run_time
 from taskq_cli.drawing.table import Column, table, wrapped
 from taskq_cli.drawing.terminal import cell, state_cell
 from taskq_protocol.units import MIB, format_size
@@ -41,7 +41,7 @@ def _explanation(job: JobInfo) -> str | None:
 def _cells(job: JobInfo) -> list[Text]:
     return [
         cell(job.id, "bold"),
-        cell(job.name),
+        cell(params(job) or job.name),  # the tasks of a sweep differ in little else
         cell(job.user),
         state_cell(job.state),
         cell(_gpus(job)),
@@ -64,7 +64,8 @@ def _detail(job: JobInfo) -> str | None:
     if job.task_counts:
         return _progress(job.task_counts)
     if job.state == "running" and job.node:
-        return place(job.node, job.gpu_indices)
+        others = f" and {job.nodes - 1} more" if job.nodes > 1 else ""
+        return place(job.node, job.gpu_indices) + others
     return ending(job)
 
 

@@ -38,6 +38,8 @@ def node_table(nodes: list[NodeInfo]) -> list[Text]:
         if lines:
             lines.append(Text())
         lines.append(wrapped(_summary(node)))
+        if node.resources:
+            lines.append(wrapped(_resources(node), lead="  "))
         if node.message:
             lines.append(wrapped(cell(node.message, "yellow"), lead="  "))
         if node.gpus:
@@ -55,13 +57,18 @@ def _summary(node: NodeInfo) -> Text:
     if node.max_jobs:
         room = f"{node.kind} relay, with {len(node.jobs)}/{node.max_jobs} jobs"
     parts = [cell(node.name, "bold"), state_cell(node.state), cell(room)]
-    for name, total in node.resources.items():
-        parts.append(cell(name if total is None else f"{node.resources_free[name]}/{total} {name}"))
     if node.driver:
         parts.append(cell(f"driver {node.driver}", "dim"))
     elif not node.gpus and not node.max_jobs:
         parts.append(cell("no GPUs", "dim"))
     return Text("  ").join(parts)
+
+
+def _resources(node: NodeInfo) -> Text:
+    counts = [f"{node.resources_free[name]}/{n} {name}" for name, n in node.resources.items() if n]
+    tags = [name for name, count in node.resources.items() if count is None]
+    groups = {"free": counts, "tags": tags}
+    return cell("  ".join(f"{label}: {', '.join(each)}" for label, each in groups.items() if each))
 
 
 def _gpu(node: NodeInfo, gpu: GpuInfo, wide: bool) -> list[Text]:
@@ -116,6 +123,8 @@ def _users(node: NodeInfo, gpu: GpuInfo) -> Text:
     ]
     if gpu.message and (not parts or gpu.state == "unhealthy"):
         parts.append(cell(gpu.message.removeprefix(f"{gpu.state}: "), "dim"))
+    if gpu.memory_reserved_mib:
+        parts.append(cell(f"{format_size(gpu.memory_reserved_mib * MIB)} reserved", "dim"))
     return Text(", ").join(parts)
 
 

@@ -42,6 +42,11 @@ def signal_name(number: int) -> str:
         return f"signal {number}"
 
 
+def params(job: JobInfo) -> str:
+    """`lr=1e-3 seed=1`."""
+    return " ".join(f"{key}={value}" for key, value in (job.params or {}).items())
+
+
 def place(node: str, gpu_indices: list[int] | None) -> str:
     """`gpu1:0-3,6`."""
     return f"{node}:{ranges(gpu_indices)}" if gpu_indices else node
