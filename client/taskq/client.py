@@ -20,6 +20,7 @@ from taskq.values import Duration, time_limit, whole_number
 from taskq.waiting import Progress, Timeout, as_completed, wait_for
 from taskq_protocol import requests
 from taskq_protocol.jobs import JobInfo, TaskCounts
+from taskq_protocol.load import LoadHistory, ShowLoad
 from taskq_protocol.nodes import NodeInfo
 from taskq_protocol.requests import BrokerInfo, Changed, Waited
 from taskq_protocol.usage import UsageList, UserUsage
@@ -65,15 +66,18 @@ class Client:
         personal: bool = False,
         timeout: float = 30.0,
         notify: Callable[[str], None] | None = None,
+        undo_stop: bool = True,
     ) -> None:
         """Nothing is started or sent before the first request.
 
         `home` stands in for TASKQ_HOME. `timeout` is the seconds that a request may go
-        unanswered. `notify` gets the notes that would otherwise go to stderr.
+        unanswered. `notify` gets the notes that would otherwise go to stderr. Without
+        `undo_stop`, a personal server that its user has stopped stays stopped.
         """
         self._notify = notify or note
         route = find_route(home, personal=personal)
         self._connection = Connection(route, timeout=timeout, notify=self._notify)
+        self._connection.undoes_stop = undo_stop
         self.admin = Admin(self._connection)
         self._patient = False
         self._mentioned_gpus = self._mentioned_shares = False
@@ -164,11 +168,13 @@ class Client:
         recent: int = RECENT_JOBS,
         array: Id | None = None,
         fold_arrays: bool = False,
+        after: Id | None = None,
     ) -> list[JobInfo]:
         """Unfinished jobs and the `recent` latest that ended, or `all`, in order of id.
 
         `state` also takes `queuing` and `done`. Each task of an array has an entry, unless
-        `fold_arrays`; `array` lists the tasks of that one alone.
+        `fold_arrays`; `array` lists the tasks of that one alone. To page, give the last entry
+        of the page before as `after`.
         """
         request = requests.ListJobs(
             states=job_states(state),
@@ -176,6 +182,7 @@ class Client:
             array=None if array is None else one_id(array),
             recent=None if all or array is not None else whole_number("recent", recent),
             fold_arrays=fold_arrays,
+            after=None if after is None else one_id(after),
             limit=None if limit is None else whole_number("limit", limit, least=1),
         )
         return list(list_jobs(self._ask, request))
@@ -208,6 +215,10 @@ class Client:
     def ping(self) -> BrokerInfo:
         """The broker's version and load, and who it takes the caller for."""
         return self._ask(requests.Ping(), BrokerInfo)
+
+    def load_history(self) -> LoadHistory:
+        """The load of every GPU over the last hour, as far as the broker has been running."""
+        return self._ask(ShowLoad(), LoadHistory)
 
     def wait(
         self, ids: Ids, timeout: Timeout = None, *, progress: Progress | None = None

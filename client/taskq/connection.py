@@ -37,6 +37,7 @@ class Connection:
 
     def __init__(self, route: Route, *, timeout: float, notify: Callable[[str], None]) -> None:
         self.route = route
+        self.undoes_stop = True
         self._timeout = timeout
         self._notify = notify
         self._idle: list[Dealer] = []
@@ -44,7 +45,7 @@ class Connection:
 
     def call(self, request: Command | Query, result: type[T]) -> T:
         """Sends `request`, and returns its result or raises its refusal."""
-        return self._call(request, result, self._timeout, undo_stop=True)
+        return self._call(request, result, self._timeout, undo_stop=self.undoes_stop)
 
     def call_patiently(self, request: Query, result: type[T], deadline: float | None = None) -> T:
         """Like `call`, for a wait that is under way: it outlasts the broker's absence.

@@ -8,7 +8,7 @@ from taskq.text import lines, note
 from taskq.values import whole_number
 from taskq.waiting import Timeout, wait_for
 from taskq_protocol.jobs import JobInfo
-from taskq_protocol.requests import Cancel, Changed, ShowJob
+from taskq_protocol.requests import Cancel, Changed, LogChunk, ReadLog, ShowJob
 
 
 class Job:
@@ -68,6 +68,18 @@ class Job:
             rank=whole_number("--rank", rank),
         )
         return reader.read(self.id)
+
+    def read_log(
+        self,
+        offset: int | None = None,
+        *,
+        tail: int | None = None,
+        attempt: int | None = None,
+        rank: int = 0,
+    ) -> LogChunk:
+        """One piece of the log: from `offset`, or else its last `tail` lines, or its start."""
+        request = ReadLog(id=self.id, offset=offset, tail=tail, attempt=attempt, rank=rank)
+        return self._connection.call(request, LogChunk)
 
     def cancel(self) -> Changed:
         """Cancels the job. One that runs stays `running` until its processes are gone."""

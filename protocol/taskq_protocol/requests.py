@@ -9,6 +9,7 @@ from msgspec import Meta, Struct
 
 from taskq_protocol.administration import AdminCommand, AdminQuery
 from taskq_protocol.jobs import JobInfo, JobState, TaskCounts
+from taskq_protocol.load import ShowLoad
 from taskq_protocol.nodes import NodeInfo
 from taskq_protocol.relays import ListRelays, RelayCommand
 from taskq_protocol.specs import (
@@ -226,6 +227,7 @@ Query = (
     | ReadLog
     | ListNodes
     | ListRelays
+    | ShowLoad
     | ShowUsage
     | Ping
     | AdminQuery

@@ -165,6 +165,7 @@ class Broker:
         self.desk.logs.expire(now)
         self.desk.questions.expire(now)
         self.desk.backups.expire(now)
+        self.desk.load.sample(self.cluster)
         if not self.desk.trouble:
             self._links.close_silent()
             for node in self.cluster.nodes.values():

@@ -11,6 +11,7 @@ from taskq_broker.ledger.store import Ledger
 from taskq_broker.service import relays
 from taskq_broker.service.backups import Backups
 from taskq_broker.service.calls import OpenCall
+from taskq_broker.service.load_history import LoadRecorder
 from taskq_broker.service.logs import LogFetches
 from taskq_broker.service.node_views import node_view
 from taskq_broker.service.pruning import prune
@@ -23,6 +24,7 @@ from taskq_protocol import __version__, administration, requests
 from taskq_protocol.errors import NotReady, Refused
 from taskq_protocol.ids import parse_id
 from taskq_protocol.keys import Credentials, KeyPair, encode_token
+from taskq_protocol.load import ShowLoad
 from taskq_protocol.relays import AddRelay, ListRelays, RemoveRelay
 from taskq_protocol.requests import Command, Query
 from taskq_protocol.sockets import parse_tcp
@@ -33,6 +35,7 @@ _FIRST_NODE_SECONDS = 3.0
 
 class Desk:
     def __init__(self, ledger: Ledger, address: str | None) -> None:
+        self.load = LoadRecorder()
         self.waiters = Waiters()
         self.watches = Watches()
         self.logs = LogFetches()
@@ -99,6 +102,8 @@ class Desk:
                 call.answer(usage_by_user(cluster, self._ledger, query))
             case requests.Ping():
                 call.answer(_info(cluster, call.caller))
+            case ShowLoad():
+                call.answer(self.load.history(cluster))
             case administration.Prune():
                 call.answer(self._prune(cluster, call.caller, query))
             case administration.ListMembers():

@@ -22,6 +22,7 @@ COMMANDS = {
     "nodes": "nodes:nodes",
     "usage": "usage:usage",
     "relay": "relay:relay",
+    "web": "web:web",
     "drain": "cluster:drain",
     "undrain": "cluster:undrain",
     "invite": "members:invite",

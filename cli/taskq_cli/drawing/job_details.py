@@ -26,13 +26,13 @@ _ATTEMPTS = (
 def job_details(job: JobInfo) -> list[Text]:
     rows = [
         (cell(label, "dim"), value if isinstance(value, Text) else cell(value))
-        for label, value in _facts(job).items()
+        for label, value in job_facts(job).items()
         if value not in (None, "")
     ]
     lines = table(_FACTS, rows)
     attempts = job.attempts or []
     if len(attempts) > 1 or (attempts and job.state == "pending" and attempts[0].ended_at):
-        heading, *attempt_rows = table(_ATTEMPTS, [_attempt(attempt) for attempt in attempts])
+        heading, *attempt_rows = table(_ATTEMPTS, [attempt_cells(attempt) for attempt in attempts])
         lines += [Text(), heading]
         for attempt, row in zip(attempts, attempt_rows, strict=True):
             lines.append(row)
@@ -41,7 +41,7 @@ def job_details(job: JobInfo) -> list[Text]:
     return lines
 
 
-def _facts(job: JobInfo) -> dict[str, object]:
+def job_facts(job: JobInfo) -> dict[str, object]:
     reason = cell(f" ({job.reason})" if job.reason else "")
     return {
         "array" if job.task_counts else "job": cell(job.id, "bold"),
@@ -108,7 +108,7 @@ def _usage(usage: AttemptUsage) -> str:
     return ", ".join(parts)
 
 
-def _attempt(attempt: AttemptInfo) -> list[Text]:
+def attempt_cells(attempt: AttemptInfo) -> list[Text]:
     return [
         cell(attempt.attempt),
         state_cell(attempt.state),

@@ -22,11 +22,11 @@ _PLAIN_FROM_THE_ROW = ("dependency", "held", "starting")
 
 def job_table(jobs: list[JobInfo]) -> list[Text]:
     """One row a job. Why a job waits goes below it, unless the line above says the same."""
-    heading, *rows = table(_COLUMNS, [_cells(job) for job in jobs])
+    heading, *rows = table(_COLUMNS, [job_cells(job) for job in jobs])
     lines, said = [heading], None
     for job, row in zip(jobs, rows, strict=True):
         lines.append(row)
-        why = _explanation(job)
+        why = explanation(job)
         if why and why != said:
             lines.append(wrapped(cell(why, "dim"), lead="  └ "))
         said = why
@@ -34,11 +34,11 @@ def job_table(jobs: list[JobInfo]) -> list[Text]:
     return lines
 
 
-def _explanation(job: JobInfo) -> str | None:
+def explanation(job: JobInfo) -> str | None:
     return None if job.ended or job.reason in _PLAIN_FROM_THE_ROW else job.message
 
 
-def _cells(job: JobInfo) -> list[Text]:
+def job_cells(job: JobInfo) -> list[Text]:
     return [
         cell(job.id, "bold"),
         cell(params(job) or job.name),  # the tasks of a sweep differ in little else

@@ -1,12 +1,11 @@
 """The table of `taskq nodes`."""
 
-import re
-from collections import Counter
 from itertools import islice
 
 from rich.text import Text
 
 from taskq import GpuInfo, NodeInfo
+from taskq_cli.drawing.gpus import memory_by_holder, short_model
 from taskq_cli.drawing.table import Column, table, wrapped
 from taskq_cli.drawing.terminal import cell, screen_width, state_cell
 from taskq_protocol.units import MIB, format_size
@@ -75,7 +74,7 @@ def _gpu(node: NodeInfo, gpu: GpuInfo, wide: bool) -> list[Text]:
     hot = (gpu.temperature or 0) >= _HOT_CELSIUS
     return [
         cell(gpu.label, "bold"),
-        cell(re.sub(r"^(NVIDIA |GeForce |Tesla )+|-\S+(?= MIG )", "", gpu.model or "-"), "blue"),
+        cell(short_model(gpu), "blue"),
         _reading(gpu.temperature, "°C", "bold red" if hot else ""),
         *([_reading(gpu.power_watts, "W")] if wide else []),
         _reading(gpu.utilization, "%", "green" if gpu.utilization else "dim"),
@@ -110,13 +109,7 @@ def _gib(mib: int) -> str:
 
 def _users(node: NodeInfo, gpu: GpuInfo) -> Text:
     """`job 12 alice(40G), bob(2G)`; or else why the GPU is not free."""
-    by_job = Counter(dict.fromkeys(gpu.jobs, 0))
-    by_outsider = Counter[str]()
-    for process in gpu.processes:
-        if process.job:
-            by_job[process.job] += process.memory_mib or 0
-        elif not process.graphics:
-            by_outsider[process.user or f"pid {process.pid}"] += process.memory_mib or 0
+    by_job, by_outsider = memory_by_holder(gpu)
     parts = [
         *(_user(f"job {id} {node.jobs.get(id, '')}", mib, "cyan") for id, mib in by_job.items()),
         *(_user(name, mib, "magenta") for name, mib in by_outsider.items()),

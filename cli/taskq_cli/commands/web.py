@@ -1,0 +1,65 @@
+"""`taskq web`."""
+
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from taskq import Client, TaskqError
+from taskq.text import note, tell
+from taskq_cli.parameters import is_personal, open_client
+
+_LIBRARIES = ("prometheus_client", "starlette", "uvicorn")
+# How long the broker may be silent before the page says so.
+_PATIENCE_SECONDS = 5.0
+
+
+def web(
+    ctx: typer.Context,
+    listen: Annotated[
+        str, typer.Option("--listen", metavar="HOST:PORT", help="Port 0 is any free one.")
+    ] = "127.0.0.1:7571",
+    token_file: Annotated[
+        str | None,
+        typer.Option(
+            "--token-file", metavar="PATH", help="Keep the token here, to outlast a restart."
+        ),
+    ] = None,
+    allow_host: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--allow-host", metavar="NAME", help="Also answer to this host name. Repeatable."
+        ),
+    ] = None,
+) -> None:
+    """Serve a live, read-only page of the GPUs and the queue.
+
+    It prints a link, and runs until Ctrl-C. /metrics is for Prometheus.
+    """
+    if not all(map(find_spec, _LIBRARIES)):
+        raise TaskqError(
+            "`taskq web` needs the web extra",
+            "in taskq's source folder, run: pip install '.[web]'",
+        )
+    from taskq_cli.web.app import new_app
+    from taskq_cli.web.listening import Address, serve
+    from taskq_cli.web.tokens import new_token, stored_token
+
+    address = Address.parse(listen)
+    names = address.names(allow_host or [])
+    listener = ctx.with_resource(address.bind())
+    token = new_token() if token_file is None else stored_token(Path(token_file))
+    user = open_client(ctx).ping().user
+    client = Client(personal=is_personal(ctx), timeout=_PATIENCE_SECONDS, undo_stop=False)
+    app = new_app(client, token, names, listener.port)
+
+    if not listener.is_loopback:
+        tell(
+            "warning",
+            "other machines can reach this port, and the token and the logs travel unencrypted; "
+            "on a network that you do not trust, keep to 127.0.0.1 and use `ssh -L`",
+        )
+    note(f"whoever has this link sees what {user} may see, logs included; Ctrl-C stops it")
+    print(f"{listener.url}/?token={token}", flush=True)
+    serve(app, listener)

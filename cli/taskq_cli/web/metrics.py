@@ -1,0 +1,99 @@
+"""`/metrics`, for Prometheus."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from taskq import GpuInfo, NodeInfo, TaskqError
+from taskq.text import printable
+from taskq_cli.web.source import Snapshot, Source
+from taskq_protocol.units import MIB
+
+_HELP = {
+    "broker_up": "Whether the broker answers.",
+    "jobs": "Unfinished jobs, with each task of an array counted.",
+    "gpus": "GPUs in each state.",
+    "user_gpus": "GPUs on which the user has a job.",
+    "node_up": "Whether the node or relay is reachable.",
+    "node_draining": "Whether the node was drained.",
+    "node_jobs": "Jobs on the node.",
+    "node_cpus": "CPUs that jobs may reserve.",
+    "node_cpus_free": "CPUs that no job has reserved.",
+    "node_memory_total_bytes": "Memory that jobs may reserve.",
+    "node_memory_free_bytes": "Memory that no job has reserved.",
+    "gpu_info": "Always 1, with the GPU's UUID, model and state.",
+    "gpu_jobs": "Jobs that hold the GPU.",
+    "gpu_warnings": "Warnings about the GPU.",
+    "gpu_utilization_ratio": "The GPU's load, from 0 to 1.",
+    "gpu_memory_used_bytes": "GPU memory in use.",
+    "gpu_memory_total_bytes": "The GPU's memory.",
+    "gpu_temperature_celsius": "The GPU's temperature.",
+    "gpu_power_watts": "The GPU's power draw.",
+}
+# These have a series even at zero, so that a graph or an alert does not lose them.
+_GPU_STATES = ("free", "allocated", "shared", "foreign", "unhealthy", "draining", "excluded")
+
+_Sample = tuple[str, dict[str, str], float | None]
+
+
+class QueueCollector(Collector):
+    def __init__(self, source: Source) -> None:
+        self._source = source
+
+    def collect(self) -> Iterator[Metric]:
+        try:
+            samples = _samples(self._source.snapshot())
+        except TaskqError:
+            samples = iter([("broker_up", {}, 0)])
+        families: dict[str, Metric] = {}
+        for name, labels, value in samples:
+            if value is not None:
+                if name not in families:
+                    families[name] = GaugeMetricFamily(f"taskq_{name}", _HELP[name])
+                text = {label: printable(each) for label, each in labels.items()}
+                families[name].add_sample(f"taskq_{name}", text, value)
+        return iter(families.values())
+
+
+def _samples(snapshot: Snapshot) -> Iterator[_Sample]:
+    broker, nodes = snapshot
+    yield "broker_up", {}, 1
+    yield "jobs", {"state": "pending"}, broker.pending
+    yield "jobs", {"state": "running"}, broker.running
+    states = Counter(dict.fromkeys(_GPU_STATES, 0))
+    users = Counter[str]()
+    for node in nodes:
+        yield from _node_samples(node)
+        for gpu in node.gpus:
+            yield from _gpu_samples(node, gpu)
+            states[gpu.state] += 1
+            for user in {node.jobs[id] for id in gpu.jobs}:
+                users[user] += 1
+    yield from (("gpus", {"state": state}, count) for state, count in states.items())
+    yield from (("user_gpus", {"user": user}, count) for user, count in users.items())
+
+
+def _node_samples(node: NodeInfo) -> Iterator[_Sample]:
+    labels = {"node": node.name, "kind": node.kind}
+    yield "node_up", labels, node.state != "unreachable"
+    yield "node_draining", labels, node.state == "draining"
+    yield "node_jobs", labels, len(node.jobs)
+    if node.kind == "local":
+        yield "node_cpus", labels, node.cpus
+        yield "node_cpus_free", labels, node.cpus_free
+        yield "node_memory_total_bytes", labels, node.memory_total_mib * MIB
+        yield "node_memory_free_bytes", labels, node.memory_free_mib * MIB
+
+
+def _gpu_samples(node: NodeInfo, gpu: GpuInfo) -> Iterator[_Sample]:
+    labels = {"node": node.name, "gpu": gpu.label}
+    yield "gpu_info", labels | {"uuid": gpu.uuid, "model": gpu.model or "", "state": gpu.state}, 1
+    yield "gpu_jobs", labels, len(gpu.jobs)
+    yield "gpu_warnings", labels, len(gpu.warnings)
+    yield "gpu_utilization_ratio", labels, gpu.utilization and gpu.utilization / 100
+    yield "gpu_memory_used_bytes", labels, gpu.memory_used_mib and gpu.memory_used_mib * MIB
+    yield "gpu_memory_total_bytes", labels, gpu.memory_total_mib and gpu.memory_total_mib * MIB
+    yield "gpu_temperature_celsius", labels, gpu.temperature
+    yield "gpu_power_watts", labels, gpu.power_watts
