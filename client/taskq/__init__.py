@@ -31,7 +31,14 @@ from taskq_protocol.usage import AttemptUsage, UserUsage
 
 if TYPE_CHECKING:
     from taskq.batches import Draft
-    from taskq.managers import LocalTaskManager, TaskManager, TaskStatus
+    from taskq.managers import (
+        GridEngineTaskManager,
+        LocalTaskManager,
+        SlurmTaskManager,
+        TaskManager,
+        TaskStatus,
+        VolcengineMLTaskManager,
+    )
 else:
 
     def __getattr__(name):
@@ -54,6 +61,7 @@ __all__ = [
     "GpuInfo",
     "GpuProcess",
     "Graph",
+    "GridEngineTaskManager",
     "InvalidInput",
     "Job",
     "JobInfo",
@@ -64,12 +72,14 @@ __all__ = [
     "PlacementInfo",
     "Refused",
     "RelayInfo",
+    "SlurmTaskManager",
     "SubmitOptions",
     "TaskCounts",
     "TaskManager",
     "TaskStatus",
     "TaskqError",
     "UserUsage",
+    "VolcengineMLTaskManager",
     "WaitTimeout",
     "Waited",
     "__version__",

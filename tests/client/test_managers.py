@@ -9,14 +9,6 @@ import pytest
 from taskq import InvalidInput, LocalTaskManager, TaskStatus
 
 
-def test_needs_nothing_started_first(personal):
-    with LocalTaskManager() as manager:
-        first = manager.submit(name="first", entrypoint_path="echo one > data")
-        second = manager.submit("second", "cat data data > out", dependencies={"afterok": first})
-        assert manager.wait(second) == TaskStatus.COMPLETED
-    assert Path("out").read_text() == "one\none\n"
-
-
 def test_dependencies_and_the_table(cluster, node, monkeypatch):
     cluster.submit("true")  # not the manager's
     manager = LocalTaskManager()

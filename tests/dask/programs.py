@@ -3,19 +3,19 @@
 import os
 
 import dask
-from distributed import Client, get_worker
+from distributed import Client
 
 from tests.harness import eventually
 
 
-def sum_on_two_kinds(cluster):
-    """Sums inc(x) + double(x) under adapt(). Returns each `double`'s worker and GPUs."""
+def sum_on_two_kinds(cluster, variable):
+    """Sums inc(x) + double(x) under adapt(). Returns `variable` in each job that ran `double`."""
 
     def inc(x):
         return x + 1
 
     def double(x):
-        return 2 * x, get_worker().name, os.environ.get("CUDA_VISIBLE_DEVICES")
+        return 2 * x, os.environ["TASKQ_JOB_ID"], os.environ.get(variable)
 
     def add(increased, doubled):
         return increased + doubled[0]
@@ -30,4 +30,4 @@ def sum_on_two_kinds(cluster):
         total, doubled = dask.compute(dask.delayed(sum)(sums), doubles)
         assert total == 91
         eventually(lambda: not cluster.jobs and not cluster.scheduler.workers)
-    return {(worker, gpus) for _, worker, gpus in doubled}
+    return {job: value for _, job, value in doubled}

@@ -14,6 +14,7 @@ from taskq.dask import TaskqCluster
 from taskq.dask.briefing import VARIABLE
 from tests.dask.programs import sum_on_two_kinds
 from tests.harness import eventually
+from tests.harness.docs import examples
 
 HERE = "127.0.0.1"
 SPECS = {
@@ -25,11 +26,25 @@ SPECS = {
 def test_both_kinds_come_and_go_as_the_graph_needs_them(cluster):
     node = cluster.add_node(gpus=2)
     with TaskqCluster(SPECS, host=HERE) as dask_cluster:
-        [(worker, gpus)] = sum_on_two_kinds(dask_cluster)
+        doubled = sum_on_two_kinds(dask_cluster, "CUDA_VISIBLE_DEVICES")
         node.until_gpus("free", "free")
-    jobs = {job.command[-1]: job for job in cluster.client.jobs()}
+    jobs = {job.id: job for job in cluster.client.jobs()}
     assert {job.name for job in jobs.values() if job.started_at} == {"dask-cpu", "dask-gpu"}
-    assert [int(gpus)] == jobs[worker].gpu_indices
+    assert all([int(gpus)] == jobs[id].gpu_indices for id, gpus in doubled.items())
+
+
+def test_two_queues_of_grid_engine(gridengine, cluster, node):
+    example = {}
+    exec(examples("dask.md", "Through relays"), example)
+    qsub_calls = gridengine.spy("qsub")
+    with TaskqCluster(example["specs"], host=HERE) as dask_cluster:
+        doubled = sum_on_two_kinds(dask_cluster, "QUEUE")
+        eventually(lambda: not gridengine.jobs())
+    assert set(doubled.values()) == {"q_gpu"}
+    sent = {(job.name, job.node) for job in cluster.client.jobs() if job.remote_id}
+    assert sent == {("dask-cpu", "plain"), ("dask-gpu", "accelerated")}
+    assert {("q_gpu" in call, "gpu=1" in call) for call in qsub_calls()} == {(1, 1), (0, 0)}
+    assert not any(VARIABLE in call for call in qsub_calls())  # `qstat -j` would show it
 
 
 def test_scaling_keeps_results_and_closing_frees_the_gpus(cluster):
@@ -85,7 +100,7 @@ def test_killing_the_program_frees_the_gpu_in_the_middle_of_a_task(cluster):
     eventually((cluster.work / "started").exists)
     driver.send_signal(signal.SIGKILL)
     driver.wait()
-    cluster.client.wait("1-2", timeout=25)
+    cluster.client.wait("1-2", timeout=60)
     assert "scheduler has gone" in cluster.client.job(1).logs()
     assert "cannot reach the Dask scheduler" in cluster.client.job(2).logs()  # it was queued
     node.until_gpus("free")

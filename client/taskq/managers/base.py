@@ -169,7 +169,7 @@ class TaskManager(ABC):
         own = [id for id, task in self._tasks.copy().items() if task.pid == os.getpid()]
         try:
             unfinished = [id for id, status in self._statuses(own).items() if status in _UNFINISHED]
-            self.client.cancel(unfinished, state=("pending", "running"))
+            self.client.cancel(unfinished)
             with suppress(WaitTimeout):
                 self.client.wait(unfinished, _CLOSE_SECONDS)
         except TaskqError as error:

@@ -1,10 +1,13 @@
 """A task's entry point, which is a script file if one has that name, and else a shell command."""
 
 import os
+import sys
+from hashlib import blake2b
 from pathlib import Path
 
 from taskq.managers.base import PathText
 from taskq_protocol.errors import InvalidInput
+from taskq_protocol.files import write_durably
 
 
 def script_at(entrypoint: PathText) -> Path | None:
@@ -21,3 +24,31 @@ def read_script(script: Path, size: int = -1) -> bytes:
             return file.read(size).removeprefix(b"\xef\xbb\xbf")
     except OSError as error:
         raise InvalidInput(f"cannot read {script}: {error.strerror}") from None
+
+
+def script_text(entrypoint: PathText, python: str = sys.executable) -> bytes:
+    """The entry point as a file that Linux can run."""
+    script = script_at(entrypoint)
+    text = read_script(script) if script else os.fsencode(entrypoint)
+    if text.startswith(b"\x7fELF"):
+        return text
+    if text.partition(b"\n")[0].endswith(b"\r"):
+        text = text.replace(b"\r\n", b"\n")
+    interpreter = python if script and script.suffix == ".py" else "bash"
+    return text if text.startswith(b"#!") else os.fsencode(f"#!/usr/bin/env {interpreter}\n") + text
+
+
+def stored_copy(text: bytes, name: str, folder: str | None = None) -> Path:
+    """A private copy below `folder`, which starts from the home folder. Equal texts share one."""
+    store = Path.home() / os.path.expanduser(folder or ".taskq") / f"scripts-{os.geteuid()}"
+    copy = store / blake2b(text, digest_size=10).hexdigest() / name
+    try:
+        store.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if store.lstat().st_uid != os.geteuid():
+            raise InvalidInput(f"{store} belongs to another user", "set the option `folder`")
+        copy.parent.mkdir(exist_ok=True)
+        if not copy.exists():
+            write_durably(copy, text, 0o700)
+    except OSError as error:
+        raise InvalidInput(f"cannot copy the script to {store}: {error.strerror}") from None
+    return copy

@@ -14,33 +14,8 @@ from taskq_agent.relays.calls import Unavailable
 from taskq_agent.relays.definition import Definition, Findings
 from taskq_protocol.errors import Refused
 from taskq_protocol.relays import Abilities, Options, RelayRequest
+from taskq_protocol.slurm_names import PYSLURM_NAMES, SBATCH_NAMES
 
-# Where JobSubmitDescription's name is not sbatch's with underscores.
-_ATTRIBUTES = {
-    "begin": "begin_time",
-    "chdir": "working_directory",
-    "constraint": "constraints",
-    "dependency": "dependencies",
-    "error": "standard_error",
-    "exclude": "excluded_nodes",
-    "gres": "gres_per_node",
-    "input": "standard_in",
-    "job-name": "name",
-    "mail-type": "mail_types",
-    "mem": "memory_per_node",
-    "mem-per-cpu": "memory_per_cpu",
-    "mem-per-gpu": "memory_per_gpu",
-    "nodelist": "required_nodes",
-    "open-mode": "log_files_open_mode",
-    "output": "standard_output",
-    "partition": "partitions",
-    "requeue": "is_requeueable",
-    "reservation": "reservations",
-    "time": "time_limit",
-    "time-min": "time_limit_min",
-    "tmp": "temporary_disk_per_node",
-}
-_SBATCH_NAMES = {attribute.replace("_", "-"): name for name, attribute in _ATTRIBUTES.items()}
 _OURS = {"array", "clusters", "environment", "group_id", "script", "script_args", "user_id"}
 _TEXTS = {"account", "comment", "constraints", "partitions", "qos", "reservations", "wckey"}
 _UNKNOWN_JOB = 2017
@@ -76,7 +51,7 @@ class Pyslurm(Slurm):
         return Findings(abilities=Abilities(option_keys=tuple(keys)), array_size=size)
 
     def layer(self, options: Options) -> Sbatch:
-        return {_SBATCH_NAMES.get(k, k): value for k, value in super().layer(options).items()}
+        return {SBATCH_NAMES.get(k, k): value for k, value in super().layer(options).items()}
 
     def hand_over(self, options: Sbatch, script: str) -> str:
         description = self._describe(options)
@@ -120,7 +95,7 @@ class Pyslurm(Slurm):
                 name, text = "resource-sharing", "no" if text == "true" else text
             elif name == "gpus-per-node":
                 name, text = "gres", ",".join(filter(None, [options.get("gres"), f"gpu:{text}"]))
-            attribute = _ATTRIBUTES.get(name, name.replace("-", "_"))
+            attribute = PYSLURM_NAMES.get(name, name.replace("-", "_"))
             if not hasattr(description, attribute):
                 raise Refused(f"pyslurm has nothing for sbatch's --{name}", "use --kind slurm")
             setattr(description, attribute, _typed(attribute, text))

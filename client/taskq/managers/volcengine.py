@@ -1,0 +1,67 @@
+"""Tasks on Volcengine's ML Platform."""
+
+import base64
+import os
+import shlex
+
+from taskq.command import Command
+from taskq.environment import given_variables, working_folder
+from taskq.managers.base import PathText, TaskStatus
+from taskq.managers.entrypoints import script_at, script_text
+from taskq.managers.relayed import RelayTaskManager
+from taskq.submission import SubmitOptions
+from taskq_protocol.errors import InvalidInput
+from taskq_protocol.units import format_size
+
+_RELAYS_OWN = (
+    *("endpoint", "region", "log_folder", "gpus_per_instance"),
+    *("poll_interval", "result_timeout", "resources"),
+)
+_SCRIPT_BYTES = 90 << 10  # in base64, just what Linux allows one variable
+_SCRIPT_VARIABLE = "_TASKQ_SCRIPT"
+
+
+class VolcengineMLTaskManager(RelayTaskManager):
+    """Submits with the official SDK. Options may be spelled `ImageId` or `image_id`."""
+
+    _KIND = "volcengine"
+    _MAX_JOBS = 64
+    _STATE_WORDS = {
+        TaskStatus.PENDING: "Queue",
+        TaskStatus.RUNNING: "Running",
+        TaskStatus.COMPLETED: "Success",
+        TaskStatus.FAILED: "Failed",
+        TaskStatus.CANCELLED: "Killed",
+    }
+
+    def _spell(self, key: str) -> str | None:
+        if key.lower() == "bucket":  # where the `task` library uploads scripts
+            return None
+        if key in _RELAYS_OWN:
+            return key
+        return "".join(word[:1].upper() + word[1:] for word in key.split("_"))
+
+    def _is_backends(self, key: str, value: object) -> bool:
+        return key in ("priority", "preemptible")
+
+    def _command(self, entrypoint: PathText, options: SubmitOptions) -> Command:
+        """A container has none of this machine's files, unless it mounts them."""
+        command = os.fspath(entrypoint)
+        if script := script_at(entrypoint):
+            text = script_text(script, python="python3")
+            if len(text) > _SCRIPT_BYTES:
+                raise InvalidInput(
+                    f"{script} is larger than {format_size(_SCRIPT_BYTES)}",
+                    "put it on a mounted disk, and give a command that runs it",
+                )
+            carried = {_SCRIPT_VARIABLE: base64.b64encode(text).decode()}
+            options["env"] = given_variables(options.get("env") or {}) | carried
+            command = (
+                f"script=$(mktemp -d)/{shlex.quote(script.name)} && "
+                f'echo "${_SCRIPT_VARIABLE}" | base64 -d >"$script" && '
+                'chmod +x "$script" && exec "$script"'
+            )
+        if self._mapped or options.get("cwd"):
+            return command
+        options["cwd"] = "/"
+        return f"cd {shlex.quote(working_folder(None))} 2>/dev/null; {command}"
