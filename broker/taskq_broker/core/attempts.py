@@ -67,6 +67,7 @@ def on_relayed(cluster: Cluster, node: Node, news: Relayed) -> None:
 
 def on_ready(cluster: Cluster, node: Node, news: Ready) -> None:
     if not (found := _find(node, news.key)):
+        cluster.order(node.name, Stop(news.key))  # no Go will ever come for it
         return
     job, attempt, placement = found
     if attempt is not job.attempt or job.stopping or attempt.committed:

@@ -1,0 +1,180 @@
+"""The broker's core with faultless nodes, and books of its own on what they were told to run."""
+
+import sqlite3
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from taskq_broker.core import administering, commands, membership
+from taskq_broker.core.cluster import Caller, Cluster, Instant
+from taskq_broker.core.submitting import on_submit
+from taskq_broker.ledger.migrations import migrate
+from taskq_broker.ledger.store import Ledger
+from taskq_broker.scheduler.passes import schedule
+from taskq_broker.service.views import JobViews
+from taskq_protocol import requests
+from taskq_protocol.administration import Drain
+from taskq_protocol.attempts import (
+    Ended,
+    Go,
+    Launch,
+    LogExtent,
+    Outcome,
+    Ready,
+    Started,
+    Stop,
+    Sync,
+)
+from taskq_protocol.nodes import GpuInfo, NodeReport
+from taskq_protocol.specs import JobSpec
+
+GIB = 1 << 30
+GRACE = 10
+SIZES = {"T4": 16384, "A100": 40960}
+
+
+@dataclass
+class Box:
+    """A node."""
+
+    name: str
+    models: list[str]
+    cpus: int
+    memory: int = 8 * GIB
+    licences: int = 2
+    foreign: set[int] = field(default_factory=set)
+    drained: bool = False
+
+    def report(self):
+        gpus = [
+            GpuInfo(
+                index=index,
+                uuid=str(index),
+                model=model,
+                memory_total_mib=SIZES[model],
+                state="foreign" if index in self.foreign else "free",
+            )
+            for index, model in enumerate(self.models)
+        ]
+        resources = {"licence": self.licences}
+        return NodeReport(
+            cpus=self.cpus, memory=self.memory, gpus=gpus, resources=resources, kill_grace=GRACE
+        )
+
+
+@dataclass
+class Run:
+    """An attempt, on all its nodes."""
+
+    key: str
+    started_at: float
+    gone_by: float
+    allocations: dict = field(default_factory=dict)  # by node
+    stopping: bool = False
+
+
+class Bench:
+    """Each method is one event, followed by a pass. Jobs are known by their numbers."""
+
+    def __init__(self, quota=None):
+        db = sqlite3.connect(":memory:", isolation_level=None)
+        migrate(db)
+        self.ledger, self.now, self.quota = Ledger(db, Path("ledger")), 1000.0, quota
+        self.cluster = Cluster(self.ledger, Instant(self.now, self.now), "e", 0, lambda _: False)
+        self.cluster.plan.quota = quota
+        self.boxes, self.specs, self.users, self.runs = {}, {}, {}, {}
+
+    @property
+    def waiting(self):
+        jobs = (submission.jobs[None] for submission in self.cluster.submissions.values())
+        return [job.number for job in jobs if job.waiting and not job.held]
+
+    def info(self, number):
+        submission = self.cluster.load(number)
+        return JobViews(self.cluster).job(submission, submission.jobs[None])
+
+    def add_node(self, models, cpus=8):
+        box = Box(f"node{len(self.boxes)}", models, cpus)
+        self.boxes[box.name] = box
+        membership.on_sync(self.cluster, box.name, Sync("boot", box.report(), []))
+        self.settle()
+        return box
+
+    def submit(self, user="ann", **options):
+        spec = JobSpec(command=("work",), name="job", cwd="/", **options)
+        request = requests.Submit(spec=spec, environment={}, wait_for_node=True)
+        number = int(on_submit(self.cluster, Caller(user), request).id)
+        self.specs[number], self.users[number] = spec, user
+        self.settle()
+        return number
+
+    def end(self, number):
+        run = self.runs.pop(number)
+        outcome = Outcome("stopped") if run.stopping else Outcome(exit_code=0)
+        for name in run.allocations:
+            self._hear(name, Ended(key=run.key, outcome=outcome, duration=0))
+        self.settle()
+
+    def cancel(self, number):
+        commands.on_cancel(self.cluster, self._owner(number), requests.Cancel(ids=[str(number)]))
+        self.settle()
+
+    def hold(self, number):
+        commands.on_hold(self.cluster, self._owner(number), requests.Hold(ids=[str(number)]))
+        self.settle()
+
+    def promote(self, number, *, by_administrator=False):
+        caller = Caller("root", admin=True) if by_administrator else self._owner(number)
+        request = requests.SetPriority(ids=[str(number)], priority=1, force=by_administrator)
+        commands.on_set_priority(self.cluster, caller, request)
+        self.settle()
+
+    def toggle_outsider(self, box, index):
+        box.foreign ^= {index}
+        membership.on_report(self.cluster, self.cluster.nodes[box.name], box.report())
+        self.settle()
+
+    def toggle_drain(self, box):
+        box.drained = not box.drained
+        administering.on_drain(self.cluster, "root", Drain(node=box.name, drained=box.drained))
+        self.settle()
+
+    def wait(self, seconds):
+        """Stops early at the end of the first job whose time is up."""
+        due = min(self.runs, key=lambda number: self.runs[number].gone_by, default=None)
+        self.now = min(self.now + seconds, self.runs[due].gone_by if due else float("inf"))
+        self.cluster.now = Instant(self.now, self.now)
+        if due and self.runs[due].gone_by == self.now:
+            self.end(due)
+
+    def settle(self):
+        cluster = self.cluster
+        while True:
+            schedule(cluster)
+            self.ledger.commit(cluster.changes, self.now)
+            cluster.committed()
+            orders = [(name, order) for name, each in cluster.orders.items() for order in each]
+            cluster.orders.clear()
+            if not orders:
+                return
+            for name, order in orders:
+                self._obey(name, order)
+
+    def _obey(self, name, order):
+        started = Started(order.key, LogExtent("log"))
+        match order:
+            case Launch():
+                gone_by = self.now + (order.time_limit or float("inf")) + GRACE
+                run = self.runs.setdefault(int(order.job), Run(order.key, self.now, gone_by))
+                run.allocations[name] = order.allocation
+                self._hear(name, started if order.rank is None else Ready(order.key))
+            case Go():
+                self._hear(name, started)
+            case Stop():
+                for run in (run for run in self.runs.values() if run.key == order.key):
+                    run.stopping, run.gone_by = True, min(run.gone_by, self.now + GRACE)
+
+    def _hear(self, name, news):
+        membership.on_progress(self.cluster, self.cluster.nodes[name], news)
+
+    def _owner(self, number):
+        return Caller(self.users[number])
