@@ -1,9 +1,11 @@
 """The smallest form of each bug that the simulation or the properties have found."""
 
+import pytest
 
 from taskq_broker.core import membership
 from taskq_protocol.attempts import Allocation, Held, Ready, Stop, Sync
-from tests.simulation.bench import Bench
+from taskq_protocol.errors import Refused
+from tests.simulation.bench import GIB, Bench
 
 
 def test_a_part_that_waits_for_a_forgotten_attempt_is_stopped():
@@ -12,3 +14,18 @@ def test_a_part_that_waits_for_a_forgotten_attempt_is_stopped():
     part = Held("revoked-1", Allocation(gpus=("0",)), Ready("revoked-1"))
     membership.on_sync(bench.cluster, box.name, Sync("boot", box.report(), [part]))
     assert bench.cluster.orders[box.name] == [Stop("revoked-1")]
+
+
+def test_gpu_memory_that_comes_to_more_than_the_quota_is_refused():
+    bench = Bench(quota=1)
+    bench.add_node(["T4", "T4"])
+    with pytest.raises(Refused, match=r"the job needs 1\.5"):
+        bench.submit(gpus=2, gpu_mem=12 * GIB)
+
+
+def test_a_job_that_can_never_meet_the_quota_keeps_back_no_other():
+    bench = Bench(quota=1)
+    large = bench.submit(gpus=2, gpu_mem=12 * GIB)
+    bench.add_node(["T4", "T4"])
+    assert bench.submit(gpus=1) in bench.runs
+    assert "the job alone needs 1.5" in bench.info(large).message

@@ -181,10 +181,10 @@ def check_quota(cluster: Cluster, caller: Caller, count: int) -> None:
 
 def _check_gpu_quota(cluster: Cluster, demand: Demand) -> None:
     quota = cluster.plan.quota
-    if quota is not None and demand.least_gpus > quota and not demand.preemptible:
+    if quota and not demand.preemptible and (need := cluster.fleet.most_gpus(demand)) > quota:
         raise Refused(
             f"a user may hold {counted(quota, 'GPU')} (max_gpus_per_user), "
-            f"and the job needs {demand.least_gpus:g}",
+            f"and the job needs {round(need, 2):g}",
             "ask for fewer, or use --preemptible",
         )
 

@@ -70,11 +70,6 @@ class Demand(NamedTuple):
         return bool(self.gpus and (self.gpu_fraction or self.gpu_mem))
 
     @property
-    def least_gpus(self) -> float:
-        """In all, for quotas. What --gpu-mem comes to is known only once a GPU is chosen."""
-        return 0 if self.gpu_mem else self.nodes * self.gpus * (self.gpu_fraction or 1)
-
-    @property
     def named_nodes(self) -> set[str]:
         """The nodes that it treats differently from others in the same state."""
         names = {*self.on, *(name for name, _ in self.unfit_nodes)}

@@ -85,7 +85,7 @@ def _explain_nodes(cluster: Cluster, ticket: Ticket, demand: Demand) -> Explanat
     if nodes := plan.preempting.get(ticket):
         return Explanation("resources", f"waits for preemptible jobs to leave {', '.join(nodes)}")
     held = cluster.shares.gpus_held(demand.user)
-    if plan.over_quota(ticket, demand, demand.least_gpus, held):
+    if plan.over_quota(cluster.fleet, ticket, demand, held):
         return Explanation("limit", _describe_quota(cluster, ticket, demand, held))
 
     special = {*demand.named_nodes, *plan.touched_nodes}
@@ -177,10 +177,12 @@ def _describe_quota(cluster: Cluster, ticket: Ticket, demand: Demand, held: floa
         f"a user may hold {counted(quota, 'GPU')} (max_gpus_per_user), "
         f"and {demand.user} holds {round(held, 2):g}"
     )
+    if (need := cluster.fleet.most_gpus(demand)) > quota:
+        return f"{message}; the job alone needs {round(need, 2):g}"
     ahead = plan.at_quota.get(demand.user, ticket)
     if ahead >= ticket and plan.reservation and plan.reservation.demand.user == demand.user:
         ahead = plan.reservation.ticket
-    if ahead != ticket and held + demand.least_gpus <= quota:
+    if ahead != ticket and held + need <= quota:
         message += f"; job {ahead.id} is ahead of it for the rest"
     return message
 

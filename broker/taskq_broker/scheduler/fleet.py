@@ -6,7 +6,8 @@ from itertools import islice
 from typing import NamedTuple
 
 from taskq_broker.core.nodes import Node
-from taskq_broker.scheduler.filtering import unavailability
+from taskq_broker.scheduler.demand import Demand
+from taskq_broker.scheduler.filtering import suits, unavailability
 from taskq_broker.scheduler.rooms import Device, Room, View, whole_room
 
 
@@ -33,6 +34,14 @@ class Fleet:
 
     def whole_room(self, node: Node) -> Room:
         return self._whole[node.name]
+
+    def most_gpus(self, demand: Demand) -> float:
+        """In all, for quotas. --gpu-mem counts as its part of the smallest GPU that it may get."""
+        share = demand.gpu_fraction or 1
+        if demand.gpu_mem:
+            sizes = (gpu.capacity for gpu in self.gpus if suits(demand, "", gpu))
+            share = max((demand.mib_of(size) / size for size in sizes), default=0)
+        return demand.nodes * demand.gpus * share
 
     def measure(self, name: str, node: Node | None) -> None:
         """Takes note of what a node has, or with None, that it has gone."""

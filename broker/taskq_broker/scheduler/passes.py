@@ -88,7 +88,7 @@ class _Pass:
     def _is_kept_back(self, ticket: Ticket, demand: Demand) -> bool:
         """Whether the job cannot start now, and waits for nothing but our own jobs."""
         held = self._cluster.shares.gpus_held(demand.user)
-        at_quota = self._plan.over_quota(ticket, demand, demand.least_gpus, held)
+        at_quota = self._plan.over_quota(self._fleet, ticket, demand, held)
         if demand.preemptible or (not at_quota and self._place(ticket, demand)):
             return False
         return self._could_reserve(ticket, demand)
@@ -138,7 +138,7 @@ class _Pass:
 
     def _try_nodes(self, ticket: Ticket, demand: Demand, *, may_preempt: bool) -> _Result:
         plan, held = self._plan, self._cluster.shares.gpus_held(demand.user)
-        if plan.over_quota(ticket, demand, demand.least_gpus, held):
+        if plan.over_quota(self._fleet, ticket, demand, held):
             return _Result.AT_QUOTA
         spots, victims = self._place(ticket, demand), None
         hosts, earlier = self._cluster.hosting_preemptible, self._were_preempting.get(ticket, ())
@@ -153,9 +153,6 @@ class _Pass:
             victims = [spot.node.tenants[key] for spot, keys in clearings or () for key in keys]
         if not spots:
             return _Result.NO_ROOM
-        gpus = sum(spot.gpu_count(demand) for spot in spots)
-        if plan.over_quota(ticket, demand, gpus, held):
-            return _Result.AT_QUOTA
 
         job = self._cluster.submissions[ticket.number].jobs[ticket.task]
         if victims is None:
@@ -164,7 +161,7 @@ class _Pass:
         else:
             for victim in victims:
                 attempts.preempt(self._cluster, victim, job)
-            self._promise(ticket, demand, spots, gpus)
+            self._promise(ticket, demand, spots)
         self._keep_reservation_true(ticket, spots)
         return _Result.STARTED if victims is None else _Result.PREEMPTING
 
@@ -191,8 +188,8 @@ class _Pass:
         special = {*demand.named_nodes, *self._plan.touched_nodes, *also}
         return self._fleet.sample(demand.nodes, special)
 
-    def _promise(self, ticket: Ticket, demand: Demand, spots: list[Spot], gpus: float) -> None:
-        plan = self._plan
+    def _promise(self, ticket: Ticket, demand: Demand, spots: list[Spot]) -> None:
+        plan, gpus = self._plan, self._fleet.most_gpus(demand)
         plan.preempting[ticket] = [spot.node.name for spot in spots]
         plan.promised_gpus[demand.user] = plan.promised_gpus.get(demand.user, 0.0) + gpus
         for spot in spots:
@@ -200,8 +197,8 @@ class _Pass:
 
     def _note_quota(self, ticket: Ticket, demand: Demand) -> None:
         """The user's later jobs wait behind it, unless it could not run anyway."""
-        plan = self._plan
-        possible = demand.user not in plan.at_quota and demand.least_gpus <= (plan.quota or 0)
+        plan, need = self._plan, self._fleet.most_gpus(demand)
+        possible = demand.user not in plan.at_quota and need <= (plan.quota or 0)
         if possible and self._could_reserve(ticket, demand):
             plan.at_quota[demand.user] = ticket
 

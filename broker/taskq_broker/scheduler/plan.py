@@ -54,14 +54,14 @@ class Plan:
             return room
         return reservation.leaves(demand, node, room, now)
 
-    def over_quota(self, ticket: Ticket, demand: Demand, gpus: float, held: float) -> bool:
-        """Whether `gpus` more are too many, or would keep back a job that is ahead."""
-        if self.quota is None or demand.preemptible or not demand.gpus:
+    def over_quota(self, fleet: Fleet, ticket: Ticket, demand: Demand, held: float) -> bool:
+        """Whether its GPUs are too many, or would keep back a job that is ahead."""
+        if self.quota is None or demand.preemptible or not (gpus := fleet.most_gpus(demand)):
             return False
         if (first := self.at_quota.get(demand.user)) and first < ticket:
             return True
         held += self.promised_gpus.get(demand.user, 0.0)
         reserved = self.reservation
         if reserved and reserved.holds and reserved.demand.user == demand.user:
-            held += reserved.demand.least_gpus * (reserved.ticket != ticket)
+            held += fleet.most_gpus(reserved.demand) * (reserved.ticket != ticket)
         return held + gpus > self.quota + _ROUNDING
