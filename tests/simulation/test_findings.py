@@ -29,3 +29,14 @@ def test_a_job_that_can_never_meet_the_quota_keeps_back_no_other():
     bench.add_node(["T4", "T4"])
     assert bench.submit(gpus=1) in bench.runs
     assert "the job alone needs 1.5" in bench.info(large).message
+
+
+def test_a_job_that_was_preempted_for_gets_the_room_before_a_later_one():
+    bench = Bench()
+    bench.add_node(["T4", "T4"])
+    bench.submit(gpus=1)
+    victim = bench.submit(gpus=1, preemptible=True)
+    first, second = bench.submit(gpus=1), bench.submit(gpus=1, cpus=2)
+    bench.end(victim)
+    assert first in bench.runs
+    assert "it is next" in bench.info(second).message

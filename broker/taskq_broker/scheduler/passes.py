@@ -40,6 +40,7 @@ class _Pass:
         self._backlog, self._now = cluster.backlog, cluster.now.wall
         # Their victims may be gone, and the GPUs yet to settle.
         self._were_preempting = dict(cluster.plan.preempting)
+        self._preempting: list[tuple[Ticket, Demand]] = []
 
     def run(self) -> None:
         plan, queues = self._plan, self._backlog.queues
@@ -99,11 +100,20 @@ class _Pass:
     def _serve_reservation(self) -> None:
         if (reservation := self._plan.reservation) is None:
             return
+        self._serve_those_ahead(reservation)
         result = self._try(reservation.ticket, reservation.demand)
         if result is _Result.PREEMPTING:
             reservation.holds = {}  # the room is promised to it instead
         elif result is not _Result.NO_ROOM or not self._renew(reservation):
             self._plan.reservation = None
+
+    def _serve_those_ahead(self, reservation: Reservation) -> None:
+        """The room that earlier jobs are having cleared is not the reserved job's to take."""
+        self._plan.reservation = None
+        for ticket, demand in reservation.after:
+            if ticket in self._backlog.queues.get(demand, ()):
+                self._try(ticket, demand)
+        self._plan.reservation, reservation.after = reservation, self._preempting.copy()
 
     def _serve(self, demands: list[Demand]) -> None:
         plan, queues, shares = self._plan, self._backlog.queues, self._cluster.shares
@@ -190,6 +200,7 @@ class _Pass:
 
     def _promise(self, ticket: Ticket, demand: Demand, spots: list[Spot]) -> None:
         plan, gpus = self._plan, self._fleet.most_gpus(demand)
+        self._preempting.append((ticket, demand))
         plan.preempting[ticket] = [spot.node.name for spot in spots]
         plan.promised_gpus[demand.user] = plan.promised_gpus.get(demand.user, 0.0) + gpus
         for spot in spots:
@@ -205,7 +216,7 @@ class _Pass:
     def _reserve(self, ticket: Ticket, demand: Demand) -> None:
         queues = self._backlog.queues
         reservation = Reservation(
-            ticket, demand, queues.foremost(demand.user), queues.foremost_tier
+            ticket, demand, queues.foremost(demand.user), queues.foremost_tier, [*self._preempting]
         )
         if self._renew(reservation):
             self._plan.reservation = reservation
