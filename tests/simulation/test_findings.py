@@ -40,3 +40,15 @@ def test_a_job_that_was_preempted_for_gets_the_room_before_a_later_one():
     bench.end(victim)
     assert first in bench.runs
     assert "it is next" in bench.info(second).message
+
+
+def test_backfilling_cpus_keeps_the_expected_start():
+    bench = Bench()
+    bench.add_node([], cpus=8)
+    bench.submit(cpus=3)
+    bench.submit(cpus=3, time_limit=100)
+    reserved = bench.submit(cpus=5)
+    expected = bench.info(reserved).expected_start
+    assert bench.submit(cpus=2, time_limit=20) in bench.runs
+    assert expected is not None
+    assert bench.info(reserved).expected_start == expected

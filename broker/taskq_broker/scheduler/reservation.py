@@ -26,7 +26,7 @@ class Hold(NamedTuple):
     in_the_way: int
     gpus: list[int]
     slack: Room  # what will be left over once the reserved job runs
-    elders: frozenset[str]  # what ran when the hold was made; it never comes to wait for others
+    elders: frozenset[str]  # what ran when it was made, or ends in time; it waits for no other
 
 
 @dataclass(slots=True)
@@ -60,9 +60,10 @@ class Reservation:
         """Keeps the nodes that still serve, and adds from `others`. False if there are too few."""
         holds = {}
         for name, earlier in self.holds.items():
-            node = available.get(name)
-            if node and (hold := _hold(self.demand, node, promised.get(name, ()), now, earlier)):
-                holds[name] = hold
+            if node := available.get(name):
+                kept = earlier._replace(elders=earlier.elders | self._gone_in_time(node, now))
+                if hold := _hold(self.demand, node, promised.get(name, ()), now, kept):
+                    holds[name] = hold
         if missing := self.demand.nodes - len(holds):
             offers = [
                 (hold.ready_by, self.demand.preference(node.name), hold.in_the_way, node.name, hold)
@@ -73,6 +74,10 @@ class Reservation:
             holds |= {name: hold for *_, name, hold in sorted(offers)[:missing]}
         self.holds = holds
         return len(holds) == self.demand.nodes
+
+    def _gone_in_time(self, node: Node, now: float) -> set[str]:
+        start_by = self.start_by
+        return {key for key in node.tenants if node.end_of(key, now) <= start_by < NEVER}
 
 
 def _hold(
