@@ -52,3 +52,12 @@ def test_backfilling_cpus_keeps_the_expected_start():
     assert bench.submit(cpus=2, time_limit=20) in bench.runs
     assert expected is not None
     assert bench.info(reserved).expected_start == expected
+
+
+def test_a_reserved_job_is_not_said_to_wait_for_itself():
+    bench = Bench()
+    bench.add_node(["T4"] * 3)
+    bench.submit(gpus=1)
+    bench.submit(gpus=1, preemptible=True)
+    first, second = bench.submit(gpus=2), bench.submit(gpus=1)
+    assert f"kept for job {first}," in bench.info(second).message

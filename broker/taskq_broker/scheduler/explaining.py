@@ -189,7 +189,7 @@ def _describe_quota(cluster: Cluster, ticket: Ticket, demand: Demand, held: floa
 
 def _describe_kept_room(cluster: Cluster, node: Node) -> str:
     plan = cluster.plan
-    if plan.reservation and node.name in plan.reservation.holds:
+    if plan.reservation and node.name not in plan.promised:
         ahead, left = plan.reservation.ticket, plan.reservation.start_by - cluster.now.wall
     else:
         ahead, left = next(t for t, nodes in plan.preempting.items() if node.name in nodes), NEVER
