@@ -61,3 +61,17 @@ def test_a_reserved_job_is_not_said_to_wait_for_itself():
     bench.submit(gpus=1, preemptible=True)
     first, second = bench.submit(gpus=2), bench.submit(gpus=1)
     assert f"kept for job {first}," in bench.info(second).message
+
+
+@pytest.mark.parametrize(("time_limit", "preempts"), [(80, True), (95, False)])
+def test_a_job_that_preempts_to_backfill_does_not_put_off_the_reserved_one(time_limit, preempts):
+    bench = Bench()
+    bench.add_node(["T4"] * 3)
+    bench.submit(gpus=1, time_limit=500)
+    bench.submit(gpus=1, time_limit=100)
+    victim = bench.submit(gpus=1, preemptible=True)
+    reserved = bench.submit(gpus=2)
+    expected = bench.info(reserved).expected_start
+    bench.submit(gpus=1, time_limit=time_limit)
+    assert bench.runs[victim].stopping == preempts
+    assert bench.info(reserved).expected_start == expected

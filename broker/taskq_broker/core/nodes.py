@@ -100,6 +100,11 @@ class Node:
             return float("inf")
         return self.gone_by(attempt.started_at or now, job.time_limit, attempt.grace)
 
+    def cleared_by(self, now: float) -> float:
+        """When its preemptible jobs are sure to have left, if they are told to now."""
+        attempts = (self.tenants[key].attempt for key in self.preemptible)
+        return max((self.gone_by(now, 0, each.grace) for each in attempts if each), default=now)
+
     def admit(self, key: str, tenant: Tenant) -> None:
         self.tenants[key] = tenant
         self._count(tenant.allocation, 1)

@@ -15,6 +15,7 @@ from taskq_broker.scheduler.placing import Spot, choose
 from taskq_broker.scheduler.preemption import find_victims
 from taskq_broker.scheduler.relaying import relay_with_room
 from taskq_broker.scheduler.reservation import Reservation
+from taskq_protocol.attempts import Allocation
 
 # A reserved job starts wherever it first fits, so in a large cluster a good node will do.
 _NODES_WEIGHED = 16
@@ -41,6 +42,7 @@ class _Pass:
         # Their victims may be gone, and the GPUs yet to settle.
         self._were_preempting = dict(cluster.plan.preempting)
         self._preempting: list[tuple[Ticket, Demand]] = []
+        self._lasting: dict[str, list[Allocation]] = {}  # the promises that are not backfill
 
     def run(self) -> None:
         plan, queues = self._plan, self._backlog.queues
@@ -157,7 +159,9 @@ class _Pass:
                 demand,
                 self._sample(demand, *hosts, *earlier),
                 plan.promised,
-                lambda node, room: plan.allowed(ticket, demand, node, room, self._now),
+                lambda node, room: plan.allowed(
+                    ticket, demand, node, room, node.cleared_by(self._now)
+                ),
             )
             spots = [each.spot for each in clearings or ()]
             victims = [spot.node.tenants[key] for spot, keys in clearings or () for key in keys]
@@ -203,8 +207,12 @@ class _Pass:
         self._preempting.append((ticket, demand))
         plan.preempting[ticket] = [spot.node.name for spot in spots]
         plan.promised_gpus[demand.user] = plan.promised_gpus.get(demand.user, 0.0) + gpus
+        reserved = plan.reservation
         for spot in spots:
-            plan.promised.setdefault(spot.node.name, []).append(spot.allocation(demand))
+            node, allocation = spot.node, spot.allocation(demand)
+            plan.promised.setdefault(node.name, []).append(allocation)
+            if not (reserved and reserved.outlasts(demand, node, node.cleared_by(self._now))):
+                self._lasting.setdefault(node.name, []).append(allocation)
 
     def _note_quota(self, ticket: Ticket, demand: Demand) -> None:
         """The user's later jobs wait behind it, unless it could not run anyway."""
@@ -232,7 +240,7 @@ class _Pass:
 
     def _renew(self, reservation: Reservation) -> bool:
         others = self._worth_weighing(reservation.demand)
-        return reservation.renew(self._fleet.available, others, self._plan.promised, self._now)
+        return reservation.renew(self._fleet.available, others, self._lasting, self._now)
 
     def _worth_weighing(self, demand: Demand) -> Iterator[Node]:
         available = self._fleet.available

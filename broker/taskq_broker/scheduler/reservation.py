@@ -42,13 +42,16 @@ class Reservation:
     def start_by(self) -> float:
         return max((hold.ready_by for hold in self.holds.values()), default=NEVER)
 
-    def leaves(self, demand: Demand, node: Node, room: Room, now: float) -> Room:
-        """The part of `room` that another job may take."""
+    def leaves(self, demand: Demand, node: Node, room: Room, start: float) -> Room:
+        """The part of `room` that another job may take at `start`."""
         hold = self.holds.get(node.name)
-        if hold is None or demand.preemptible:
+        if hold is None or demand.preemptible or self.outlasts(demand, node, start):
             return room
-        gone_by = node.gone_by(now, demand.time_limit, demand.grace)
-        return room if gone_by <= self.start_by < NEVER else room.within(hold.slack)
+        return room.within(hold.slack)
+
+    def outlasts(self, demand: Demand, node: Node, start: float) -> bool:
+        """Whether another job would be gone before the reserved one could start."""
+        return node.gone_by(start, demand.time_limit, demand.grace) <= self.start_by < NEVER
 
     def renew(
         self,
