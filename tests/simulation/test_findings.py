@@ -31,12 +31,13 @@ def test_a_job_that_can_never_meet_the_quota_keeps_back_no_other():
     assert "the job alone needs 1.5" in bench.info(large).message
 
 
-def test_a_job_that_was_preempted_for_gets_the_room_before_a_later_one():
+@pytest.mark.parametrize("later_user", ["ann", "ben"])
+def test_a_job_that_was_preempted_for_gets_the_room_before_a_later_one(later_user):
     bench = Bench()
     bench.add_node(["T4", "T4"])
     bench.submit(gpus=1)
     victim = bench.submit(gpus=1, preemptible=True)
-    first, second = bench.submit(gpus=1), bench.submit(gpus=1, cpus=2)
+    first, second = bench.submit(gpus=1), bench.submit(later_user, gpus=1, cpus=2)
     bench.end(victim)
     assert first in bench.runs
     assert "it is next" in bench.info(second).message

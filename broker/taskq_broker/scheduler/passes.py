@@ -1,7 +1,7 @@
 """One scheduling pass. It costs by distinct demands and node states, not by their numbers."""
 
 import heapq
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from enum import Enum, auto
 
 from taskq_broker.core import attempts
@@ -41,7 +41,6 @@ class _Pass:
         self._backlog, self._now = cluster.backlog, cluster.now.wall
         # Their victims may be gone, and the GPUs yet to settle.
         self._were_preempting = dict(cluster.plan.preempting)
-        self._preempting: list[tuple[Ticket, Demand]] = []
         self._lasting: dict[str, list[Allocation]] = {}  # the promises that are not backfill
 
     def run(self) -> None:
@@ -54,6 +53,7 @@ class _Pass:
         if changed or plan.preempting or plan.at_quota:
             plan.start_over()
             self._serve_reservation()
+            self._resume_preempting(self._were_preempting)
         untried = queues.take_changed() if plan.blocked else queues.take_all()
         demands = [demand for demand in untried if demand not in plan.blocked]
         self._serve([demand for demand in demands if not demand.preemptible])
@@ -102,20 +102,23 @@ class _Pass:
     def _serve_reservation(self) -> None:
         if (reservation := self._plan.reservation) is None:
             return
-        self._serve_those_ahead(reservation)
+        self._plan.reservation = None  # it does not bind those that were ahead of it
+        self._resume_preempting(reservation.after)
+        self._plan.reservation, reservation.after = reservation, [*self._plan.preempting]
         result = self._try(reservation.ticket, reservation.demand)
         if result is _Result.PREEMPTING:
             reservation.holds = {}  # the room is promised to it instead
         elif result is not _Result.NO_ROOM or not self._renew(reservation):
             self._plan.reservation = None
 
-    def _serve_those_ahead(self, reservation: Reservation) -> None:
-        """The room that earlier jobs are having cleared is not the reserved job's to take."""
-        self._plan.reservation = None
-        for ticket, demand in reservation.after:
-            if ticket in self._backlog.queues.get(demand, ()):
-                self._try(ticket, demand)
-        self._plan.reservation, reservation.after = reservation, self._preempting.copy()
+    def _resume_preempting(self, tickets: Iterable[Ticket]) -> None:
+        """Room that is being cleared for a job stays its own, whoever has come first since."""
+        for ticket in tickets:
+            submission = self._cluster.submissions.get(ticket.number)
+            if submission and ticket not in self._plan.preempting:
+                demand = Demand.of(submission, submission.jobs[ticket.task])
+                if ticket in self._backlog.queues.get(demand, ()):
+                    self._try(ticket, demand)
 
     def _serve(self, demands: list[Demand]) -> None:
         plan, queues, shares = self._plan, self._backlog.queues, self._cluster.shares
@@ -204,7 +207,6 @@ class _Pass:
 
     def _promise(self, ticket: Ticket, demand: Demand, spots: list[Spot]) -> None:
         plan, gpus = self._plan, self._fleet.most_gpus(demand)
-        self._preempting.append((ticket, demand))
         plan.preempting[ticket] = [spot.node.name for spot in spots]
         plan.promised_gpus[demand.user] = plan.promised_gpus.get(demand.user, 0.0) + gpus
         reserved = plan.reservation
@@ -224,7 +226,11 @@ class _Pass:
     def _reserve(self, ticket: Ticket, demand: Demand) -> None:
         queues = self._backlog.queues
         reservation = Reservation(
-            ticket, demand, queues.foremost(demand.user), queues.foremost_tier, [*self._preempting]
+            ticket,
+            demand,
+            queues.foremost(demand.user),
+            queues.foremost_tier,
+            [*self._plan.preempting],
         )
         if self._renew(reservation):
             self._plan.reservation = reservation

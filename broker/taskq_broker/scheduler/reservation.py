@@ -35,7 +35,7 @@ class Reservation:
     demand: Demand
     behind: Ticket  # its owner's foremost job when it was made
     tier: int  # the foremost place that an administrator had given any job by then
-    after: list[tuple[Ticket, Demand]] = field(default_factory=list)  # were preempting by then
+    after: list[Ticket] = field(default_factory=list)  # the jobs that were preempting by then
     holds: dict[str, Hold] = field(default_factory=dict)
 
     @property
