@@ -1,0 +1,127 @@
+"""Users who submit and change jobs at random, and repeat each call until it is answered."""
+
+from collections import Counter
+
+from taskq_protocol import codec, requests
+from taskq_protocol.administration import Drain
+from taskq_protocol.frames import Call, Reply
+from taskq_protocol.specs import ArraySpec, Dependency, JobSpec
+from tests.simulation.head import ADMINISTRATOR
+from tests.simulation.machine import INSTANT
+from tests.simulation.network import BROKER, Peer
+
+_HOST = "clients"
+_REPEAT_SECONDS = 1.5
+_KINDS = ["afterok", "afterok", "afterany", "afternotok", "after", "afterstart"]
+_OPTIONS = [
+    {"gpus": 2},
+    {"gpus": 1, "gpu_fraction": 0.5},
+    {"gpus": 1, "gpu_mem": 6 << 30},
+    {"gpus": 2, "gpu_mem": 12 << 30},
+    {"nodes": 2},
+    {"nodes": 2, "retries": 1},
+    {"nodes": 3},
+    {"preemptible": True},
+    {"retries": 1},
+    {"retries": 2},
+    {"time_limit": 5},
+    {"cpus": 3},
+    {"mem": 5 << 30},
+    {"resources": (("licence", 1),)},
+    {"on": ("node0",)},
+    {"priority": 1},
+]
+
+_replies = codec.Decoder(Reply)
+
+
+class Clients:
+    def __init__(self, world):
+        self._world, self._random = world, world.random
+        self._admin = Peer(world.network, _HOST, ADMINISTRATOR)
+        self._users = [
+            Peer(world.network, _HOST, world.head.admit(user=name)) for name in ("ann", "ben")
+        ]
+        self._options = self._random.sample(_OPTIONS, self._random.randint(4, len(_OPTIONS)))
+        self._jobs = []  # (id, owner, the indices of an array)
+        self.unanswered = {}
+        self.asked = Counter()  # (kind of request, job number)
+
+    def step(self):
+        for _, data in self._world.network.arrivals(_HOST):
+            self._on_reply(_replies.decode(data))
+        for id, (peer, request, due) in self.unanswered.items():
+            if self._world.now >= due:
+                self.unanswered[id] = peer, request, self._world.now + _REPEAT_SECONDS
+                self._world.network.carry(BROKER, peer, codec.encode(Call(id, request)))
+
+    def submit(self):
+        random, array = self._random, None
+        options = {"gpus": random.choice([0, 1, 1]), "preemptible": random.random() < 0.15}
+        for option in random.choices(self._options, k=random.randint(0, 3)):
+            options |= option
+        if "gpu_mem" in options:
+            options.pop("gpu_fraction", None)
+        if random.random() < 0.25:
+            array = ArraySpec(list(range(random.randint(2, 3))), limit=random.choice([None, 1, 2]))
+        count = random.choice([0, 0, 0, 0, 1, 1, 2]) if self._jobs else 0
+        request = requests.Submit(
+            spec=JobSpec(command=("work",), name=self._world.token(), cwd="/", **options),
+            environment={},
+            array=array,
+            dependencies=[self._dependency(array) for _ in range(count)],
+            hold=random.random() < 0.05,
+        )
+        self._call(random.choice(self._users), request)
+
+    def sweep(self):
+        """So many short jobs that the broker sends some to a node ahead of time."""
+        spec = JobSpec(command=INSTANT, name=self._world.token(), cwd="/", cpus=2)
+        array = ArraySpec(list(range(40)))
+        self._call(self._users[0], requests.Submit(spec=spec, environment={}, array=array))
+
+    def change(self):
+        if not self._jobs:
+            return
+        random = self._random
+        number, owner, tasks = random.choice(self._jobs[-random.choice([2, 8]) :])
+        ids = [f"{number}_{random.choice(tasks)}" if tasks and random.random() < 0.5 else number]
+        peer, request = random.choice(
+            [
+                *[(owner, requests.Cancel(ids=ids))] * 2,
+                *[(owner, requests.Retry(ids=ids))] * 4,
+                (owner, requests.Hold(ids=ids)),
+                (owner, requests.Release(ids=ids)),
+                (owner, requests.Update(ids=ids, time_limit=3)),
+                (owner, requests.SetPriority(ids=ids, priority=random.choice([1, 200]))),
+                (self._admin, requests.SetPriority(ids=ids, priority=1, force=True)),
+            ]
+        )
+        self.asked[type(request), int(number)] += 1
+        self._call(peer, request)
+
+    def look(self):
+        queries = [requests.ListJobs(recent=2, fold_arrays=True), requests.ListNodes()]
+        self._call(self._admin, self._random.choice(queries))
+
+    def drain(self, machine):
+        gpu, drained = self._random.choice([None, 0]), self._random.random() < 0.6
+        self._call(self._admin, Drain(node=machine.name, gpu=gpu, drained=drained))
+
+    def _dependency(self, array):
+        number, _, tasks = self._random.choice(self._jobs[-5:])
+        if array and tasks and self._random.random() < 0.7:
+            return Dependency("aftercorr", number)
+        task = f"_{self._random.choice(tasks)}" if tasks and self._random.random() < 0.3 else ""
+        return Dependency(self._random.choice(_KINDS), number + task)
+
+    def _call(self, peer, request):
+        self.unanswered[self._world.token()] = peer, request, 0
+
+    def _on_reply(self, reply):
+        if reply.id not in self.unanswered or (reply.refusal and reply.refusal.kind == "NotReady"):
+            return
+        peer, request, _ = self.unanswered.pop(reply.id)
+        if isinstance(request, requests.Submit) and not reply.refusal:
+            self._world.promises.on_acknowledged(request, int(reply.result["id"]))
+            self._jobs.append((reply.result["id"], peer, request.array and request.array.indices))

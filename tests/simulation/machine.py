@@ -1,0 +1,140 @@
+"""A node: its hardware, its processes, and a real Reporter that comes and goes with its agent."""
+
+from taskq_agent.reporter import BrokerFrame, Identity, Reporter
+from taskq_protocol import codec
+from taskq_protocol.attempts import Outcome
+from taskq_protocol.nodes import GpuInfo, NodeReport
+from tests.simulation.executor import Part, StandInExecutor
+from tests.simulation.network import BROKER, Peer
+
+GPU_MIB = 16384
+INSTANT = ("true",)
+
+_frames = codec.Decoder(BrokerFrame)
+_FATES = [
+    *[Outcome(exit_code=0)] * 12,
+    *(Outcome("exit", f"exited with code {code}", code) for code in (1, 2, 3)),
+    Outcome("signal", "killed by SIGSEGV", signal=11),
+    Outcome("launch", "no such program"),
+]
+
+
+class Machine:
+    def __init__(self, world, name):
+        self._world, self.name = world, name
+        self.gpus = [f"GPU-{name}-{index}" for index in range(world.random.choice([1, 1, 2, 2, 4]))]
+        self.cpus, self.memory = world.random.choice([4, 8]), 8 << 30
+        self.resources = {"licence": world.random.choice([1, 2])}
+        self.key = None  # None until it joins, and once it is revoked
+        self.spool = {}
+        self.outsiders = {}  # GPU: until when
+        self.down_until = 0
+        self._orphans = []
+        self._state_id, self._boot_id = world.token(), world.token()
+        self._reporter = self._executor = self._peer = None
+
+    def foreign_gpus(self):
+        left = (uuid for part in self._orphans for uuid in part.launch.allocation.gpus)
+        return {*self.outsiders, *left}
+
+    def report(self, out_of_order):
+        foreign = self.foreign_gpus()
+        gpus = [
+            GpuInfo(
+                index=index,
+                uuid=uuid,
+                model="Tesla T4",
+                memory_total_mib=GPU_MIB,
+                state="foreign" if uuid in foreign else "free",
+                message="used by someone outside taskq" if uuid in foreign else None,
+            )
+            for index, uuid in enumerate(self.gpus)
+        ]
+        return NodeReport(
+            cpus=self.cpus,
+            memory=self.memory,
+            gpus=gpus,
+            resources=self.resources,
+            kill_grace=4,
+            lines_up=True,
+            problem="cannot start jobs" if out_of_order else None,
+        )
+
+    def spawn(self, launch):
+        random = self._world.random
+        self.spool[launch.key] = part = Part(
+            self.name,
+            launch,
+            fate=random.choice(_FATES),
+            seconds=0 if launch.command == INSTANT else random.choice([0, 1, 2, 4, 8, 12, 35]),
+            time_limit=launch.time_limit,
+            may_start=launch.rank is None,
+            unfit=random.random() < 0.03,
+        )
+        self._world.promises.on_spawn(part)
+
+    def step(self):
+        world = self._world
+        for part in (*self.spool.values(), *self._orphans):
+            if part.alive:
+                part.advance(world)
+        self._orphans = [part for part in self._orphans if part.alive]
+        self.outsiders = {gpu: until for gpu, until in self.outsiders.items() if until > world.now}
+        arrivals = world.network.arrivals(self.name)
+        if world.now < self.down_until or (self.key is None and self._reporter is None):
+            return
+        if self._reporter is None:
+            self._start_agent()
+        for _, data in arrivals:
+            self._reporter.on_frame(_frames.decode(data), world.now)
+        self._executor.turn()
+        self._reporter.flush(world.now)
+
+    def crash_agent(self, seconds):
+        self._reporter = self._executor = None
+        self.down_until = self._world.now + seconds
+
+    def notice_broker_gone(self):
+        if self._reporter:
+            self._reporter.end_session("the connection closed")
+
+    def reboot(self, seconds):
+        """The spool is not synced, so an attempt's last entries, or all of them, may be gone."""
+        self.crash_agent(seconds)
+        self._boot_id = self._world.token()
+        for part in self._orphans:
+            part.ended_at = self._world.now
+        for key, part in list(self.spool.items()):
+            if part.alive or self._world.random.random() < 0.3:
+                part.ended_at, part.erased = self._world.now, True
+                part.outcome = Outcome("lost", "the machine restarted")
+                if self._world.random.random() < 0.5:
+                    del self.spool[key]
+
+    def wipe(self, seconds):
+        """Its jobs run on, and the next agent takes them for outsiders."""
+        self.crash_agent(seconds)
+        self._state_id = self._world.token()
+        for part in self.spool.values():
+            part.erased = True
+            if part.started_at is None:
+                part.stop_at = self._world.now
+        self._orphans += [part for part in self.spool.values() if part.alive]
+        self.spool = {}
+
+    def _start_agent(self):
+        identity = Identity(self.name, self._state_id, f"{self._state_id}/{self._boot_id}")
+        self._executor = StandInExecutor(self._world, self)
+        self._reporter = Reporter(identity, self._executor, self, self._world.token)
+        self._executor.recover(self._reporter.tell)
+        self._peer = Peer(self._world.network, self.name, self.key)
+        self.reconnect()
+
+    # The Reporter's transport. What is on its way still arrives, which is the harder case.
+
+    def send(self, data):
+        self._world.network.carry(BROKER, self._peer, data)
+        return True
+
+    def reconnect(self):
+        self._peer = self._peer._replace(connection=self._world.token())

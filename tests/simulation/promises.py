@@ -1,0 +1,260 @@
+"""taskq's promises, held against what truly happened on the machines."""
+
+from collections import Counter, defaultdict
+
+from taskq_broker.service.views import JobViews
+from taskq_protocol.ids import parse_id
+from taskq_protocol.requests import Cancel, Retry
+from taskq_protocol.sessions import SILENCE_SECONDS
+from tests.simulation.dependencies import lineage, standing
+from tests.simulation.machine import GPU_MIB
+
+
+class Promises:
+    def __init__(self, world):
+        self._world = world
+        self._stored = {}  # every submission, read back from the ledger after each commit
+        self._parts = defaultdict(list)  # by the key of the attempt
+        self._revoked = set()  # (key, node)
+        self._connected_at = defaultdict(float)
+        self._dispatched, self._concluded = set(), set()
+        self._commits, self._explained = 0, None
+
+    def jobs(self):
+        return (job for submission in self._stored.values() for job in submission.jobs.values())
+
+    def unfinished(self):
+        views = JobViews(self._world.head.broker.cluster)
+        jobs = (views.job(self._stored[j.number], j) for j in self.jobs() if not j.ended)
+        held = {machine.name: list(machine.spool) for machine in self._world.machines}
+        return [(info.id, info.state, info.message) for info in jobs], held
+
+    # What clients and machines see
+
+    def on_acknowledged(self, request, number):
+        submission = self._world.head.ledger.submission(number, with_jobs=False)
+        assert submission, f"job {number} is acknowledged but not stored"
+        assert submission.spec == request.spec, f"job {number} is acknowledged but not stored"
+
+    def on_launch(self, machine, launches):
+        """`launches` are all that hold something on the machine, with the newest last."""
+        taken = Counter()
+        for allocation in (launch.allocation for launch in launches):
+            taken.update({uuid: allocation.mib_of(uuid) or GPU_MIB for uuid in allocation.gpus})
+            taken.update(dict(allocation.resources), cpus=allocation.cpus, mem=allocation.mem)
+        has = Counter(dict.fromkeys(machine.gpus, GPU_MIB), cpus=machine.cpus, mem=machine.memory)
+        excess = taken - has - Counter(machine.resources)
+        assert not excess, f"{list(excess)} promised twice on {machine.name}"
+
+    def on_spawn(self, part):
+        self._parts[part.launch.key].append(part)
+        self._world.happened["launch sent ahead"] += part.launch.ahead
+
+    def on_start(self, part):
+        launch, parts = part.launch, self._parts[part.launch.key]
+        starts = [each for each in parts if each.node == part.node and each.started_at is not None]
+        assert starts == [part], f"an attempt of job {launch.job} started twice"
+        id = parse_id(launch.job)
+        attempts = self._stored[id.number].jobs[id.task].attempts
+        recorded = attempts[launch.attempt - 1 : launch.attempt]
+        assert [each.key for each in recorded] == [launch.key], f"job {id} started off the record"
+        if launch.rank is not None:
+            ready = {each.node for each in parts if each.ready}
+            wanted = {placement.node for placement in recorded[0].placements}
+            assert ready == wanted, f"a part of job {id} started before all were ready"
+            self._world.happened["part of several started"] += 1
+
+    def on_revoking(self, machine):
+        for attempt in (attempt for job in self.jobs() for attempt in job.attempts):
+            if any(each.node == machine.name and not each.released for each in attempt.placements):
+                self._revoked.add((attempt.key, machine.name))
+
+    # What the ledger says
+
+    def on_commit(self, numbers):
+        self._commits += 1
+        before = {number: self._stored.get(number) for number in numbers}
+        for number in numbers:
+            self._stored[number] = self._world.head.ledger.submission(number, with_jobs=True)
+        for number, earlier in before.items():
+            submission = self._stored[number]
+            if earlier is None:
+                names = [each.spec.name for each in self._stored.values()]
+                self._expect(len(set(names)) == len(names), "one call made two jobs")
+            for task, job in submission.jobs.items():
+                if earlier is None or job != earlier.jobs[task]:
+                    self._check_job(submission, job)
+
+    def _expect(self, condition, complaint):
+        """Within a commit, since the broker would catch an assertion and carry on."""
+        if not condition:
+            self._world.errors.append(AssertionError(complaint))
+
+    def _check_job(self, submission, job):
+        for attempt in job.attempts:
+            if attempt.key not in self._dispatched:
+                self._dispatched.add(attempt.key)
+                self._check_dispatch(submission, job, attempt)
+                self._check_cause(submission, job)
+            if attempt.outcome and attempt.key not in self._concluded:
+                self._concluded.add(attempt.key)
+                self._check_conclusion(submission, job, attempt)
+        if job.reason == "user":
+            asked = self._world.clients.asked[Cancel, job.number]
+            self._expect(asked, f"job {job.id} was cancelled by no one")
+
+    def _check_dispatch(self, submission, job, attempt):
+        expect, head = self._expect, self._world.head
+        met = job.started or standing(self._stored, submission, job) == "met"
+        expect(met, f"job {job.id} was started ahead of its dependencies")
+        expect(not job.held, f"job {job.id} was started though held")
+        under_way = sum(each.attempt is not None for each in submission.jobs.values())
+        limit = submission.template.limit or under_way
+        expect(under_way <= limit, f"array {job.number} is over its limit")
+        for placement in attempt.placements:
+            record = head.broker.cluster.nodes[placement.node].record
+            foreign = {gpu.uuid for gpu in record.report.gpus if gpu.state != "free"}
+            gpus = set(placement.allocation.gpus)
+            expect(not gpus & foreign, f"job {job.id} was given an outsider's GPU")
+            drained = record.drained or gpus.intersection(record.drained_gpus)
+            expect(not drained, f"job {job.id} was given what is drained")
+        if quota := head.config.max_gpus_per_user:
+            own = [j for j in self.jobs() if self._stored[j.number].user == submission.user]
+            mib = sum(
+                placement.allocation.mib_of(uuid) or GPU_MIB
+                for each in own
+                if each.attempt and not self._stored[each.number].spec.preemptible
+                for placement in each.attempt.placements
+                for uuid in placement.allocation.gpus
+            )
+            expect(mib <= quota * GPU_MIB, f"{submission.user} is over the quota")
+
+    def _check_cause(self, submission, job):
+        """Only --retries, --preemptible and `taskq retry` make another attempt."""
+        reasons = [attempt.outcome.reason for attempt in job.attempts[:-1]]
+        asked = self._world.clients.asked
+        by_hand = sum(asked[Retry, number] for number in lineage(self._stored, job.number))
+        excused = reasons.count("preempted") if submission.spec.preemptible else 0
+        allowed = (1 + submission.spec.retries) * (1 + by_hand) + excused
+        self._expect(
+            None not in reasons and len(job.attempts) <= allowed,
+            f"job {job.id} has another attempt without a cause",
+        )
+
+    def _check_conclusion(self, submission, job, attempt):
+        expect, reason = self._expect, attempt.outcome.reason
+        self._world.happened[f"attempt ended: {reason or 'success'}"] += 1
+        parts = self._parts[attempt.key]
+        if reason is None:
+            done = {part.node for part in parts if part.outcome and part.outcome.exit_code == 0}
+            erased = {part.node for part in parts if part.erased}
+            expect(len(done | erased) == len(attempt.placements), f"job {job.id} did not succeed")
+        expect(reason != "stopped", f"job {job.id} was stopped for no reason")
+        expect(reason != "preempted" or submission.spec.preemptible, f"job {job.id} was preempted")
+        if silent := [each.node for each in attempt.placements if not each.released]:
+            self._world.happened["gave up on a silent node"] += 1
+            failed = any(each.outcome and each.outcome.reason for each in attempt.placements)
+            if reason != "user" and not failed:
+                expect(
+                    submission.spec.retries and self._is_lost(silent),
+                    f"job {job.id} was given up too soon",
+                )
+
+    def _is_lost(self, nodes):
+        head = self._world.head
+        heard = min(self._connected_at[node] for node in nodes) - SILENCE_SECONDS - 1
+        return self._world.now - max(heard, head.started_at) >= head.config.lost_after
+
+    # After each step
+
+    def check(self):
+        world = self._world
+        if world.errors:
+            raise world.errors[0]
+        if world.head.broker is None:
+            return
+        cluster = world.head.broker.cluster
+        for node in cluster.nodes.values():
+            if node.connected:
+                self._connected_at[node.name] = world.now
+        self._check_memory(cluster)
+        nodes = [(node.boot, node.report, len(node.tenants)) for node in cluster.nodes.values()]
+        if self._explained != (cluster, self._commits, nodes):
+            self._explained = cluster, self._commits, nodes
+            self._check_holdings(cluster)
+            self._check_waiting(cluster)
+
+    def _check_memory(self, cluster):
+        for number, stored in self._stored.items():
+            if known := cluster.submissions.get(number):
+                same = known.jobs == stored.jobs and known.tally == stored.tally
+                assert same, f"memory and the ledger differ on job {number}"
+            else:
+                assert not stored.tally.unfinished, f"job {number} is not in memory"
+        assert cluster.submissions.keys() <= self._stored.keys(), "memory is ahead of the ledger"
+
+    def _check_holdings(self, cluster):
+        stored = {
+            (placement.node, attempt.key)
+            for job in self.jobs()
+            for attempt in (*job.attempts, *job.withdrawn)
+            for placement in attempt.placements
+            if not placement.released
+        }
+        known = {
+            (node.name, key)
+            for node in cluster.nodes.values()
+            for key, tenant in node.tenants.items()
+            if tenant.job
+        }
+        assert known == stored, "memory and the ledger differ on what nodes hold"
+
+    def _check_waiting(self, cluster):
+        views = JobViews(cluster)
+        for job in self.jobs():
+            submission = self._stored[job.number]
+            if job.reason == "dependency":
+                verdict = standing(self._stored, submission, job)
+                assert verdict == "never", f"job {job.id} is cancelled, but could yet run"
+            if not job.waiting:
+                continue
+            verdict = "met" if job.started else standing(self._stored, submission, job)
+            assert verdict != "never", f"job {job.id} waits for what can never be"
+            info = views.job(cluster.submissions[job.number], job)
+            self._world.happened[f"waited: {info.reason}"] += 1
+            if job.held or verdict == "wait":
+                reasons = ["held" if job.held else "dependency"]
+            else:
+                limited = submission.template.limit or self._world.head.config.max_gpus_per_user
+                reasons = ["resources", "priority", *(["limit"] if limited else [])]
+            assert info.message, f"job {job.id} does not say why it waits"
+            assert info.reason in reasons, f"job {job.id} gives a wrong reason: {info.message}"
+
+    # Once all is over
+
+    def check_at_the_end(self):
+        ledger = self._world.head.ledger
+        for number, submission in self._stored.items():
+            assert ledger.submission(number, with_jobs=True).jobs == submission.jobs
+        for job in self.jobs():
+            for attempt in job.attempts:
+                for placement in attempt.placements:
+                    self._check_outcome(job, attempt, placement)
+            self._check_verdict(job)
+
+    def _check_outcome(self, job, attempt, placement):
+        parts = [part for part in self._parts[attempt.key] if part.node == placement.node]
+        if (attempt.key, placement.node) in self._revoked or any(part.erased for part in parts):
+            return
+        true = [part.outcome for part in parts if part.outcome]
+        if true:
+            assert true == [placement.outcome], f"job {job.id} ended as {true}, not as recorded"
+        else:
+            assert placement.outcome.reason, f"job {job.id} succeeded without running"
+
+    def _check_verdict(self, job):
+        if job.state == "cancelled":
+            return
+        last = job.attempts[-1]
+        success = all(placement.outcome.reason is None for placement in last.placements)
+        assert success == (job.state == "succeeded"), f"job {job.id} is wrongly {job.state}"
