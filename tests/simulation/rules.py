@@ -1,0 +1,179 @@
+"""What must hold of the scheduler after every event on a bench."""
+
+import re
+from collections import Counter
+from unittest import mock
+
+from taskq_broker.scheduler.fleet import Fleet
+from tests.simulation import oracle
+from tests.simulation.bench import GRACE
+
+_ROUNDING = 1e-6
+
+
+def nothing_is_over_allocated(bench):
+    for box in bench.boxes.values():
+        taken = sum(oracle.tenants(bench, box).values(), Counter())
+        assert taken <= oracle.capacity(box), f"{box.name} is over-allocated"
+    for user in set(bench.users.values()) if bench.quota else ():
+        assert oracle.gpus_held(bench, user) <= bench.quota + _ROUNDING, f"{user} is over quota"
+
+
+def no_job_waits_needlessly(bench):
+    for number in bench.waiting:
+        spec = bench.specs[number]
+        if number not in _preempting(bench):
+            nodes = sum(_could_start(bench, number, box) for box in bench.boxes.values())
+            if nodes >= (spec.nodes or 1):
+                assert _quota_forbids(bench, number), f"job {number} could start"
+
+
+def some_blocked_job_has_a_reservation(bench):
+    if _reserved(bench):
+        return
+    for number in set(bench.waiting) - _preempting(bench).keys():
+        spec = bench.specs[number]
+        promised = {name for names in _preempting(bench).values() for name in names}
+        others = [box for box in bench.boxes.values() if box.name not in promised]
+        if _fits_when_empty(spec, others) and not spec.preemptible:
+            assert _quota_forbids(bench, number), f"job {number} could starve"
+
+
+def shortcuts_hide_nothing(bench):
+    """A pass that tries every job on every node finds no more to do."""
+    before = {number: run.stopping for number, run in bench.runs.items()}
+    plan = bench.cluster.plan
+    blocked = set(plan.blocked)
+    plan.blocked.clear()
+    bench.cluster.needs_pass = True
+    with mock.patch.object(Fleet, "sample", lambda fleet, *_: iter(fleet.available.values())):
+        bench.settle()
+    assert {number: run.stopping for number, run in bench.runs.items()} == before
+    plan.blocked.update(blocked)
+
+
+def explanations_are_true(bench):
+    for number in bench.waiting:
+        info, spec = bench.info(number), bench.specs[number]
+        said = f"job {number} says: {info.message}"
+        roomy = [box for box in bench.boxes.values() if _ways_now(bench, spec, box)]
+        if info.reason == "limit":
+            assert _quota_forbids(bench, number), said
+        elif info.reason == "priority":
+            node, ahead = re.search(r"on (\S+) is kept for job (\d+)", info.message).groups()
+            assert len(roomy) >= (spec.nodes or 1), said
+            assert int(ahead) != number, said
+            assert node in _kept_for(bench, int(ahead)), said
+        elif "preemptible jobs to leave" in info.message:
+            names = _preempting(bench)[number]
+            on_them = (run for run in bench.runs.values() if run.allocations.keys() & set(names))
+            assert any(run.stopping for run in on_them), said
+        else:
+            assert info.reason == "resources", said
+            assert len(roomy) < (spec.nodes or 1), said
+            assert ("it is next" in info.message) == (number == _reserved(bench)), said
+            _check_free_gpus(bench, spec, info.message, said)
+        assert info.expected_start is None or number == _reserved(bench), said
+
+
+class Deadline:
+    """A reserved job starts by its expected start, or once what ran when it was reserved has ended.
+
+    Preemptible jobs may fill its room meanwhile, and then get their grace.
+    """
+
+    def __init__(self):
+        self._number = None
+
+    def waive(self):
+        """Outsiders, drains and those who reorder the queue may all delay it."""
+        self._number = None
+
+    def check(self, bench):
+        if self._number not in bench.waiting:
+            self._number = None
+        if self._number is None and _reserved(bench):
+            self._number, self._expected = _reserved(bench), float("inf")
+            self._elders = {run.key for run in bench.runs.values()}
+            self._elders |= set(_preempting(bench))
+        if self._number is None:
+            return
+        number, running = self._number, {run.key for run in bench.runs.values()}
+        assert number == _reserved(bench), f"job {number} lost its reservation"
+        if number in _preempting(bench):
+            return
+        if expected := bench.info(number).expected_start:
+            assert expected.timestamp() <= self._expected, f"job {number} was put off"
+            self._expected = expected.timestamp()
+            assert bench.now <= self._expected, f"job {number} is late"
+        else:
+            assert self._expected == float("inf"), f"job {number} lost its expected start"
+            assert self._elders & running, f"job {number} waits for later jobs"
+
+
+def _reserved(bench):
+    reservation = bench.cluster.plan.reservation
+    return reservation and reservation.ticket.number
+
+
+def _preempting(bench):
+    return {ticket.number: names for ticket, names in bench.cluster.plan.preempting.items()}
+
+
+def _kept_for(bench, number):
+    held = bench.cluster.plan.reservation.holds if number == _reserved(bench) else ()
+    return {*held, *_preempting(bench).get(number, ())}
+
+
+def _ways_now(bench, spec, box):
+    return oracle.ways(spec, box, oracle.tenants(bench, box).values())
+
+
+def _could_start(bench, number, box):
+    """Whether the job fits, ending preemptible jobs if it may, and delays no one ahead."""
+    spec, reserved = bench.specs[number], _reserved(bench)
+    if any(box.name in names for names in _preempting(bench).values()):
+        return False
+    everyone = oracle.tenants(bench, box)
+    firm = [taken for n, taken in everyone.items() if not bench.specs[n].preemptible]
+    ways = oracle.ways(spec, box, everyone.values() if spec.preemptible else firm)
+    if spec.preemptible or reserved in (None, number) or box.name not in _kept_for(bench, reserved):
+        return bool(ways)
+    expected = bench.cluster.plan.reservation.start_by
+    start = bench.now if _ways_now(bench, spec, box) else bench.now + GRACE
+    if spec.time_limit and start + spec.time_limit + GRACE <= expected < float("inf"):
+        return bool(ways)
+    return any(oracle.cannot_delay(way, bench.specs[reserved], box, firm) for way in ways)
+
+
+def _fits_when_empty(spec, boxes):
+    return sum(bool(oracle.ways(spec, box, [])) for box in boxes) >= (spec.nodes or 1)
+
+
+def _quota_forbids(bench, number):
+    """The quota is also kept for the user's jobs that are next, or that met it first."""
+    if bench.quota is None or not (need := oracle.quota_need(bench, number)):
+        return False
+    user, quota = bench.users[number], bench.quota + _ROUNDING
+    own = {n: oracle.quota_need(bench, n) for n in bench.waiting if bench.users[n] == user}
+    del own[number]
+    room = quota - oracle.gpus_held(bench, user)
+    room -= sum(own[n] for n in own if n == _reserved(bench) or n in _preempting(bench))
+    return need > room or any(
+        room < own[other] <= quota
+        and _place(bench, other) < _place(bench, number)
+        and _fits_when_empty(bench.specs[other], bench.boxes.values())
+        for other in own
+    )
+
+
+def _place(bench, number):
+    job = bench.cluster.submissions[number].jobs[None]
+    return job.tier, job.priority, number
+
+
+def _check_free_gpus(bench, spec, message, said):
+    if claim := re.search(r"GPUs?; (\S+) has (\d+) (with that much )?free", message):
+        box, free = bench.boxes[claim[1]], int(claim[2])
+        taken = oracle.tenants(bench, box).values()
+        assert len(oracle.fitting_gpus(spec, box, taken)) == free < spec.gpus, said
