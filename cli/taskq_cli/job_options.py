@@ -1,8 +1,8 @@
-"""The options that `submit` and `run` share."""
+"""The options that `submit`, `run` and `shell` share."""
 
 import shlex
 from collections.abc import Callable
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import typer
 
@@ -11,14 +11,21 @@ from taskq_cli.habits import find_habit
 from taskq_cli.parameters import complete_ids, open_client
 from taskq_cli.parsing import Command, new_app
 
-Submitter = Callable[[], Job]
-
 Text = str | None
 Texts = list[str] | None
 Number = int | None
 
 
-class _JobCommand(Command):
+class JobOrder(NamedTuple):
+    ctx: typer.Context
+    command: list[str] | str | None
+    options: dict[str, Any]
+
+    def submit(self) -> Job:
+        return open_client(self.ctx).submit(self.command, **self.options)
+
+
+class JobCommand(Command):
     allow_interspersed_args = False
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
@@ -46,8 +53,10 @@ def _after(name: str, when: str) -> Any:
     return _option(f"{name} IDS", f"Start when these have {when}.", autocompletion=complete_ids)
 
 
-def job_command(action: Callable[[Submitter], None]) -> typer.Typer:
-    """A command that takes a job's options, and gives `action` a function that submits it."""
+def job_command(
+    action: Callable[[JobOrder], None], name: str | None = None, cls: type[Command] = JobCommand
+) -> typer.Typer:
+    """A command that takes a job's options, and gives them to `action`."""
 
     def command(
         ctx: typer.Context,
@@ -125,8 +134,8 @@ def job_command(action: Callable[[Submitter], None]) -> typer.Typer:
             )
         # The other parameters are named as the keywords of Client.submit.
         given = {key: value for key, value in ctx.params.items() if key not in ("words", "text")}
-        action(lambda: open_client(ctx).submit(words or text, **given))
+        action(JobOrder(ctx, words or text, given))
 
     app = new_app()
-    app.command(action.__name__, cls=_JobCommand, help=action.__doc__)(command)
+    app.command(name or action.__name__, cls=cls, help=action.__doc__)(command)
     return app

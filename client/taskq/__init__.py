@@ -23,7 +23,7 @@ from taskq_protocol.errors import (
     TaskqError,
     WaitTimeout,
 )
-from taskq_protocol.jobs import AttemptInfo, JobInfo, JobState, PlacementInfo, TaskCounts
+from taskq_protocol.jobs import AttemptInfo, Diagnosis, JobInfo, JobState, PlacementInfo, TaskCounts
 from taskq_protocol.nodes import GpuInfo, GpuProcess, NodeInfo
 from taskq_protocol.relays import RelayInfo
 from taskq_protocol.requests import BrokerInfo, Changed, Waited
@@ -57,6 +57,7 @@ __all__ = [
     "Changed",
     "Client",
     "ConfigError",
+    "Diagnosis",
     "Draft",
     "GpuInfo",
     "GpuProcess",

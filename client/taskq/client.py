@@ -8,15 +8,16 @@ from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple, Self, TypeVar, Unpack
 
 from taskq.admin import Admin
-from taskq.command import Command
+from taskq.command import Command, sets_visible_devices
 from taskq.connection import Connection
 from taskq.discovery import find_route
+from taskq.hardware import gpu_fields
 from taskq.job import Job
 from taskq.listing import list_jobs
 from taskq.selection import Id, Ids, States, job_states, one_id, selectors
 from taskq.submission import SubmitOptions, build_submission
 from taskq.text import note, wire_text
-from taskq.values import Duration, time_limit, whole_number
+from taskq.values import Duration, size, time_limit, whole_number
 from taskq.waiting import Progress, Timeout, as_completed, wait_for
 from taskq_protocol import requests
 from taskq_protocol.jobs import JobInfo, TaskCounts
@@ -80,7 +81,7 @@ class Client:
         self._connection.undoes_stop = undo_stop
         self.admin = Admin(self._connection)
         self._patient = False
-        self._mentioned_gpus = self._mentioned_shares = False
+        self._mentioned_gpus = self._mentioned_shares = self._mentioned_devices = False
 
     @cached_property
     def relays(self) -> "Relays":
@@ -152,7 +153,24 @@ class Client:
         if (request.spec.gpu_fraction or request.spec.gpu_mem) and not self._mentioned_shares:
             self._mentioned_shares = True
             self._notify("a share of a GPU is not enforced by hardware; keep the job within it")
+        variations = (request.array and request.array.variations) or ()
+        words = [*request.spec.command, *(each.shell_text or "" for each in variations)]
+        if not self._mentioned_devices and sets_visible_devices(words):
+            self._mentioned_devices = True
+            self._notify(
+                f"job {submitted.id} sets CUDA_VISIBLE_DEVICES itself, so it may use GPUs that "
+                "it was not given; leave that to taskq, with --gpus and --exclude-gpus"
+            )
         return self.job(submitted.id)
+
+    def shell(self, command: Command | None = None, **options: Unpack[SubmitOptions]) -> JobInfo:
+        """Waits for a GPU on this node, and runs $SHELL or `command` in this terminal.
+
+        It returns the job once that has ended. Only the main thread can call it.
+        """
+        from taskq.shell.session import run_shell
+
+        return run_shell(self._connection, self._notify, command, options)
 
     def job(self, id: Id) -> Job:
         """A handle on a job that exists. An unknown id is refused when the handle is used."""
@@ -263,9 +281,28 @@ class Client:
         """Lets held jobs start."""
         return self._change(requests.Release(ids=selectors(ids), force=force))
 
-    def retry(self, ids: Ids, force: bool = False) -> Changed:
-        """Gives ended jobs a new attempt; of an array, only the tasks that did not succeed."""
-        return self._change(requests.Retry(ids=selectors(ids), force=force))
+    def retry(
+        self,
+        ids: Ids,
+        force: bool = False,
+        *,
+        gpus: int | float | str | None = None,
+        gpu_mem: str | None = None,
+        min_gpu_mem: str | None = None,
+        mem: str | None = None,
+        time: Duration | None = None,
+    ) -> Changed:
+        """Gives ended jobs a new attempt; of an array, only the tasks that did not succeed.
+
+        The keywords replace what the jobs asked for, from this attempt on.
+        """
+        given = {"gpus": gpus, "gpu_mem": gpu_mem, "min_gpu_mem": min_gpu_mem}
+        fields = gpu_fields({key: value for key, value in given.items() if value is not None})
+        request = requests.Retry(ids=selectors(ids), force=force, **fields)
+        request.gpus = None if gpus is None else request.gpus
+        request.mem = None if mem is None else size("--mem", mem)
+        request.time_limit = None if time is None else time_limit(time)
+        return self._change(request)
 
     def set_priority(self, ids: Ids, priority: int, force: bool = False) -> Changed:
         """A smaller number runs first."""

@@ -35,6 +35,13 @@ def to_argv(command: Command) -> tuple[str, ...]:
     return shell_argv(words[0]) if isinstance(command, str) else words
 
 
+def sets_visible_devices(words: Iterable[str]) -> bool:
+    """Whether it assigns CUDA_VISIBLE_DEVICES a value that is not made from the job's own."""
+    name = "CUDA_VISIBLE_DEVICES"
+    assignment = rf"""(?<!\w){name}(?:=|['"]\] *=(?!=))(?![^;&\n]*{name})"""
+    return any(name in word and re.search(assignment, word) for word in words)
+
+
 def default_name(argv: Sequence[str]) -> str:
     """`train.py` for `python -u src/train.py`, and otherwise the program's own name."""
     if len(argv) == 3 and argv[0].endswith("sh") and argv[1] == "-c":

@@ -43,9 +43,9 @@ class Connection:
         self._idle: list[Dealer] = []
         self._pid = os.getpid()
 
-    def call(self, request: Command | Query, result: type[T]) -> T:
+    def call(self, request: Command | Query, result: type[T], patience: float | None = None) -> T:
         """Sends `request`, and returns its result or raises its refusal."""
-        return self._call(request, result, self._timeout, undo_stop=self.undoes_stop)
+        return self._call(request, result, patience or self._timeout, undo_stop=self.undoes_stop)
 
     def call_patiently(self, request: Query, result: type[T], deadline: float | None = None) -> T:
         """Like `call`, for a wait that is under way: it outlasts the broker's absence.

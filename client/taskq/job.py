@@ -19,9 +19,17 @@ class Job:
         self._connection = connection
         self._notify = notify
 
-    def info(self) -> JobInfo:
-        """The job as it is now, with its attempts."""
-        return self._connection.call(ShowJob(self.id), JobInfo)
+    def info(self, *, diagnose: bool = False) -> JobInfo:
+        """The job as it is now, with its attempts.
+
+        With `diagnose`, one that failed gets a `diagnosis`, for which its log is read.
+        """
+        info = self._connection.call(ShowJob(self.id), JobInfo)
+        if diagnose:
+            from taskq import diagnosis
+
+            info.diagnosis = diagnosis.diagnose(self._connection, info)
+        return info
 
     def wait(self, timeout: Timeout = None) -> JobInfo:
         """The job once it has ended, well or not. Raises WaitTimeout after `timeout` seconds."""

@@ -61,6 +61,18 @@ class AttemptInfo(Struct, kw_only=True):
     usage: AttemptUsage | None = None
 
 
+class Diagnosis(Struct, kw_only=True):
+    """Why a job failed, as far as can be told, and what to do about it."""
+
+    job: str  # of an array, the first task that failed
+    cause: str | None = None
+    message: str | None = None
+    remedy: str | None = None
+    evidence: str | None = None  # the line of the log that shows the cause
+    log_tail: list[str] = []
+    log_problem: str | None = None  # why the log was not read
+
+
 class JobInfo(Struct, kw_only=True):
     """A job, one task of an array, or a whole array (which has `task_counts`)."""
 
@@ -71,6 +83,7 @@ class JobInfo(Struct, kw_only=True):
     reason: str | None = None
     message: str | None = None
     warnings: list[str] = []
+    diagnosis: Diagnosis | None = None  # where it is asked for, as by `show`
     expected_start: datetime | None = None  # at the latest, where time limits tell
 
     command: list[str]

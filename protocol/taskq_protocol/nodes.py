@@ -89,6 +89,7 @@ class NodeReport(Struct, kw_only=True):
 class NodeInfo(Struct, kw_only=True):
     name: str
     kind: str = "local"
+    here: bool = False  # it is the machine that the caller is on
     state: str
     message: str | None = None
     cpus: int

@@ -81,8 +81,15 @@ class Release(JobChange):
     pass
 
 
-class Retry(JobChange):
-    pass
+class Retry(JobChange, kw_only=True):
+    """What is given replaces what the jobs asked for."""
+
+    gpus: Count | None = None
+    gpu_fraction: Annotated[float, Meta(gt=0, lt=1)] | None = None
+    gpu_mem: Positive | None = None
+    min_gpu_mem: Positive | None = None
+    mem: Positive | None = None
+    time_limit: Seconds | None = None
 
 
 class SetPriority(JobChange, kw_only=True):

@@ -60,6 +60,7 @@ class JobSpec(Struct, frozen=True, kw_only=True, omit_defaults=True):
     time_limit: Seconds | None = None
     grace: Seconds | None = None
     priority: Positive = DEFAULT_PRIORITY
+    terminal_host: tuple[str, ...] = ()  # of `shell`: what runs `command` on its caller's terminal
     retries: Annotated[int, Meta(ge=0, le=limits.RETRIES)] = 0
 
 

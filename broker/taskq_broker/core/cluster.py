@@ -42,6 +42,9 @@ class Caller(NamedTuple):
     key: str | None = None  # the one that the call came with, over TCP
     vouched_by: str | None = None  # the node that forwarded it
 
+    def is_on(self, node: Node) -> bool:
+        return node.name == self.vouched_by if self.key else node.report.beside_broker
+
 
 class Cluster:
     """`epoch` must differ at each start: it keeps the keys of attempts unique."""

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from taskq_broker.core import attempts
 from taskq_broker.core.cluster import Caller, Cluster
 from taskq_broker.core.jobs import Job
+from taskq_broker.core.resizing import Resizer
 from taskq_broker.core.selection import select, without_overlap
 from taskq_broker.core.submissions import Submission
 from taskq_protocol import limits
@@ -98,11 +99,14 @@ def on_update(cluster: Cluster, caller: Caller, request: Update) -> Changed:
 def on_retry(cluster: Cluster, caller: Caller, request: Retry) -> Changed:
     obstacles: dict[int, str | None] = {}
     most = limits.PENDING_JOBS_A_USER
+    resizer = Resizer(cluster, request)
 
     def retry(job: Job) -> str | None:
         if job.state not in ("failed", "cancelled"):
             return _state_of(job)
         submission = cluster.submissions[job.number]
+        if submission.spec.terminal_host:
+            return "was a shell, and its terminal has gone"
         if job.number not in obstacles:
             cluster.settle()  # what it depends on may have been retried a moment ago
             obstacles[job.number] = cluster.obstacle(submission, None)
@@ -110,15 +114,16 @@ def on_retry(cluster: Cluster, caller: Caller, request: Retry) -> Changed:
             return f"cannot run: {obstacle}"
         if cluster.unfinished_by_user[cluster.submissions[job.number].user] >= most:
             return f"must wait: a user may have at most {most:,} unfinished jobs"
+        if objection := resizer.resize(submission, job):
+            return f"cannot run: {objection}"
         _reopen(cluster, job)
         return None
 
     chosen = sorted(_choose(cluster, caller, request), key=lambda id: id.number)
     _check_voucher(cluster, caller, chosen)
-    changed = _require(
-        _apply(cluster, chosen, retry),
-        "retry takes a job that failed or was cancelled, once what it depends on is retried",
-    )
+    changed = _apply(cluster, chosen, retry)
+    hint = "retry takes a job that failed or was cancelled, once what it depends on is retried"
+    _require(changed, "see `taskq nodes`" if resizer.objected else hint)
     if revived := _revive_dependents(cluster, {id.number for id in chosen}):
         waits = "waits" if revived == 1 else "wait"
         changed.notes.append(f"{counted(revived, 'dependent job')} {waits} again")
@@ -150,7 +155,7 @@ def _revive_dependents(cluster: Cluster, retried: set[int]) -> int:
         cluster.settle()
         submission = cluster.load(number)
         jobs = [job for job in submission.jobs.values() if job.reason == "dependency"]
-        if not jobs or cluster.obstacle(submission, None):
+        if not jobs or submission.spec.terminal_host or cluster.obstacle(submission, None):
             continue
         jobs = [job for job in jobs if not _own_obstacle(cluster, submission, job)]
         for job in jobs:

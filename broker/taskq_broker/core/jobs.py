@@ -67,6 +67,16 @@ class Attempt(Struct, kw_only=True, omit_defaults=True):
         return next(placement for placement in self.placements if placement.node == node)
 
 
+class Needs(Struct, frozen=True, omit_defaults=True):
+    """The part of a spec that can differ from job to job."""
+
+    gpus: int = 0
+    gpu_fraction: float | None = None
+    gpu_mem: int | None = None
+    min_gpu_mem: int | None = None
+    mem: int | None = None
+
+
 class Job(Struct, kw_only=True, omit_defaults=True):
     number: int = 0
     task: int | None = None
@@ -74,6 +84,7 @@ class Job(Struct, kw_only=True, omit_defaults=True):
     priority: int
     tier: int = DEFAULT_PRIORITY  # an administrator's priority, which counts across users
     time_limit: float | None = None
+    needs: Needs | None = None  # once `retry` has changed them
 
     state: JobState = "pending"
     reason: str | None = None  # why it ended; why it waits is worked out when asked

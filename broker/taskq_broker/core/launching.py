@@ -48,7 +48,7 @@ def launch_order(cluster: Cluster, job: Job, attempt: Attempt, placement: Placem
         job=str(job.id),
         attempt=len(job.attempts),
         user=submission.user,
-        command=submission.command_of(job),
+        command=spec.terminal_host + submission.command_of(job),
         cwd=spec.cwd,
         umask=spec.umask,
         environment={

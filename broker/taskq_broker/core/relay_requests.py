@@ -14,14 +14,14 @@ from taskq_protocol.units import counted
 
 def relay_request(submission: Submission, job: Job, relay: Node) -> RelayRequest:
     """Of the options, a relay gets those that it knows: the job may name relays of two kinds."""
-    spec, gpus = submission.spec, submission.gpus_of(job)
-    own_count = job.variation is not None and job.variation.gpus is not None
+    spec, needs = submission.spec, submission.needs_of(job)
+    own_count = needs.gpus != spec.gpus or bool(job.variation and job.variation.gpus is not None)
     keys = _abilities(relay).option_keys
     return RelayRequest(
         name=spec.name,
-        gpus=gpus if gpus or own_count or "gpus" in spec.stated else None,
+        gpus=needs.gpus if needs.gpus or own_count or "gpus" in spec.stated else None,
         cpus=spec.cpus if spec.cpus != 1 or "cpus" in spec.stated else None,
-        mem=spec.mem,
+        mem=needs.mem,
         nodes=spec.nodes,
         options={path: text for path, text in spec.options.items() if takes_option(keys, path)},
     )

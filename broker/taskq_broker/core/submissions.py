@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 
 from taskq_broker.core.dependencies import Edge
-from taskq_broker.core.jobs import Job
+from taskq_broker.core.jobs import Job, Needs
 from taskq_broker.core.tally import Tally
 from taskq_protocol.ids import JobId
 from taskq_protocol.specs import JobSpec
@@ -55,10 +55,13 @@ class Submission:
         """Whether the broker must keep it in memory."""
         return bool(self.tally.unfinished or self.placements_held)
 
-    def gpus_of(self, job: Job) -> int:
+    def needs_of(self, job: Job) -> Needs:
+        if job.needs:
+            return job.needs
+        spec = self.spec
         if job.variation and job.variation.gpus is not None:
-            return job.variation.gpus
-        return self.spec.gpus
+            return Needs(job.variation.gpus, None, spec.gpu_mem, spec.min_gpu_mem, spec.mem)
+        return Needs(spec.gpus, spec.gpu_fraction, spec.gpu_mem, spec.min_gpu_mem, spec.mem)
 
     def params_of(self, job: Job) -> dict[str, str]:
         params, rest = {}, job.task or 0

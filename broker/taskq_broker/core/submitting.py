@@ -82,12 +82,18 @@ def prepare(
     _check_correspondence(cluster, submission)
     demands = Counter(Demand.of(submission, job) for job in submission.jobs.values())
     for demand in demands:
-        check_relays(cluster, spec, demand)
-        if not named_relays(cluster, demand):
-            _check_gpu_quota(cluster, demand)
-        if not request.wait_for_node:
-            _check_possible(cluster, demand)
+        check_demand(cluster, spec, demand, wait_for_node=request.wait_for_node)
     return Prepared(submission, environment, demands)
+
+
+def check_demand(
+    cluster: Cluster, spec: JobSpec, demand: Demand, *, wait_for_node: bool = False
+) -> None:
+    check_relays(cluster, spec, demand)
+    if not named_relays(cluster, demand):
+        _check_gpu_quota(cluster, demand)
+    if not wait_for_node:
+        _check_possible(cluster, demand)
 
 
 def admit(cluster: Cluster, prepared: Prepared) -> Submitted:

@@ -35,7 +35,7 @@ class Demand(NamedTuple):
     @classmethod
     def of(cls, submission: Submission, job: Job) -> "Demand":
         spec = submission.spec
-        if job.variation or job.unfit_nodes or job.time_limit != spec.time_limit:
+        if job.variation or job.needs or job.unfit_nodes or job.time_limit != spec.time_limit:
             return cls._work_out(submission, job)
         if submission.usual_demand is None:
             submission.usual_demand = _shared(cls._work_out(submission, job))
@@ -43,19 +43,18 @@ class Demand(NamedTuple):
 
     @classmethod
     def _work_out(cls, submission: Submission, job: Job) -> "Demand":
-        spec = submission.spec
-        own_count = job.variation is not None and job.variation.gpus is not None
+        spec, needs = submission.spec, submission.needs_of(job)
         return cls(
             submission.user,
             spec.nodes or 1,
-            submission.gpus_of(job),
-            None if own_count else spec.gpu_fraction,
-            spec.gpu_mem,
-            spec.min_gpu_mem,
+            needs.gpus,
+            needs.gpu_fraction,
+            needs.gpu_mem,
+            needs.min_gpu_mem,
             spec.gpu_models,
             spec.exclude_gpus,
             spec.cpus,
-            spec.mem or 0,
+            needs.mem or 0,
             spec.resources,
             job.time_limit,
             spec.grace,

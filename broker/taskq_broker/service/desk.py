@@ -151,6 +151,7 @@ class Desk:
         ]
         for node in nodes:
             node.message = self.trouble or node.message
+            node.here = node.kind == "local" and caller.is_on(cluster.nodes[node.name])
         return requests.NodeList(nodes)
 
 

@@ -44,8 +44,9 @@ class JobViews:
         info.name, info.command = submission.name_of(job), list(submission.command_of(job))
         info.params = submission.params_of(job) or None
         info.warnings = job_warnings(self._cluster, job)
-        if job.variation and job.variation.gpus is not None:
-            info.gpus = job.variation.gpus
+        needs = submission.needs_of(job)
+        info.gpus, info.mem_mib = needs.gpu_fraction or needs.gpus, _mib(needs.mem)
+        info.gpu_mem_mib, info.min_gpu_mem_mib = _mib(needs.gpu_mem), _mib(needs.min_gpu_mem)
         info.priority, info.time_limit_seconds = job.priority, job.time_limit
         info.ended_at = _time(job.ended_at)
         if job.task is not None:

@@ -7,6 +7,7 @@ Only the module of the command that runs is imported.
 COMMANDS = {
     "submit": "submit:submit",
     "run": "run:run",
+    "shell": "shell:shell",
     "list": "list_jobs:list_jobs",
     "show": "show:show",
     "status": "status:status",

@@ -1,6 +1,6 @@
 """The commands that change jobs: cancel, hold, release, priority, update and retry."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -81,13 +81,30 @@ def update(
     _report("updated", open_client(ctx).update(ids, time=time, force=force), json)
 
 
-def retry(ctx: typer.Context, ids: JobIds, force: Force = False, json: Json = False) -> None:
+def _new(name: str, metavar: str, what: str) -> Any:
+    return typer.Option(name, metavar=metavar, help=f"A new {what}.")
+
+
+def retry(
+    ctx: typer.Context,
+    ids: JobIds,
+    gpus: Annotated[str | None, _new("--gpus", "N", "number of GPUs, or fraction of one")] = None,
+    gpu_mem: Annotated[str | None, _new("--gpu-mem", "SIZE", "share of each GPU")] = None,
+    min_gpu_mem: Annotated[str | None, _new("--min-gpu-mem", "SIZE", "least size of GPU")] = None,
+    mem: Annotated[str | None, _new("--mem", "SIZE", "amount of memory")] = None,
+    time: Annotated[str | None, _new("--time", "DURATION", "time limit")] = None,
+    force: Force = False,
+    json: Json = False,
+) -> None:
     """Run ended jobs again, under the same ids.
 
     Of an array, it takes the tasks that did not succeed. Jobs that were cancelled because these
     failed wait again.
     """
-    _report("requeued", open_client(ctx).retry(ids, force), json)
+    changed = open_client(ctx).retry(
+        ids, force, gpus=gpus, gpu_mem=gpu_mem, min_gpu_mem=min_gpu_mem, mem=mem, time=time
+    )
+    _report("requeued", changed, json)
 
 
 def _report(verb: str, changed: Changed, json: bool) -> None:

@@ -7,7 +7,7 @@ import typer
 
 from taskq import Job, Refused, TaskqError
 from taskq.text import note, tell
-from taskq_cli.job_options import Submitter, job_command
+from taskq_cli.job_options import JobOrder, job_command
 from taskq_cli.outcomes import describe, exit_code
 from taskq_cli.output import write_log
 
@@ -50,13 +50,13 @@ class _Foreground:
 
 
 @job_command
-def run(submit_job: Submitter) -> None:
+def run(order: JobOrder) -> None:
     """Queue a job, stream its log, and exit as it did.
 
     It takes the options of `submit`. Ctrl-C cancels the job; after a hang-up, the job goes on.
     """
     foreground = _Foreground()
-    job = submit_job()
+    job = order.submit()
     foreground.attach(job)
     try:
         write_log(job.stream_logs(follow=True))

@@ -7,8 +7,8 @@ from taskq_cli.parameters import JobId, Json, open_client
 
 
 def show(ctx: typer.Context, id: JobId, json: Json = False) -> None:
-    """Show everything about a job, and why it waits."""
-    job = open_client(ctx).job(id).info()
+    """Show everything about a job, and why it waits or failed."""
+    job = open_client(ctx).job(id).info(diagnose=True)
     if json:
         print_json(job)
     else:

@@ -1,10 +1,10 @@
 """`taskq submit`."""
 
-from taskq_cli.job_options import Submitter, job_command
+from taskq_cli.job_options import JobOrder, job_command
 
 
 @job_command
-def submit(submit_job: Submitter) -> None:
+def submit(order: JobOrder) -> None:
     """Queue a job, and print its id.
 
     Options end at the command's first word. The command runs as given, without a shell, in this
@@ -14,4 +14,4 @@ def submit(submit_job: Submitter) -> None:
       a=$(taskq submit --gpus 2 python train.py)
       taskq submit --after $a -c 'python eval.py | tee scores.txt'
     """
-    print(submit_job().id)
+    print(order.submit().id)

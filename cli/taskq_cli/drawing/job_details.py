@@ -5,7 +5,7 @@ from datetime import datetime
 
 from rich.text import Text
 
-from taskq import AttemptInfo, AttemptUsage, JobInfo
+from taskq import AttemptInfo, AttemptUsage, Diagnosis, JobInfo
 from taskq_cli.drawing.phrases import conditions, ending, params, place, run_time, signal_name
 from taskq_cli.drawing.table import Column, table, wrapped
 from taskq_cli.drawing.terminal import cell, state_cell
@@ -38,7 +38,24 @@ def job_details(job: JobInfo) -> list[Text]:
             lines.append(row)
             if attempt.usage:
                 lines.append(wrapped(cell(_usage(attempt.usage), "dim"), lead="  └ "))
-    return lines
+    return lines + _diagnosis(job.diagnosis) if job.diagnosis else lines
+
+
+def _diagnosis(found: Diagnosis) -> list[Text]:
+    """It comes last, where the eye is."""
+    lines = []
+    if found.log_tail:
+        lines += [Text(), cell(f"the log of job {found.job} ends with", "dim")]
+        lines += [wrapped(cell(line), lead="  ") for line in found.log_tail]
+    elif found.log_problem:
+        lines += [Text(), wrapped(cell(f"no log: {found.log_problem}", "dim"))]
+    facts = {
+        "cause": cell(found.message, "bold"),
+        "sign": cell(None if found.evidence in found.log_tail else found.evidence),
+        "try": cell(found.remedy),
+    }
+    rows = [(cell(label, "dim"), text) for label, text in facts.items() if text]
+    return [*lines, Text(), *table(_FACTS, rows)] if rows else lines
 
 
 def job_facts(job: JobInfo) -> dict[str, object]:

@@ -1,0 +1,149 @@
+"""Why a job failed, from its outcome and the end of its log, and what to change."""
+
+import math
+import re
+import signal
+from collections.abc import Callable
+
+from taskq.connection import Connection
+from taskq_protocol.errors import BrokerUnavailable, TaskqError
+from taskq_protocol.jobs import Diagnosis, JobInfo
+from taskq_protocol.requests import JobPage, ListJobs, ListNodes, LogChunk, NodeList, ReadLog
+from taskq_protocol.units import MIB, format_duration, format_size
+
+_LINES_SHOWN = 10
+# torchrun, for one, prints a long summary after the error that matters.
+_LINES_READ = 200
+_BYTES_OF_LONG_LINES = 64 << 10
+_LONGEST_LINE = 500
+_PATIENCE_SECONDS = 2.0
+
+_SIGNS = {
+    "cuda_out_of_memory": (
+        r"CUDA (error: )?out of memory|CUDA_ERROR_OUT_OF_MEMORY|cudaErrorMemoryAllocation"
+        r"|CU(BLAS|DNN)_STATUS_ALLOC_FAILED|OOM when allocating tensor"
+        r"|RESOURCE_EXHAUSTED: Out of memory|cupy\.cuda\.memory\.OutOfMemoryError"
+    ),
+    "host_out_of_memory": (
+        r"\b(_Array)?MemoryError(:|$)|std::bad_alloc|DefaultCPUAllocator: (can't|not enough)"
+        r"|Cannot allocate memory|DataLoader worker .* killed by signal: Killed"
+    ),
+    "missing_module": r"(ModuleNotFoundError|python[\d.]*): No module named '?(?P<module>[\w.]+)",
+    "no_gpu": (
+        r"No CUDA GPUs are available|no CUDA-capable device is detected"
+        r"|Attempting to deserialize object on a CUDA device"
+    ),
+}
+_REASONS = {"timeout": "time_limit", "out_of_memory": "host_out_of_memory"}
+_TERMINAL_CODES = r"\x1b\[[0-9;?]*[A-Za-z]"
+
+
+def diagnose(connection: Connection, job: JobInfo) -> Diagnosis | None:
+    """Of an array, it looks at the first task that failed."""
+    if job.task_counts and job.task_counts.failed:
+        failed = connection.call(ListJobs(array=job.id, states=["failed"], limit=1), JobPage).jobs
+        job = failed[0] if failed else job
+    if job.state != "failed" or job.task_counts:
+        return None
+    found = Diagnosis(job=job.id)
+    try:
+        lines = _end_of_log(connection, job)
+    except BrokerUnavailable:  # it has just answered, so it is the node that it waits for
+        lines, found.log_problem = [], f"{job.node} does not answer"
+    except TaskqError as error:
+        lines, found.log_problem = [], error.message
+    found.log_tail = lines[-_LINES_SHOWN:]
+    _name_cause(found, job, lines, lambda: _largest_gpu(connection, job))
+    return found
+
+
+def _end_of_log(connection: Connection, job: JobInfo) -> list[str]:
+    blamed = re.match(r"rank (\d+) on ", job.message or "") if job.nodes > 1 else None
+    rank = int(blamed[1]) if blamed else 0
+
+    def read(tail: int | None = None, offset: int | None = None) -> LogChunk:
+        request = ReadLog(id=job.id, attempt=job.attempt, rank=rank, tail=tail, offset=offset)
+        return connection.call(request, LogChunk, patience=_PATIENCE_SECONDS)
+
+    chunk = read(tail=_LINES_READ)
+    if chunk.more:  # a progress bar can make one line of many megabytes
+        chunk = read(offset=max(0, (read(tail=0).offset or 0) - _BYTES_OF_LONG_LINES))
+    text = re.sub(_TERMINAL_CODES, "", chunk.data.decode(errors="replace"))
+    lines = (line.rstrip().rpartition("\r")[2].expandtabs() for line in text.split("\n"))
+    return [line[:_LONGEST_LINE] for line in lines if line]
+
+
+def _name_cause(
+    found: Diagnosis, job: JobInfo, lines: list[str], largest_gpu: Callable[[], int]
+) -> None:
+    cause, sign = (_REASONS[job.reason], None) if job.reason in _REASONS else _last_sign(job, lines)
+    found.cause, found.evidence = cause, sign.string if sign else None
+    retry = f"`taskq retry {job.id} {{}}`".format
+    if cause == "time_limit":
+        limit = job.time_limit_seconds
+        found.message = "it needed more time than --time gave it"
+        found.remedy = retry(
+            f"--time {format_duration(max(1, 2 * limit)) if limit else 'DURATION'}"
+        )
+    elif cause == "cuda_out_of_memory":
+        found.message = "it ran out of GPU memory"
+        option = _more_gpu_memory(job, largest_gpu())
+        found.remedy = "use a smaller batch or model" + (f", or {retry(option)}" if option else "")
+    elif cause == "host_out_of_memory":
+        found.message = "it ran out of RAM"
+        found.remedy = retry(f"--mem {_more_memory(job)}")
+    elif cause == "missing_module" and sign:
+        found.message = f"Python on {job.node} has no module named {sign['module']}"
+        found.remedy = (
+            f"install it and `taskq retry {job.id}`; or activate the environment that has it, "
+            "or set --env PYTHONPATH, and submit again"
+        )
+    elif cause == "no_gpu":
+        found.message, found.remedy = "it needs a GPU, and asked for none", retry("--gpus 1")
+    elif job.signal == signal.SIGKILL or job.exit_code == 128 + signal.SIGKILL:
+        found.cause = "killed"
+        found.message = "something killed it, which is most often the kernel, short of RAM"
+        found.remedy = retry(f"--mem {_more_memory(job)}")
+
+
+def _last_sign(job: JobInfo, lines: list[str]) -> tuple[str | None, re.Match[str] | None]:
+    for line in reversed(lines):
+        for cause, pattern in _SIGNS.items():
+            if (sign := re.search(pattern, line)) and not (cause == "no_gpu" and job.gpus):
+                return cause, sign
+    return None, None
+
+
+def _more_gpu_memory(job: JobInfo, largest_mib: int) -> str | None:
+    """The option that gives the job more memory on each GPU, if there is more to be had."""
+    if job.gpus % 1:
+        return "--gpus 1"
+    peak = (job.usage and job.usage.peak_gpu_memory_mib) or 0
+    if job.gpu_mem_mib:
+        wanted = min(2 * max(job.gpu_mem_mib, peak), largest_mib)
+        return f"--gpu-mem {_size(wanted)}" if wanted > job.gpu_mem_mib else None
+    return f"--min-gpu-mem {_size(largest_mib)}" if largest_mib else None
+
+
+def _more_memory(job: JobInfo) -> str:
+    had = max(job.mem_mib or 0, (job.usage and job.usage.peak_memory_mib) or 0)
+    return f"{math.ceil(2 * had / 1024) or 1}G"
+
+
+def _size(mib: int) -> str:
+    """Never rounded up, or it might fit no GPU."""
+    return format_size(mib // 1024 * 1024 * MIB) if mib >= 1024 else f"{mib}M"
+
+
+def _largest_gpu(connection: Connection, job: JobInfo) -> int:
+    """In MiB. For a job that had whole GPUs, it is zero unless it is larger than they were."""
+    nodes = connection.call(ListNodes(), NodeList).nodes
+    sizes = {
+        (node.name, gpu.index): gpu.memory_total_mib or 0
+        for node in nodes
+        for gpu in node.gpus
+        if gpu.state != "excluded"
+    }
+    largest = max(sizes.values(), default=0)
+    had = min((sizes.get((job.node or "", n), 0) for n in job.gpu_indices or ()), default=0)
+    return largest if job.gpu_mem_mib or largest // 1024 > had // 1024 else 0

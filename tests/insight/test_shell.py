@@ -1,0 +1,159 @@
+"""`taskq shell`, through a pseudo-terminal."""
+
+import os
+import re
+import select
+import signal
+import termios
+from contextlib import suppress
+
+import psutil
+import pytest
+
+from taskq import Refused
+from tests.harness import eventually, processes, until
+
+
+class Terminal:
+    """A window in which someone has typed `taskq shell`."""
+
+    def __init__(self, shell, *arguments):
+        self.master, self.slave = os.openpty()
+        termios.tcsetwinsize(self.master, (30, 100))
+        self.settings = termios.tcgetattr(self.slave)
+        self.screen = ""
+        self.client = shell.start(
+            "shell",
+            *arguments,
+            env={"SHELL": "/bin/bash", "HOME": str(shell.cwd), "TERM": "dumb"},
+            stdin=None,
+            stdout=None,
+            stderr=None,
+            preexec_fn=lambda: os.login_tty(self.slave),
+            start_new_session=False,
+        )
+
+    def type(self, keys):
+        os.write(self.master, keys.encode())
+
+    def expect(self, pattern):
+        def shown():
+            while select.select([self.master], [], [], 0)[0]:
+                self.screen += os.read(self.master, 1 << 16).decode(errors="replace")
+            return re.search(pattern, self.screen)
+
+        found = eventually(shown, describe=lambda: f"{pattern!r} in {self.screen!r}")
+        self.screen = self.screen[found.end() :]
+        return found
+
+    def start(self, command):
+        """Runs `command` in the foreground, and returns its process."""
+        self.type(f"sh -c 'echo pid=$$; exec {command}'\n")
+        return psutil.Process(int(self.expect(r"pid=(\d+)\s")[1]))
+
+    def hang_up(self):
+        os.close(self.master)
+        self.master = None
+
+
+@pytest.fixture
+def open_terminal(sandbox):
+    opened = []
+
+    def open_terminal(shell, *arguments):
+        opened.append(Terminal(shell, *arguments))
+        return opened[-1]
+
+    yield open_terminal
+    for terminal in opened:
+        for descriptor in (terminal.master, terminal.slave):
+            with suppress(TypeError):
+                os.close(descriptor)
+
+
+def test_shell_waits_its_turn_and_behaves_like_any_other(cluster, gate, open_terminal, alice):
+    node = cluster.add_node(gpus=1)
+    cluster.submit(gate.command, gpus=1)
+    terminal = open_terminal(cluster.shell_of(alice))
+    job = cluster.client.job(terminal.expect(r"job (\d+) is pending: needs 1 GPU")[1])
+    gate.open()
+    terminal.expect("has started")
+    terminal.type('echo "[$(id -un) $CUDA_VISIBLE_DEVICES $TASKQ_JOB_ID $(stty size)]"\n')
+    terminal.expect(rf"\[{alice.name} 0 {job} 30 100\]")
+    until(job, state="running", name="shell", command=["/bin/bash"])
+
+    termios.tcsetwinsize(terminal.master, (50, 132))
+    terminal.type('until [ "$(stty size)" != "30 100" ]; do sleep 0.05; done; stty size\n')
+    terminal.expect("50 132")
+
+    program = terminal.start("sleep 999")
+    with node.gpus.used_by(program.pid, gpu=0):
+        [process] = eventually(lambda: node.info().gpus[0].processes)
+        assert (process.job, job.info().warnings) == (job.id, [])
+    terminal.type("\x1a")
+    terminal.expect("Stopped")
+    terminal.type("fg\n")
+    eventually(lambda: program.status() == psutil.STATUS_SLEEPING)
+    terminal.type("\x03")
+    eventually(lambda: not processes.alive(program))
+
+    cluster.broker.restart()
+    node.agent.restart()
+    terminal.type("setsid sh -c 'trap \"\" TERM HUP; echo pid=$$; exec sleep 999' &\n")
+    daemon = psutil.Process(int(terminal.expect(r"pid=(\d+)\s")[1]))
+    terminal.type("echo last$((1 + 1)); exit 7\n")
+    terminal.expect(rf"(?s)last2.*job {job} has ended")
+    assert terminal.client.wait() == 7
+    assert not processes.alive(daemon)
+    assert termios.tcgetattr(terminal.slave) == terminal.settings
+    node.until_gpus("free")
+    with pytest.raises(Refused, match="was a shell"):
+        cluster.client.retry(job, force=True)
+
+
+def test_gpus_are_freed_however_a_shell_ends(cluster, open_terminal):
+    node = cluster.add_node(gpus=4)
+    terminals = [open_terminal(cluster.shell) for _ in range(4)]
+    jobs = [cluster.client.job(each.expect(r"job (\d+) has started")[1]) for each in terminals]
+    terminals[1].type("trap '' HUP TERM\n")
+    programs = [each.start("sleep 999") for each in terminals]
+    hung_up, killed, terminated, cancelled = terminals
+    hung_up.hang_up()
+    killed.client.kill()
+    terminated.client.terminate()
+    jobs[3].cancel()
+
+    cancelled.expect(f"error: job {jobs[3]} was cancelled")
+    assert cluster.client.wait(jobs, timeout=30).counts.ended == 4
+    assert not any(map(processes.alive, programs))
+    node.until_gpus(*["free"] * 4)
+    assert terminated.client.wait() == 128 + signal.SIGTERM
+    assert termios.tcgetattr(terminated.slave) == terminated.settings
+
+
+def test_shell_that_still_waits_leaves_the_queue_with_its_caller(cluster, gate, open_terminal):
+    node = cluster.add_node(gpus=1)
+    cluster.submit(gate.command, gpus=1)
+    terminals = [open_terminal(cluster.shell) for _ in range(3)]
+    jobs = [cluster.client.job(each.expect(r"job (\d+) is pending")[1]) for each in terminals]
+    interrupted, killed, killed_with_its_guard = terminals
+    interrupted.type("\x03")
+    killed.client.kill()
+    client = psutil.Process(killed_with_its_guard.client.pid)
+    processes.end(*client.children(), client)
+
+    assert interrupted.client.wait() == 128 + signal.SIGINT
+    assert [job.wait(timeout=30).state for job in jobs[:2]] == ["cancelled"] * 2
+    gate.open()
+    assert jobs[2].wait(timeout=30).state == "failed"
+    assert "has gone" in jobs[2].logs()
+    node.until_gpus("free")
+
+
+def test_shell_is_refused_where_it_cannot_work(cluster, open_terminal):
+    assert "needs a terminal" in cluster.taskq("shell", check=False).stderr
+    assert (
+        "--array is not for a shell" in cluster.taskq("shell", "--array", "1", check=False).stderr
+    )
+    open_terminal(cluster.shell).expect("this machine is not a node")
+    assert cluster.client.jobs() == []
