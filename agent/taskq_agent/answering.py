@@ -1,15 +1,16 @@
 """Questions that the broker asks on a user's behalf, each passed to the part that can answer."""
 
 from taskq_agent.executor import Tell
+from taskq_agent.local.executor import LocalExecutor
 from taskq_agent.local.launcher import Declined
 from taskq_agent.relays.hosting import Relays
 from taskq_protocol.attempts import Answer, Ask
 from taskq_protocol.errors import Refused, TaskqError
 from taskq_protocol.frames import Refusal
-from taskq_protocol.questions import CloseRelay, OpenRelay
+from taskq_protocol.questions import CheckMachine, CheckRelay, CloseRelay, OpenRelay
 
 
-def answer(ask: Ask, tell: Tell, relays: Relays) -> None:
+def answer(ask: Ask, tell: Tell, node: LocalExecutor, relays: Relays) -> None:
     """A part may reply later, with a result or with a TaskqError."""
 
     def reply(result: object) -> None:
@@ -24,6 +25,10 @@ def answer(ask: Ask, tell: Tell, relays: Relays) -> None:
                 relays.add(ask.user, ask.question, reply)
             case CloseRelay():
                 reply(relays.remove(ask.user, ask.question))
+            case CheckRelay():
+                relays.check(ask.user, ask.question, reply)
+            case CheckMachine():
+                reply(node.examine())
     except TaskqError as error:
         reply(error)
     except (Declined, OSError) as error:

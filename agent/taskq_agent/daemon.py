@@ -83,7 +83,7 @@ def serve(
     relays = Relays(
         loop, home.agent_state / "relays", destination, executor, float(config.keep_logs)
     )
-    reporter.on_ask = lambda ask: answer(ask, reporter.tell, relays)
+    reporter.on_ask = lambda ask: answer(ask, reporter.tell, executor, relays)
     if credentials:
         uplink.on_reconnect = Forwarder(loop, home.agent_socket, destination).reconnect
 

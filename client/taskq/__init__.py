@@ -14,6 +14,7 @@ from taskq.client import Client, Graph
 from taskq.job import Job
 from taskq.submission import SubmitOptions
 from taskq_protocol import __version__
+from taskq_protocol.checkups import Finding
 from taskq_protocol.errors import (
     BrokerUnavailable,
     ConfigError,
@@ -59,6 +60,7 @@ __all__ = [
     "ConfigError",
     "Diagnosis",
     "Draft",
+    "Finding",
     "GpuInfo",
     "GpuProcess",
     "Graph",

@@ -20,6 +20,7 @@ from taskq.text import note, wire_text
 from taskq.values import Duration, size, time_limit, whole_number
 from taskq.waiting import Progress, Timeout, as_completed, wait_for
 from taskq_protocol import requests
+from taskq_protocol.checkups import Finding
 from taskq_protocol.jobs import JobInfo, TaskCounts
 from taskq_protocol.load import LoadHistory, ShowLoad
 from taskq_protocol.nodes import NodeInfo
@@ -229,6 +230,12 @@ class Client:
         from taskq.usage import usage_request
 
         return self._ask(usage_request(since, until, by, user), UsageList).rows
+
+    def doctor(self, node: str | None = None) -> list[Finding]:
+        """What `taskq doctor` finds, with `node` in the place of this machine."""
+        from taskq.doctor import examine
+
+        return examine(self._connection, node)
 
     def ping(self) -> BrokerInfo:
         """The broker's version and load, and who it takes the caller for."""

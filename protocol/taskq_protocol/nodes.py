@@ -76,6 +76,7 @@ class NodeReport(Struct, kw_only=True):
     kill_grace: Seconds = 30.0
     address: str | None = None  # where the other nodes of a job reach it
     driver: str | None = None
+    version: str | None = None  # of its taskq
     problem: str | None = None  # why it can start no job at all
     gpu_problem: str | None = None  # why NVML tells nothing
     probing: bool = False  # NVML has yet to give its first answer
@@ -97,6 +98,7 @@ class NodeInfo(Struct, kw_only=True):
     memory_total_mib: int
     memory_free_mib: int  # not reserved with --mem
     driver: str | None = None
+    version: str | None = None  # of its taskq
     gpus: list[GpuInfo] = []
     resources: dict[str, int | None] = {}  # None is a tag, which is not counted
     max_jobs: int | None = None  # of a relay

@@ -30,4 +30,15 @@ class CloseRelay(_Question):
     shared: bool = False
 
 
-Question = OpenRelay | CloseRelay
+class CheckRelay(_Question):
+    """Try its backend as the user, and change nothing. Answered with a Checkup."""
+
+    name: NodeName
+    shared: bool = False
+
+
+class CheckMachine(_Question):
+    """Answered with a Checkup."""
+
+
+Question = OpenRelay | CloseRelay | CheckRelay | CheckMachine

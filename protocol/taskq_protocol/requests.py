@@ -8,6 +8,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from taskq_protocol.administration import AdminCommand, AdminQuery
+from taskq_protocol.checkups import Examine
 from taskq_protocol.jobs import JobInfo, JobState, TaskCounts
 from taskq_protocol.load import ShowLoad
 from taskq_protocol.nodes import NodeInfo
@@ -236,6 +237,7 @@ Query = (
     | ListRelays
     | ShowLoad
     | ShowUsage
+    | Examine
     | Ping
     | AdminQuery
 )

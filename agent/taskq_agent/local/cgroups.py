@@ -47,6 +47,10 @@ def limit_memory(cgroup: str, size: int) -> None:
     _write(Path(cgroup, "memory.swap.max"), "0")
 
 
+def limits_memory(cgroup: str) -> bool:
+    return os.path.exists(Path(cgroup, "memory.max"))
+
+
 def ran_out_of_memory(cgroup: str) -> bool:
     events = dict(line.split() for line in _read(Path(cgroup, "memory.events")).splitlines())
     return events.get("oom_kill", "0") != "0"

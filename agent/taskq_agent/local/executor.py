@@ -4,6 +4,7 @@ import logging
 import os
 import time
 from contextlib import suppress
+from pathlib import Path
 
 from msgspec.structs import replace
 
@@ -12,6 +13,7 @@ from taskq_agent.executor import Tell
 from taskq_agent.gpus.monitor import GpuMonitor
 from taskq_agent.local import cgroups
 from taskq_agent.local.account import Account
+from taskq_agent.local.checkup import examine
 from taskq_agent.local.keepers import Keeper, Keepers
 from taskq_agent.local.launcher import Declined, Launcher
 from taskq_agent.local.meters import SURVEY_SECONDS, Meters
@@ -35,6 +37,7 @@ from taskq_protocol.attempts import (
     Report,
     Started,
 )
+from taskq_protocol.checkups import Checkup
 from taskq_protocol.config import AgentConfig
 from taskq_protocol.home import Home
 from taskq_protocol.nodes import GpuInfo, NodeReport
@@ -56,6 +59,7 @@ class LocalExecutor:
         self._loop, self._identity, self._machine = loop, identity, machine
         self._own_user = user_name(os.geteuid())
         self._logs = str(home.log_folder(config.log_dir))
+        self._state = home.agent_state
         self._keep_logs = config.keep_logs
         self._spool = Spool(home.spool)
         self._meters = Meters(self._spool, config.idle_load_percent)
@@ -101,6 +105,10 @@ class LocalExecutor:
             probing=gpus.probing,
             problem=self._problem,
         )
+
+    def examine(self) -> Checkup:
+        name, logs = self._identity.name, Path(self._logs)
+        return examine(name, self.report(), self._cgroups, self._state, logs)
 
     def held(self) -> list[Held]:
         return [

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from taskq_agent.local.account import Account
 from taskq_agent.local.executor import LocalExecutor
 from taskq_agent.loop import Loop
 from taskq_agent.relays.calls import Check
@@ -22,8 +23,9 @@ from taskq_agent.reporter import BrokerFrame, Identity, Reporter
 from taskq_agent.uplink import Destination, Uplink
 from taskq_protocol import codec
 from taskq_protocol.attempts import Goodbye
+from taskq_protocol.checkups import Checkup, Finding
 from taskq_protocol.errors import Refused, TaskqError
-from taskq_protocol.questions import CloseRelay, OpenRelay, RelayOpened
+from taskq_protocol.questions import CheckRelay, CloseRelay, OpenRelay, RelayOpened
 from taskq_protocol.relays import RelaySpec, relay_node
 
 log = logging.getLogger(__name__)
@@ -60,9 +62,7 @@ class Relays:
 
     def add(self, user: str, question: OpenRelay, reply: Callable[[object], None]) -> None:
         spec = question.spec
-        # `sudo taskq relay add --shared` must work on a node that runs nothing as root.
-        barred = spec.shared and user == "root" and not self._node.report().allow_root
-        account = self._node.account("nobody" if barred else user)
+        account = self._checker(user, spec.shared)
         Settings.read(spec.options)
         owner = None if spec.shared else user
         draft = Definition(id=os.urandom(4).hex(), owner=owner, spec=spec)
@@ -91,6 +91,28 @@ class Relays:
 
         worker.ask(Check(), Findings, on_checked)
 
+    def check(self, user: str, question: CheckRelay, reply: Callable[[object], None]) -> None:
+        name, again = question.name, "correct that, or run `taskq relay add` again"
+        hosted = self._hosted.get(relay_node(None if question.shared else user, name))
+        if hosted is None:
+            raise Refused("its agent has no record of it", "run `taskq relay add` again")
+        definition, account = hosted.executor.definition, self._checker(user, question.shared)
+        worker = Worker(self._loop, definition, account, seconds=_CHECK_SECONDS)
+
+        def on_checked(result: Findings | TaskqError) -> None:
+            worker.close()
+            if isinstance(result, TaskqError):
+                found = Finding(
+                    "relays", "fault", f"{name}: {result.message}", result.hint or again
+                )
+            elif notice := hosted.executor.report().notice:
+                found = Finding("relays", "warning", f"{name}: {notice}", "it retries by itself")
+            else:
+                found = Finding("relays", "ok", f"{name} reaches {definition.spec.kind}")
+            reply(Checkup([found]))
+
+        worker.ask(Check(), Findings, on_checked)
+
     def remove(self, user: str, question: CloseRelay) -> bool:
         hosted = self._hosted.pop(
             relay_node(None if question.shared else user, question.name), None
@@ -111,6 +133,11 @@ class Relays:
             reporter.flush(time.monotonic())
             executor.close()
             uplink.close(linger_ms=200)
+
+    def _checker(self, user: str, shared: bool) -> Account:
+        """`sudo taskq relay add --shared` must work on a node that runs nothing as root."""
+        barred = shared and user == "root" and not self._node.report().allow_root
+        return self._node.account("nobody" if barred else user)
 
     def _keep(self, definition: Definition) -> RelayExecutor:
         if hosted := self._hosted.get(definition.node):

@@ -8,7 +8,7 @@ from taskq_broker.core.batches import on_submit_many
 from taskq_broker.core.cluster import Caller, Cluster
 from taskq_broker.core.submitting import on_submit
 from taskq_broker.ledger.store import Ledger
-from taskq_broker.service import relays
+from taskq_broker.service import checkups, relays
 from taskq_broker.service.backups import Backups
 from taskq_broker.service.calls import OpenCall
 from taskq_broker.service.load_history import LoadRecorder
@@ -21,6 +21,7 @@ from taskq_broker.service.usage import usage_by_user
 from taskq_broker.service.waiting import Waiters
 from taskq_broker.service.watching import Watches
 from taskq_protocol import __version__, administration, requests
+from taskq_protocol.checkups import ExamineBroker, ExamineNode, ExamineRelay
 from taskq_protocol.errors import NotReady, Refused
 from taskq_protocol.ids import parse_id
 from taskq_protocol.keys import Credentials, KeyPair, encode_token
@@ -100,6 +101,11 @@ class Desk:
                 call.answer(relays.list_relays(cluster, call.caller))
             case ShowUsage():
                 call.answer(usage_by_user(cluster, self._ledger, query))
+            case ExamineBroker():
+                call.answer(checkups.examine_broker(self._ledger.path, self.trouble))
+            case ExamineNode() | ExamineRelay():
+                if not self.questions.rejoin(call):
+                    self.questions.ask(cluster, call, checkups.errand(cluster, call.caller, query))
             case requests.Ping():
                 call.answer(_info(cluster, call.caller))
             case ShowLoad():

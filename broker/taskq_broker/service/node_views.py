@@ -33,6 +33,7 @@ def node_view(cluster: Cluster, node: Node) -> NodeInfo:
         resources=_counts(node, report.resources.items()),
         resources_free=_counts(node, room.resources),
         driver=report.driver,
+        version=report.version,
         gpus=[_gpu(cluster, node, gpu) for gpu in report.gpus],
         jobs={str(job.id): cluster.submissions[job.number].user for job in jobs},
     )

@@ -24,6 +24,7 @@ COMMANDS = {
     "usage": "usage:usage",
     "relay": "relay:relay",
     "web": "web:web",
+    "doctor": "doctor:doctor",
     "drain": "cluster:drain",
     "undrain": "cluster:undrain",
     "invite": "members:invite",

@@ -1,0 +1,98 @@
+"""This machine's part of `taskq doctor`."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+from taskq_agent.local.cgroups import Cgroups, limits_memory
+from taskq_protocol.checkups import Checkup, Finding, disk_finding
+from taskq_protocol.nodes import NodeReport
+from taskq_protocol.units import counted
+
+_NVIDIA, _DISPLAY_CLASS = "0x10de", "0x03"
+
+# By words that NVML, or the probe, uses for the trouble.
+_DRIVER_REMEDIES = {
+    "mismatch": "the driver was upgraded under its kernel module: drain the node and reboot it",
+    "not loaded": "load it with `sudo modprobe nvidia`, or install it again for this kernel",
+    "permission": "let the agent's user open /dev/nvidia*, as the `video` group often may",
+    "not answered": "if `nvidia-smi` hangs too, reboot; if it is only slow, raise probe_timeout",
+}
+_GPU_REMEDIES = {
+    "reset": "once no job is on it, `sudo nvidia-smi --gpu-reset -i {}`, or reboot",
+    "prohibited": "`sudo nvidia-smi -i {} -c DEFAULT`",
+    "remapping failed": "its memory is worn out: have it replaced, and add {} to exclude_gpus",
+}
+_LAST_RESORT = "look for Xid errors in `sudo dmesg`; it most likely needs a reboot"
+
+
+def examine(node: str, report: NodeReport, cgroups: Cgroups, state: Path, logs: Path) -> Checkup:
+    tidy_logs = "run `taskq prune`, shorten keep_logs, or set log_dir to a larger disk"
+    return Checkup(
+        [
+            *_driver(node, report),
+            _cgroups(node, cgroups),
+            disk_finding(f"the state of {node}", state, "free some space, or no job can start"),
+            disk_finding(f"the logs of {node}", logs, tidy_logs),
+        ]
+    )
+
+
+def _driver(node: str, report: NodeReport) -> Iterator[Finding]:
+    if report.gpu_problem:
+        remedy = _remedy(_DRIVER_REMEDIES, report.gpu_problem)
+        yield Finding("driver", "fault", f"{node}: {report.gpu_problem}", remedy)
+    elif report.probing:
+        yield Finding("driver", "warning", f"{node}: no answer yet", "ask again in a moment")
+    elif report.driver:
+        yield Finding(
+            "driver", "ok", f"{report.driver} on {node}, with {counted(len(report.gpus), 'GPU')}"
+        )
+        yield from _gpus(node, report)
+    elif _has_nvidia_card():
+        yield Finding(
+            "driver",
+            "fault",
+            f"{node} has an NVIDIA GPU, but the agent cannot load libnvidia-ml.so.1",
+            "install the driver, or start the container with --gpus all; then restart the agent",
+        )
+    else:
+        yield Finding("driver", "ok", f"{node} has no NVIDIA GPU, and runs jobs that need none")
+
+
+def _gpus(node: str, report: NodeReport) -> Iterator[Finding]:
+    for gpu in report.gpus:
+        message = f"GPU {gpu.label} of {node} is {gpu.message}"
+        if gpu.state == "unhealthy":
+            remedy = _remedy(_GPU_REMEDIES, gpu.message or "").format(gpu.index)
+            yield Finding("driver", "fault", message, remedy)
+        elif gpu.state == "excluded" and "CUDA_VISIBLE_DEVICES" in message:
+            remedy = "if that is not meant, restart the agent or personal server without it"
+            yield Finding("driver", "warning", message, remedy)
+
+
+def _remedy(remedies: dict[str, str], trouble: str) -> str:
+    return next((text for key, text in remedies.items() if key in trouble.lower()), _LAST_RESORT)
+
+
+def _has_nvidia_card() -> bool:
+    for device in Path("/sys/bus/pci/devices").glob("*"):
+        with suppress(OSError):
+            vendor, kind = ((device / name).read_text() for name in ("vendor", "class"))
+            if vendor.startswith(_NVIDIA) and kind.startswith(_DISPLAY_CLASS):
+                return True
+    return False
+
+
+def _cgroups(node: str, cgroups: Cgroups) -> Finding:
+    """It makes one as for a job, and the agent's next tidying removes it."""
+    trial = cgroups.create()
+    if trial and limits_memory(trial):
+        return Finding("cgroups", "ok", f"jobs on {node} get one each, and --mem is a limit")
+    if trial:
+        why = "has no memory controller in cgroup v2"
+        remedy = "boot with systemd.unified_cgroup_hierarchy=1, or delegate the controller"
+    else:
+        why = "cannot make cgroups"
+        remedy = "run the agent as root with cgroup v2, as `sudo taskq install agent` does"
+    return Finding("cgroups", "warning", f"{node} {why}, so --mem is counted but no limit", remedy)
