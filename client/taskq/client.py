@@ -25,7 +25,7 @@ from taskq_protocol.jobs import JobInfo, TaskCounts
 from taskq_protocol.load import LoadHistory, ShowLoad
 from taskq_protocol.nodes import NodeInfo
 from taskq_protocol.requests import BrokerInfo, Changed, Waited
-from taskq_protocol.usage import UsageList, UserUsage
+from taskq_protocol.usage import UsagePage, UserUsage
 
 if TYPE_CHECKING:
     from taskq.batches import Drafted
@@ -227,9 +227,10 @@ class Client:
 
         `since` and `until` are the first and the last day in UTC, as dates or as ages.
         """
-        from taskq.usage import usage_request
+        from taskq.usage import gather_usage, usage_request
 
-        return self._ask(usage_request(since, until, by, user), UsageList).rows
+        request = usage_request(since, until, by, user)
+        return gather_usage(lambda page: self._ask(page, UsagePage), request)
 
     def doctor(self, node: str | None = None) -> list[Finding]:
         """What `taskq doctor` finds, with `node` in the place of this machine."""

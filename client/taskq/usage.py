@@ -1,6 +1,7 @@
-"""The days that `usage` covers."""
+"""The days that `usage` covers, and adding up its pages."""
 
 import re
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
 from typing import get_args
@@ -8,7 +9,7 @@ from typing import get_args
 from taskq.text import wire_text
 from taskq.values import Duration, duration
 from taskq_protocol.errors import InvalidInput
-from taskq_protocol.usage import Period, ShowUsage
+from taskq_protocol.usage import Period, ShowUsage, UsagePage, UserUsage
 
 Day = date | Duration
 
@@ -26,6 +27,27 @@ def usage_request(since: Day, until: Day | None, by: str | None, user: str | Non
         raise InvalidInput(f"--by takes day, week or month, not {by!r}")
     named = None if user is None else wire_text("--user", user)
     return ShowUsage(first=first, last=last, by=period, user=named)
+
+
+def gather_usage(ask: Callable[[ShowUsage], UsagePage], request: ShowUsage) -> list[UserUsage]:
+    """In order of period, and within one, of GPU time allocated."""
+    sums: dict[tuple[date, str], UserUsage] = {}
+    while True:
+        page = ask(request)
+        for row in page.rows:
+            if (total := sums.setdefault((row.first_day, row.user), row)) is not row:
+                total.allocated_gpu_hours += row.allocated_gpu_hours
+                total.used_gpu_hours += row.used_gpu_hours
+                total.unmeasured_gpu_hours += row.unmeasured_gpu_hours
+        if page.next is None:
+            break
+        request.resume = page.next
+    for row in sums.values():
+        if (measured := row.allocated_gpu_hours - row.unmeasured_gpu_hours) > 0:
+            row.mean_gpu_load = round(100 * row.used_gpu_hours / measured, 1)
+    return sorted(
+        sums.values(), key=lambda row: (row.first_day, -row.allocated_gpu_hours, row.user)
+    )
 
 
 def _day(option: str, given: Day, now: datetime) -> date:

@@ -36,6 +36,7 @@ class ShowUsage(Struct, tag=True, kw_only=True, omit_defaults=True):
     last: date
     by: Period | None = None
     user: str | None = None
+    resume: date | None = None  # the `next` of the page before
 
 
 class UserUsage(Struct, kw_only=True):
@@ -45,8 +46,11 @@ class UserUsage(Struct, kw_only=True):
     allocated_gpu_hours: float
     used_gpu_hours: float
     unmeasured_gpu_hours: float  # allocated, but with no load known
-    mean_gpu_load: float | None  # percent, of the hours that were measured
+    mean_gpu_load: float | None = None  # percent, of the hours that were measured
 
 
-class UsageList(Struct):
+class UsagePage(Struct):
+    """The sums of some of the days. A row may go on in the next page."""
+
     rows: list[UserUsage]
+    next: date | None = None

@@ -49,6 +49,7 @@ TASKS = "SELECT task FROM jobs WHERE number = ? AND task BETWEEN ? AND ? ORDER B
 DEPENDENTS = "SELECT dependent FROM dependencies WHERE target = ?"
 ENVIRONMENT = "SELECT variables FROM environments WHERE digest = ?"
 GPU_TIME = "SELECT day, user, allocated, measured, used FROM gpu_time WHERE day BETWEEN ? AND ?"
+GPU_TIME_DAY = "SELECT day FROM gpu_time WHERE day >= ? ORDER BY day LIMIT 1 OFFSET ?"
 RECEIPT = "SELECT reply FROM receipts WHERE call = ? AND user = ?"
 
 _MATCHES = """

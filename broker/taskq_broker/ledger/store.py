@@ -159,6 +159,11 @@ class Ledger:
         rows = self.db.execute(sql.JOBS, (number, after, ",".join(states or JOB_STATES), most))
         return [_job(number, task, record) for task, record in rows]
 
+    def day_of_gpu_time(self, first_day: int, skipped: int) -> int | None:
+        """The day that is reached by skipping so many rows, if there are more."""
+        day: int | None = self._value(sql.GPU_TIME_DAY, first_day, skipped)
+        return day
+
     def gpu_time(self, first_day: int, last_day: int) -> Iterator[tuple[int, str, GpuTime]]:
         for day, user, *seconds in self.db.execute(sql.GPU_TIME, (first_day, last_day)):
             yield day, user, GpuTime(*seconds)

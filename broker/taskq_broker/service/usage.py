@@ -14,12 +14,14 @@ from taskq_protocol.usage import (
     AttemptUsage,
     Consumption,
     ShowUsage,
-    UsageList,
+    UsagePage,
     UserUsage,
 )
 
 _EPOCH = date(1970, 1, 1)
 _HOUR = 3600
+# A page is small enough that scheduling does not wait for it.
+_PAGE_ROWS = 2000
 
 
 def attempt_usage(parts: list[Consumption]) -> AttemptUsage | None:
@@ -37,17 +39,17 @@ def attempt_usage(parts: list[Consumption]) -> AttemptUsage | None:
     )
 
 
-def usage_by_user(cluster: Cluster, ledger: Ledger, request: ShowUsage) -> UsageList:
-    """In order of period, and within one, of GPU time allocated."""
-    first, last = (request.first - _EPOCH).days, (request.last - _EPOCH).days
+def usage_by_user(cluster: Cluster, ledger: Ledger, request: ShowUsage) -> UsagePage:
+    first, end = ((request.resume or request.first) - _EPOCH).days, (request.last - _EPOCH).days
+    cut = ledger.day_of_gpu_time(first, _PAGE_ROWS)
+    last = end if cut is None else min(cut, end)
     period_of = cache(lambda day: _period(request, _EPOCH + timedelta(day)))
     sums: defaultdict[tuple[tuple[date, date], str], GpuTime] = defaultdict(GpuTime)
     for day, user, time in chain(ledger.gpu_time(first, last), _under_way(cluster)):
         if first <= day <= last and request.user in (None, user):
             sums[period_of(day), user].add(time)
     rows = [_row(user, *period, time) for (period, user), time in sums.items()]
-    rows.sort(key=lambda row: (row.first_day, -row.allocated_gpu_hours, row.user))
-    return UsageList(rows)
+    return UsagePage(rows, _EPOCH + timedelta(last + 1) if last < end else None)
 
 
 def _under_way(cluster: Cluster) -> Iterator[tuple[int, str, GpuTime]]:
@@ -79,5 +81,4 @@ def _row(user: str, first: date, last: date, time: GpuTime) -> UserUsage:
         allocated_gpu_hours=time.allocated / _HOUR,
         used_gpu_hours=time.used / _HOUR,
         unmeasured_gpu_hours=max(0.0, time.allocated - time.measured) / _HOUR,
-        mean_gpu_load=round(100 * time.used / time.measured, 1) if time.measured else None,
     )

@@ -13,6 +13,9 @@ from taskq_cli.parameters import open_client
 
 
 class _ShellCommand(JobCommand):
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        return ["[OPTIONS]", "[[--] COMMAND [ARG]...]"]
+
     def format_options(self, ctx: Any, formatter: Any) -> None:
         for option in self.params:
             if isinstance(option, typer.core.TyperOption):
