@@ -19,13 +19,15 @@ def test_page_follows_a_job_by_itself_and_shows_its_text_as_text(cluster, site, 
     expect(page.locator(".gpus [data-state=free] .state")).to_have_count(2)
 
     script = f"printf '{MARKUP}\\n\\033[31mred\\033[0m\\n10%%\\r99%%\\n'; {gate.wait}; echo done"
-    train = cluster.submit(script, gpus=1, name=MARKUP)
+    train = cluster.submit(script, gpus=1, exclude_gpus="1", name=MARKUP)
     cluster.submit("true", gpus=0, name=b"score\x1b\xff", after_any=train)
-    with node.gpus.changed(0, util=87), node.outside_process(gpu=1):
-        rows = page.locator(".gpus tbody tr")
-        expect(rows.nth(0)).to_contain_text("87%")
-        expect(rows.nth(0)).to_contain_text(f"job {train.id}")
-        expect(rows.nth(1)).to_contain_text("outside taskq")
+    gate.reached()
+    with node.gpus.changed(0, util=87), node.outside_process(gpu=0):
+        row = page.locator(".gpus [data-state=allocated]").first
+        expect(row).to_contain_text("87%")
+        expect(row).to_contain_text(f"job {train.id}")
+        for part in ("#nodes", "#jobs"):
+            expect(page.locator(f"{part} .warning")).to_contain_text("outside taskq")
     expect(page.locator("#jobs")).to_contain_text("score\\x1b\\xff")
 
     page.get_by_role("link", name=MARKUP).click()

@@ -64,9 +64,10 @@ def test_nodes_are_found_by_what_is_on_them():
         return NodeInfo(**{"name": name, "state": "up", **sizes, **fields})
 
     idle = gpu(0, model="NVIDIA A100", state="allocated", jobs=["7_2"], warnings=["it is idle"])
+    drained = [gpu(index, state="draining", message="draining: a fan") for index in (1, 2)]
     nodes = [
         node("gpu1", gpus=[idle], jobs={"7_2": "alice"}),
-        node("gpu7", gpus=[gpu(0, model="NVIDIA GeForce RTX 4090")]),
+        node("gpu7", gpus=[gpu(0, model="NVIDIA GeForce RTX 4090"), *drained]),
         node("campus", kind="slurm", state="unreachable", jobs={"8": "bob"}),
     ]
     broker = BrokerInfo(version="", pid=1, user="a", admin=False, nodes_up=2, pending=0, running=2)
@@ -87,6 +88,7 @@ def test_nodes_are_found_by_what_is_on_them():
     }.items():
         assert [each["name"] for each in found(search)] == names, search
     assert found("gpu1")[0]["warnings"] == ["it is idle"]
+    assert found("gpu7")[0]["notes"] == ["GPU 1, 2: a fan"]
     assert found("campus")[0]["other_jobs"] == ["8"]
 
 

@@ -1,6 +1,6 @@
 """The cluster as the page shows it: its totals, and one page of its nodes."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 
 from taskq import GpuInfo, NodeInfo
 from taskq_cli.drawing.gpus import memory_by_holder, short_model
@@ -16,6 +16,7 @@ def cluster_view(snapshot: Snapshot, hour: Hour, search: str, page: int) -> dict
     broker, nodes = snapshot
     words = search.casefold().split()
     found = [node for node in nodes if not words or _matches(node, words)]
+    found.sort(key=lambda node: node.name != search)  # gpu1 before all that contain it
     page = min(page, max(0, len(found) - 1) // NODES)
     first = page * NODES
     return {
@@ -80,14 +81,24 @@ def _node(node: NodeInfo, hour: Hour) -> dict[str, object]:
         "kind": node.kind,
         "state": node.state,
         "message": node.message,
-        "models": Counter(map(short_model, node.gpus)),
+        "models": Counter(short_model(gpu) for gpu in node.gpus if gpu.model),
         "max_jobs": node.max_jobs,
         "cpus": node.cpus,
         "cpus_free": node.cpus_free,
         "gpus": [_gpu(node, gpu, hour) for gpu in node.gpus],
         "other_jobs": [id for id in node.jobs if id not in on_gpus],
+        "notes": [] if node.message else _notes(node.gpus),
         "warnings": [warning for gpu in node.gpus for warning in gpu.warnings],
     }
+
+
+def _notes(gpus: list[GpuInfo]) -> list[str]:
+    """Why GPUs are not free, where their rows do not tell."""
+    labels = defaultdict(list)
+    for gpu in gpus:
+        if gpu.message and (gpu.state == "unhealthy" or not any(memory_by_holder(gpu))):
+            labels[gpu.message.removeprefix(f"{gpu.state}: ")].append(gpu.label)
+    return [f"GPU {', '.join(each)}: {message}" for message, each in labels.items()]
 
 
 def _gpu(node: NodeInfo, gpu: GpuInfo, hour: Hour) -> dict[str, object]:
@@ -96,7 +107,6 @@ def _gpu(node: NodeInfo, gpu: GpuInfo, hour: Hour) -> dict[str, object]:
         "label": gpu.label,
         "model": gpu.model,
         "state": gpu.state,
-        "message": gpu.message and gpu.message.removeprefix(f"{gpu.state}: "),
         "load": [*hour.of(node.name, gpu.uuid), gpu.utilization],
         "memory_used_mib": gpu.memory_used_mib,
         "memory_total_mib": gpu.memory_total_mib,

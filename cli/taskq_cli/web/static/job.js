@@ -44,12 +44,13 @@ export function showLog(job, log) {
   const which = query({ id: job.id, attempt: log.attempt, rank });
   // Lines that slid away under the eyes of someone who has scrolled up could not be read.
   const paused = pane?.dataset.which === which && pane.scrollHeight - pane.scrollTop > pane.clientHeight + 8;
-  const text = paused ? pane.textContent : log.lines?.join("\n");
+  const latest = log.lines?.join("\n");
+  const text = paused ? pane.textContent : latest;
   const ranks = Array.from({ length: Math.min(job.nodes, RANK_TABS) }, (_, i) => String(i));
   const notes = [
     job.attempts.length > 1 && log.attempt && `attempt ${log.attempt}`,
     log.cut && "the end of a longer log",
-    paused && job.state === "running" && "paused; scroll down to follow",
+    text !== latest && "paused; scroll down for more",
   ];
   show("output",
     html("div", { class: "bar" },

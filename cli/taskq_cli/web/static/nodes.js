@@ -38,8 +38,8 @@ function figures(totals) {
   const states = Object.entries(totals.states).sort(([a], [b]) => rank(a) - rank(b));
   return html("div", { class: "card figures" },
     figure(number(totals.states.free ?? 0), `of ${counted(totals.gpus, "GPU")} free`, searching("free")),
-    figure(number(totals.running), "jobs running", listing("running")),
-    figure(number(totals.pending), "jobs pending", listing("pending")),
+    ["running", "pending"].map((state) =>
+      figure(number(totals[state]), `${totals[state] === 1 ? "job" : "jobs"} ${state}`, listing(state))),
     figure(number(totals.troubled), `of ${counted(totals.nodes, "node")} to check`,
       searching("attention"), totals.troubled > 0 && "trouble"),
     html("div", { class: "legend" },
@@ -78,14 +78,15 @@ function nodeCard(node) {
     node.message && warning(node.message),
     node.gpus.length > 0 && table("gpus", headings, node.gpus.map(gpuRow)),
     node.warnings.map(warning),
+    node.notes.map((note) => remark(note)),
     otherJobs(node));
 }
 
 function otherJobs({ other_jobs: ids, gpus }) {
-  if (!ids.length) return !gpus.length && remark("No jobs.");
+  if (!ids.length) return null;
   const more = ids.length - OTHER_JOBS;
   return remark(gpus.length ? "Also here:" : "Jobs:",
-    ids.slice(0, OTHER_JOBS).map((id) => [" ", jobLink(id)]),
+    ids.slice(0, OTHER_JOBS).map((id, i) => [i > 0 ? ", " : " ", jobLink(id)]),
     more > 0 && ` and ${number(more)} more`);
 }
 
@@ -107,13 +108,11 @@ function memory({ memory_used_mib: used, memory_total_mib: total }) {
   return html("div", { class: "memory" }, meter((used ?? 0) / total), html("span", {}, text));
 }
 
-function holders({ state, message, jobs, outsiders }) {
+function holders({ state, jobs, outsiders }) {
   const names = [
+    (state === "unhealthy" || jobs.length + outsiders.length === 0) && state,
     ...jobs.map(({ id, user }) => [jobLink(id, `job ${id}`), user && ` ${user}`]),
     ...outsiders.map((name) => `${name}, outside taskq`),
   ];
-  const list = names.map((name, i) => [i > 0 && "; ", name]);
-  if (names.length && state !== "unhealthy") return stateBadge(state, list);
-  const why = message && html("span", { class: "quiet" }, ` ${message}`);
-  return [stateBadge(state), why, names.length > 0 && ["; ", list]];
+  return stateBadge(state, names.filter(Boolean).map((name, i) => [i > 0 && "; ", name]));
 }

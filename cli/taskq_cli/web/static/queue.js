@@ -33,7 +33,7 @@ export function jobList(page) {
   ];
   return [
     html("div", { class: "card" }, table("jobs", HEADINGS, rows)),
-    Boolean(after || next) && pager(jobs.length ? `${jobs[0].id} to ${jobs.at(-1).id}` : "", {
+    Boolean(after || next) && pager(jobs.length ? `Jobs ${jobs[0].id} to ${jobs.at(-1).id}` : "", {
       First: after && changed({ after: null }),
       Previous: after && pagesBefore.has(keyOf(after)) && changed({ after: pagesBefore.get(keyOf(after)) }),
       Next: next && changed({ after: next }),
