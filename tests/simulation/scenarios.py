@@ -19,8 +19,6 @@ HARDWARE = [
     ([], 4),
 ]
 OPTIONS = [
-    *[{"gpus": 1}] * 3,
-    *[{"gpus": 2}] * 2,
     {"gpus": 4},
     {"gpus": 1, "gpu_fraction": 0.5},
     {"gpus": 1, "gpu_mem": 12 * GIB},
@@ -31,9 +29,6 @@ OPTIONS = [
     {"nodes": 2, "gpus": 2},
     {"preemptible": True},
     {"preemptible": True, "gpus": 1},
-    {"time_limit": 20},
-    {"time_limit": 100},
-    {"time_limit": 500},
     {"cpus": 2},
     {"cpus": 4},
     {"mem": 3 * GIB},
@@ -53,16 +48,24 @@ OTHER_EVENTS = [
     "drain",
 ]
 
-_submits = st.tuples(
-    st.sampled_from(["ann", "ben"]), st.lists(st.sampled_from(OPTIONS), min_size=1, max_size=3)
-)
-_others = st.tuples(st.sampled_from(OTHER_EVENTS), st.integers(0, 11))
+_GPUS = [{"gpus": count} for count in (1, 2, 1, 3, 1, 0)]
+_TIMES = [{"time_limit": seconds} for seconds in (100, 20, 500, 20, None)]
 
-scenarios = st.tuples(
-    st.sampled_from(QUOTAS),
-    st.lists(st.sampled_from(HARDWARE), min_size=1, max_size=3),
-    st.lists(_submits | _others, min_size=25, max_size=40),
-)
+
+@st.composite
+def scenarios(draw):
+    """Each has only a few of the options, so that its jobs contend for the same things."""
+    options = [{}, *draw(st.lists(st.sampled_from(OPTIONS), min_size=2, max_size=5))]
+    times = draw(st.sampled_from([_TIMES, [{}]]))
+    requests = [[gpus, time, option] for option in options for time in times for gpus in _GPUS]
+    submits = st.sampled_from([(user, each) for each in requests for user in ("ann", "ben")])
+    others = st.sampled_from([(kind, at) for at in range(12) for kind in OTHER_EVENTS])
+    return (
+        draw(st.sampled_from(QUOTAS)),
+        draw(st.lists(st.sampled_from(HARDWARE), min_size=1, max_size=2)),
+        draw(st.lists(submits, min_size=5, max_size=8))
+        + draw(st.lists(submits | others, min_size=20, max_size=25)),
+    )
 
 
 def play(scenario, *checks):
