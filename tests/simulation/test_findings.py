@@ -76,3 +76,15 @@ def test_a_job_that_preempts_to_backfill_does_not_put_off_the_reserved_one(time_
     bench.submit(gpus=1, time_limit=time_limit)
     assert bench.runs[victim].stopping == preempts
     assert bench.info(reserved).expected_start == expected
+
+
+def test_a_reserved_job_is_not_said_to_wait_behind_one_that_waits_for_it():
+    bench = Bench(quota=2)
+    box = bench.add_node(["T4", "T4"])
+    bench.submit("ben", gpus=1)
+    bench.submit("ben", gpus=1)
+    bench.toggle_outsider(box, 1)
+    earlier, reserved = bench.submit(gpus=2), bench.submit(gpus=1)
+    bench.toggle_outsider(box, 1)
+    assert f"job {reserved} is ahead" in bench.info(earlier).message
+    assert "it is next" in bench.info(reserved).message

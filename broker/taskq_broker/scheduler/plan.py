@@ -58,10 +58,10 @@ class Plan:
         """Whether its GPUs are too many, or would keep back a job that is ahead."""
         if self.quota is None or demand.preemptible or not (gpus := fleet.most_gpus(demand)):
             return False
-        if (first := self.at_quota.get(demand.user)) and first < ticket:
+        reserved, first = self.reservation, self.at_quota.get(demand.user)
+        if first and first < ticket and not (reserved and reserved.ticket == ticket):
             return True
         held += self.promised_gpus.get(demand.user, 0.0)
-        reserved = self.reservation
         if reserved and reserved.holds and reserved.demand.user == demand.user:
             held += fleet.most_gpus(reserved.demand) * (reserved.ticket != ticket)
         return held + gpus > self.quota + _ROUNDING
