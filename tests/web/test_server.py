@@ -49,7 +49,8 @@ def test_a_user_sees_the_queue_but_not_the_log_of_another(cluster, sandbox, serv
         port = probe.getsockname()[1]
     cluster.reconfigure(listen=f"tcp://127.0.0.1:{port}")
     cluster.add_node()
-    job = cluster.submit("echo $WORD", env={"WORD": "hunter2"}).wait()
+    error = "ModuleNotFoundError: No module named 'hunter2'"
+    job = cluster.submit("echo $WORD; false", env={"WORD": error}).wait()
     bob = Shell(sandbox, sandbox.folder("bob"))
     bob.taskq("login", cluster.client.admin.invite("bob"))
     site = serve(bob)
@@ -59,6 +60,7 @@ def test_a_user_sees_the_queue_but_not_the_log_of_another(cluster, sandbox, serv
     assert "hunter2" not in site.get(f"/api/job?id={job.id}").text
     for what in ("log", "download"):
         assert site.api(what, id=job.id)["error"] == f"job {job.id} belongs to {ME}"
+    assert "hunter2" in dict(serve(cluster.shell).api("job", id=job.id)["facts"])["cause"]
 
 
 def test_metrics_give_the_queue_and_each_gpu(cluster, site, gate):

@@ -70,7 +70,8 @@ class _Api:
         return _json(page_view(self._source.page(Listing(show or "unfinished", *filters))))
 
     def job(self, request: Request) -> Response:
-        return _json(job_view(self._source.job(_id(request))))
+        job = self._source.job(_id(request))
+        return _json(job_view(job, self._source.diagnosis(job)))
 
     def graph(self, request: Request) -> Response:
         whole = _id(request).partition("_")[0]

@@ -1,6 +1,6 @@
 """Jobs as the page shows them, in the words of `taskq list` and `taskq show`."""
 
-from taskq import JobInfo
+from taskq import Diagnosis, JobInfo
 from taskq_cli.drawing.job_details import attempt_cells, job_facts
 from taskq_cli.drawing.job_table import explanation, job_cells
 from taskq_cli.web.log_window import LogWindow
@@ -18,13 +18,15 @@ def page_view(page: Page) -> dict[str, object]:
     }
 
 
-def job_view(job: JobInfo) -> dict[str, object]:
-    facts = job_facts(job).items()
+def job_view(job: JobInfo, found: Diagnosis | None) -> dict[str, object]:
+    facts = job_facts(job)
+    if found:
+        facts = {"cause": found.message, "sign": found.evidence, "try": found.remedy, **facts}
     return {
         **_row(job),
         "facts": [
             [label, str(value)]
-            for label, value in facts
+            for label, value in facts.items()
             if label not in _IN_THE_HEADING and value not in (None, "")
         ],
         "attempts": [list(map(str, attempt_cells(attempt))) for attempt in job.attempts or []],

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from taskq import BrokerInfo, Client, Graph, InvalidInput, JobInfo, NodeInfo
+from taskq import BrokerInfo, Client, Diagnosis, Graph, InvalidInput, JobInfo, NodeInfo
 from taskq_cli.web.cache import Cache
 from taskq_cli.web.load import Hour
 from taskq_cli.web.log_window import LogWindow, latest_window
@@ -11,6 +11,7 @@ from taskq_protocol.load import STEP_SECONDS
 
 ROWS = 25
 
+_DIAGNOSIS_SECONDS = 60.0
 _ENDED_ROWS_BELOW = 5
 _ENDED_PAGES = 20
 _UNFINISHED = {"unfinished": "pending,running", "running": "running", "pending": "pending"}
@@ -44,6 +45,7 @@ class Source:
         self._hours = Cache[Hour](STEP_SECONDS)
         self._pages = Cache[Page]()
         self._jobs = Cache[JobInfo]()
+        self._diagnosed = Cache[JobInfo](_DIAGNOSIS_SECONDS)
         self._graphs = Cache[Graph]()
         self._logs = Cache[LogWindow]()
 
@@ -61,6 +63,13 @@ class Source:
 
     def job(self, id: str) -> JobInfo:
         return self._jobs.get(id, lambda _: self._client.job(id).info())
+
+    def diagnosis(self, job: JobInfo) -> Diagnosis | None:
+        """It takes reading a log, and changes only with the attempt."""
+        if job.state != "failed":
+            return None
+        handle, key = self._client.job(job.id), (job.id, job.ended_at)
+        return self._diagnosed.get(key, lambda _: handle.info(diagnose=True)).diagnosis
 
     def graph(self, id: str) -> Graph:
         return self._graphs.get(id, lambda _: self._client.graph(id))
