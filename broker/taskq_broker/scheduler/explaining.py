@@ -1,5 +1,6 @@
 """Why a demand waits or is refused, in words made from the filters' own rejections."""
 
+from itertools import islice
 from typing import NamedTuple
 
 from taskq_broker.core.cluster import Cluster
@@ -25,6 +26,7 @@ from taskq_broker.scheduler.reservation import NEVER
 from taskq_protocol.errors import Refused
 from taskq_protocol.units import counted, format_duration, format_size
 
+_NODES_COMPARED = 16
 _QUEUE_ANYWAY = "--wait-for-node to queue it anyway"
 
 
@@ -88,10 +90,7 @@ def _explain_nodes(cluster: Cluster, ticket: Ticket, demand: Demand) -> Explanat
     if plan.over_quota(cluster.fleet, ticket, demand, held):
         return Explanation("limit", _describe_quota(cluster, ticket, demand, held))
 
-    special = {*demand.named_nodes, *plan.touched_nodes}
-    nodes_up = [
-        n for n in cluster.fleet.sample(demand.nodes, special) if not mismatch(cluster, demand, n)
-    ]
+    nodes_up = _closest_nodes(cluster, demand)
     roomy = [node for node in nodes_up if not shortage(demand, node.name, cluster.fleet.room(node))]
     if len(roomy) >= demand.nodes:
         kept = (
@@ -121,6 +120,15 @@ def _explain_nodes(cluster: Cluster, ticket: Ticket, demand: Demand) -> Explanat
     return Explanation(
         "resources", f"{message}; expected to start within {wait}", reservation.start_by
     )
+
+
+def _closest_nodes(cluster: Cluster, demand: Demand) -> list[Node]:
+    """Of those that are up and suit the demand: in a large cluster, the ones with most room."""
+    fleet, special = cluster.fleet, {*demand.named_nodes, *cluster.plan.touched_nodes}
+    groups = dict.fromkeys([*fleet.with_room(demand), *fleet.emptiest_first()])
+    nodes = fleet.sample(demand.nodes, special, groups)
+    suited = (node for node in nodes if not mismatch(cluster, demand, node))
+    return list(islice(suited, len(special) + _NODES_COMPARED * demand.nodes))
 
 
 def _refusal(cluster: Cluster, demand: Demand, rejection: Rejection, node: Node) -> Refused:

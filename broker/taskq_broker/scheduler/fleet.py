@@ -1,14 +1,19 @@
 """The nodes that can take work, grouped by state, so that a choice costs by distinct states."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator
-from itertools import islice
+from collections.abc import Collection, Iterable, Iterator
+from functools import cached_property
+from itertools import islice, takewhile
+from operator import attrgetter
 from typing import NamedTuple
 
 from taskq_broker.core.nodes import Node
 from taskq_broker.scheduler.demand import Demand
-from taskq_broker.scheduler.filtering import suits, unavailability
+from taskq_broker.scheduler.filtering import shortage, suits, unavailability
+from taskq_broker.scheduler.placing import Pool, pools_of
 from taskq_broker.scheduler.rooms import Device, Room, View, whole_room
+
+_DEMANDS_REMEMBERED = 2048
 
 
 class _Kind(NamedTuple):
@@ -21,16 +26,35 @@ class _Kind(NamedTuple):
     beside_broker: bool
 
 
+class Group:
+    """The available nodes that are in one state."""
+
+    def __init__(self, kind: _Kind, serial: int) -> None:
+        self.kind, self.serial = kind, serial
+        self.room = kind.room
+        self.nodes: dict[str, Node] = {}
+
+    @cached_property
+    def free_gpus(self) -> float:
+        return sum(gpu.free / gpu.capacity for gpu in self.room.gpus)
+
+    @cached_property
+    def pools(self) -> list[Pool]:
+        return pools_of(self.room)
+
+
 class Fleet:
     def __init__(self) -> None:
         self.available: dict[str, Node] = {}
         self.gpus: Counter[Device] = Counter()  # each sort of GPU, on nodes up or down
-        self._kinds: dict[_Kind, dict[str, Node]] = {}
-        self._kind_of: dict[str, _Kind] = {}
+        self._groups: dict[_Kind, Group] = {}  # oldest first
+        self._group_of: dict[str, Group] = {}
         self._whole: dict[str, Room] = {}
+        self._serial = 0
+        self._roomy: dict[Demand, tuple[int, list[Group]]] = {}  # as of which serial
 
     def room(self, node: Node) -> Room:
-        return self._kind_of[node.name].room
+        return self._group_of[node.name].room
 
     def whole_room(self, node: Node) -> Room:
         return self._whole[node.name]
@@ -53,23 +77,43 @@ class Fleet:
 
     def update(self, name: str, node: Node | None) -> None:
         """Takes note of what is free on a node."""
-        if kind := self._kind_of.pop(name, None):
-            del self.available[name], self._kinds[kind][name]
-            if not self._kinds[kind]:
-                del self._kinds[kind]
+        if group := self._group_of.pop(name, None):
+            del self.available[name], group.nodes[name]
+            if not group.nodes:
+                del self._groups[group.kind]
         if node and not unavailability(node):
             report, size = node.report, self._whole[name][1:]
             kind = _Kind(
                 View(node).room(), size, report.only_user, report.allow_root, report.beside_broker
             )
-            self._kind_of[name] = kind
-            self.available[name] = self._kinds.setdefault(kind, {})[name] = node
+            if (group := self._groups.get(kind)) is None:
+                self._serial += 1
+                group = self._groups[kind] = Group(kind, self._serial)
+            self._group_of[name] = group
+            self.available[name] = group.nodes[name] = node
 
-    def sample(self, count: int, special: Collection[str]) -> Iterator[Node]:
-        """The `special` nodes, and `count` of the others in each state."""
+    def with_room(self, demand: Demand) -> list[Group]:
+        """The groups with enough free. Only those formed since it was last asked are looked at."""
+        if len(self._roomy) > _DEMANDS_REMEMBERED:
+            self._roomy.clear()
+        seen, earlier = self._roomy.get(demand, (0, []))
+        new = takewhile(lambda group: group.serial > seen, reversed(self._groups.values()))
+        groups = [group for group in earlier if group.nodes]
+        groups += [group for group in new if not shortage(demand, "", group.room)]
+        self._roomy[demand] = self._serial, groups
+        return groups
+
+    def emptiest_first(self) -> list[Group]:
+        return sorted(self._groups.values(), key=attrgetter("free_gpus"), reverse=True)
+
+    def sample(
+        self, count: int, special: Collection[str], groups: Iterable[Group] | None = None
+    ) -> Iterator[Node]:
+        """The `special` nodes, and `count` of the others from each of `groups`, or of all."""
         yield from (self.available[name] for name in sorted(special) if name in self.available)
-        for nodes in self._kinds.values():
-            yield from islice((node for name, node in nodes.items() if name not in special), count)
+        for group in self._groups.values() if groups is None else groups:
+            others = (node for name, node in group.nodes.items() if name not in special)
+            yield from islice(others, count)
 
 
 def _sort(gpu: Device) -> Device:

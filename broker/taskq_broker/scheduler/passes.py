@@ -3,6 +3,7 @@
 import heapq
 from collections.abc import Iterable, Iterator
 from enum import Enum, auto
+from itertools import islice
 
 from taskq_broker.core import attempts
 from taskq_broker.core.cluster import Cluster
@@ -11,13 +12,13 @@ from taskq_broker.scheduler.backlog import Ticket
 from taskq_broker.scheduler.demand import Demand
 from taskq_broker.scheduler.filtering import objection, shortage
 from taskq_broker.scheduler.ordering import Line
-from taskq_broker.scheduler.placing import Spot, choose
+from taskq_broker.scheduler.placing import Spot, choose, estimator
 from taskq_broker.scheduler.preemption import find_victims
 from taskq_broker.scheduler.relaying import relay_with_room
-from taskq_broker.scheduler.reservation import Reservation
+from taskq_broker.scheduler.reservation import Reservation, could_hold
 from taskq_protocol.attempts import Allocation
 
-# A reserved job starts wherever it first fits, so in a large cluster a good node will do.
+# In a large cluster, only the most promising nodes get a close look.
 _NODES_WEIGHED = 16
 
 
@@ -160,7 +161,7 @@ class _Pass:
         if may_preempt and not spots and not demand.preemptible and (hosts or earlier):
             clearings = find_victims(
                 demand,
-                self._sample(demand, *hosts, *earlier),
+                self._fleet.sample(demand.nodes, self._special(demand, *hosts, *earlier)),
                 plan.promised,
                 lambda node, room: plan.allowed(
                     ticket, demand, node, room, node.cleared_by(self._now)
@@ -194,16 +195,23 @@ class _Pass:
         cluster.refresh_fleet()
 
     def _place(self, ticket: Ticket, demand: Demand) -> list[Spot]:
+        groups = self._fleet.with_room(demand)
+        if len(groups) > _NODES_WEIGHED:
+            estimate = estimator(self._cluster.packer, demand)
+            groups = sorted(groups, key=lambda group: estimate(group.pools))
+        special = self._special(demand)
         fitting = []
-        for node in self._sample(demand):
+        for node in self._fleet.sample(demand.nodes, special, groups):
             room = self._plan.room(self._fleet, ticket, demand, node, self._now)
             if not shortage(demand, node.name, room) and not objection(demand, node):
                 fitting.append((node, room))
+            if len(fitting) >= len(special) + _NODES_WEIGHED * demand.nodes:
+                break
         return choose(self._cluster.packer, demand, fitting) if len(fitting) >= demand.nodes else []
 
-    def _sample(self, demand: Demand, *also: str) -> Iterator[Node]:
-        special = {*demand.named_nodes, *self._plan.touched_nodes, *also}
-        return self._fleet.sample(demand.nodes, special)
+    def _special(self, demand: Demand, *also: str) -> set[str]:
+        """The nodes that differ, for this demand, from others in the same state."""
+        return {*demand.named_nodes, *self._plan.touched_nodes, *also}
 
     def _promise(self, ticket: Ticket, demand: Demand, spots: list[Spot]) -> None:
         plan, gpus = self._plan, self._fleet.most_gpus(demand)
@@ -255,4 +263,9 @@ class _Pass:
             return
         ends = self._cluster.last_time_limit
         soonest = heapq.nsmallest(_NODES_WEIGHED * demand.nodes, ends, key=ends.__getitem__)
-        yield from self._sample(demand, *soonest)
+        special = self._special(demand, *soonest)
+        nodes = self._fleet.sample(demand.nodes, special, self._fleet.emptiest_first())
+        able = (
+            node for node in nodes if could_hold(demand, node, self._lasting.get(node.name, ()))
+        )
+        yield from islice(able, len(special) + _NODES_WEIGHED * demand.nodes)

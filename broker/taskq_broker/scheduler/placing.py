@@ -1,6 +1,7 @@
 """Choosing among the nodes and GPUs that a demand fits: by --on, by topology, then by packing."""
 
 from collections import Counter
+from collections.abc import Callable
 from typing import NamedTuple
 
 from taskq_broker.core.nodes import Node
@@ -32,6 +33,13 @@ class Spot(NamedTuple):
         return sum(demand.mib_of(size) / size for size in sizes)
 
 
+class Pool(NamedTuple):
+    """A node's GPUs of one model, as the packer sees them."""
+
+    example: Device | None
+    room: ranking.Room
+
+
 class _Offer(NamedTuple):
     spread: Spread
     cost: float
@@ -45,6 +53,33 @@ def choose(packer: Packer, demand: Demand, fitting: list[tuple[Node, Room]]) -> 
     offers = [(node, _best_offer(packer, demand, node.name, room)) for node, room in fitting]
     offers.sort(key=lambda each: (demand.preference(each[0].name), *each[1][:2], each[0].name))
     return [Spot(node, offer.gpus) for node, offer in offers[: demand.nodes]]
+
+
+def pools_of(room: Room) -> list[Pool]:
+    by_name: dict[str, list[Device]] = {}
+    for gpu in room.gpus:
+        by_name.setdefault(_pool(gpu), []).append(gpu)
+    pools = []
+    for name, gpus in (by_name or {"": []}).items():
+        free = tuple(sorted(gpu.free * WHOLE // gpu.capacity for gpu in gpus))
+        pools.append(Pool(gpus[0] if gpus else None, ranking.Room(name, free, room.cpus, room.mem)))
+    return pools
+
+
+def estimator(packer: Packer, demand: Demand) -> Callable[[list[Pool]], float]:
+    """A quick cost of packing the demand into a node, to pick those worth a closer look."""
+    shapes: dict[str, Shape] = {}
+
+    def estimate(pools: list[Pool]) -> float:
+        least = float("inf")
+        for example, room in pools:
+            if room.model not in shapes:
+                shapes[room.model] = _shape(demand, example)
+            if (rank := packer.rank(shapes[room.model], room)) and rank[0] < least:
+                least = rank[0]
+        return least
+
+    return estimate
 
 
 def learn(packer: Packer, demand: Demand, count: int, gpus: Counter[Device]) -> None:

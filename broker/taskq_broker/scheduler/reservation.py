@@ -83,14 +83,22 @@ class Reservation:
         return {key for key in node.tenants if node.end_of(key, now) <= start_by < NEVER}
 
 
+def could_hold(demand: Demand, node: Node, promised: Sequence[Allocation]) -> bool:
+    return _emptied(demand, node, promised) is not None
+
+
+def _emptied(demand: Demand, node: Node, promised: Sequence[Allocation]) -> Room | None:
+    """The room once our own jobs have ended, if that is enough: no GPU idles for an outsider."""
+    if objection(demand, node):
+        return None
+    room = View(node, node.tenants, promised, settled=True).room()
+    return None if shortage(demand, node.name, room) else room
+
+
 def _hold(
     demand: Demand, node: Node, promised: Sequence[Allocation], now: float, earlier: Hold | None
 ) -> Hold | None:
-    """None if the end of our own jobs would not be enough: no GPU idles for an outsider."""
-    if objection(demand, node):
-        return None
-    emptied = View(node, node.tenants, promised, settled=True).room()
-    if shortage(demand, node.name, emptied):
+    if (emptied := _emptied(demand, node, promised)) is None:
         return None
     elders = earlier.elders if earlier else frozenset(node.tenants)
     ends = {key: node.end_of(key, now) for key in node.tenants if key not in node.preemptible}

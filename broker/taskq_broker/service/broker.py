@@ -12,6 +12,7 @@ from taskq_broker.core.restoring import on_restored
 from taskq_broker.ledger.store import Ledger
 from taskq_broker.scheduler.fairness import Shares
 from taskq_broker.scheduler.passes import schedule
+from taskq_broker.scheduler.placing import learn
 from taskq_broker.service.calls import OpenCall, Recipient, encode_refusal, encode_result
 from taskq_broker.service.desk import Desk
 from taskq_broker.service.gate import Gate
@@ -115,6 +116,8 @@ class Broker:
         self.cluster.shares = Shares(ledger.usage())
         self.cluster.host = self.desk.address and parse_tcp(self.desk.address)[0]
         self.cluster.restore(ledger.nodes(), ledger.members(), ledger.live_submissions())
+        for demand, queue in self.cluster.backlog.queues.items():
+            learn(self.cluster.packer, demand, len(queue), self.cluster.fleet.gpus)
         self._links = Links(self.cluster, self._on_answer)
 
     def _commit(self) -> None:
