@@ -80,6 +80,8 @@ def main() -> NoReturn:
         _report(f"{error.filename}: {cause}" if error.filename else cause)
         code = 1
     _settle_streams()
+    if sys.argv[1:2] in (["submit"], ["status"]):
+        os._exit(code)  # scripts run these in loops, and they leave Python nothing to tidy
     sys.exit(code)
 
 

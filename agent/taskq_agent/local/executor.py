@@ -145,7 +145,7 @@ class LocalExecutor:
 
     def forget(self, key: str) -> None:
         if self._results.pop(key, None):
-            self._spool.remove(key)
+            self._loop.later(0, lambda: self._spool.remove(key))  # after the next launch
 
     def fetch_log(self, order: FetchLog) -> None:
         try:
