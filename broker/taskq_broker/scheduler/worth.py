@@ -78,10 +78,10 @@ def _fills(typical: Typical) -> list[float]:
     fitting: list[tuple[int, float]] = []
     chances = RARE * sum(parts.values())
     fills = [0.0] * min(parts)
-    for gap in range(len(fills), WHOLE + 1):
+    for gap in range(len(fills), WHOLE):
         if gap in parts:
             fitting.append((gap, parts[gap]))
             chances += parts[gap]
         filled = sum(part * (share + fills[gap - share]) for share, part in fitting)
         fills.append(max(fills[-1], filled / chances))
-    return fills
+    return [*fills, WHOLE]  # any job can use a whole GPU, so shares gather and leave others whole
