@@ -30,8 +30,11 @@ def discard(folder: str) -> None:
         return
     if entries is None:
         return
+    folder = os.path.realpath(folder)
     for name in sorted(entries, reverse=True):  # what is in a folder comes before it
         path = os.path.join(folder, name)
+        if not path.startswith(folder + "/") or not _is_direct(os.path.dirname(path)):
+            continue  # a job has put a link to somewhere else in a folder's place
         with suppress(OSError):
             if entries[name] is None:
                 os.rmdir(path)
@@ -43,6 +46,10 @@ def discard(folder: str) -> None:
         os.rmdir(folder)
 
 
+def _is_direct(folder: str) -> bool:
+    return os.path.realpath(folder) == folder
+
+
 def _fingerprint(path: str) -> list[int] | None:
     status = os.lstat(path)
     if stat.S_ISDIR(status.st_mode):
@@ -52,8 +59,8 @@ def _fingerprint(path: str) -> list[int] | None:
 
 def _discard_bytecode(source: str) -> None:
     parent, name = os.path.split(source)
-    if name.endswith(".py"):
-        cache = os.path.join(parent, "__pycache__")
+    cache = os.path.join(parent, "__pycache__")
+    if name.endswith(".py") and _is_direct(cache):
         for compiled in os.listdir(cache):
             if compiled.startswith(name.removesuffix("py")) and compiled.endswith(".pyc"):
                 os.unlink(os.path.join(cache, compiled))

@@ -152,3 +152,54 @@ def test_refusals_queue_nothing_and_leave_no_copy(cluster, project):
         cluster.submit("true", snapshot=True)
     assert os.listdir(project / ".taskq") == [".gitignore"]
     assert cluster.client.jobs() == []
+
+
+def test_private_folders_stay_private(project, run):
+    write(project, {"keys/token": "hush"})
+    (project / "keys").chmod(0o700)
+    assert run(["stat", "-c", "%a", "keys"]).logs() == "700\n"
+
+
+def test_path_in_an_option_leads_to_the_copy(project, run):
+    write(project, {"script": "s/committed/as submitted/"})
+    later = {"script": "s/committed/too late/"}
+    job = run(["sed", f"--file={project}/script", "train.py"], lambda: write(project, later))
+    assert job.logs() == "print('as submitted')"
+
+
+def test_submitting_from_a_git_hook_leaves_the_real_index_alone(cluster, project, monkeypatch):
+    monkeypatch.setenv("GIT_DIR", str(project / ".git"))
+    monkeypatch.setenv("GIT_INDEX_FILE", str(project / ".git/index"))
+    before = git(project, "ls-files", "-v")
+    job = cluster.submit("true", snapshot=True)
+    assert git(project, "ls-files", "-v") == before
+    assert job.wait().state == "succeeded"
+
+
+def test_pruning_follows_no_link_out_of_the_copy(cluster, project, run):
+    (project / "runs/empty").mkdir(parents=True)
+    job = run(f"rm -r .git runs; ln -s '{project}/.git' '{project}/runs' .")
+    manifest = Path(job.info().snapshot).with_name("manifest.json")
+    cluster.client.admin.prune("0s")
+    eventually(lambda: not manifest.exists())
+    assert (project / ".git/index").exists()
+    assert (project / "runs/empty").exists()
+
+
+def test_copy_stays_while_a_later_job_works_in_it(cluster, project, run):
+    copy = Path(run("true").info().snapshot)
+    sequel = cluster.submit("cat ../train.py", cwd=copy / "src", hold=True)
+    assert cluster.client.admin.prune("0s") == 0
+    cluster.client.release(sequel)
+    assert sequel.wait().state == "succeeded"
+    assert cluster.client.admin.prune("0s") == 2
+    eventually(lambda: not copy.exists())
+
+
+def test_copy_of_a_relayed_job_is_pruned_too(slurm, cluster, project):
+    cluster.client.relays.add("site", "slurm", options=slurm.options)
+    job = cluster.submit("true", snapshot=True, on="site", hold=True)
+    copy = Path(job.info().snapshot)
+    job.cancel()
+    assert cluster.client.admin.prune("0s") == 1
+    eventually(lambda: not copy.exists())

@@ -2,12 +2,14 @@
 
 import os
 from collections import defaultdict
+from functools import cache
 
 from taskq_broker.core.cluster import Cluster
 from taskq_broker.core.submissions import Submission
 from taskq_broker.ledger.store import Ledger
 from taskq_broker.scheduler.demand import Demand
 from taskq_broker.scheduler.filtering import objection
+from taskq_broker.scheduler.relaying import named_relays, relay_objection
 from taskq_protocol.administration import Pruned
 from taskq_protocol.attempts import DropLogs
 
@@ -19,16 +21,20 @@ def prune(cluster: Cluster, ledger: Ledger, seconds: float, user: str | None) ->
     """One step. It runs after a commit, so the ledger knows all that unfinished jobs refer to."""
     numbers, snapshots, jobs = [], [], 0
     logs: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
+    in_use = cache(lambda: {f"{it.spec.cwd}/" for it in cluster.submissions.values() if it.live})
     for number in ledger.prunable(cluster.now.wall - seconds, user, _JOBS_A_STEP):
         submission = ledger.submission(number, with_jobs=True)
         assert submission is not None
+        copy = submission.spec.snapshot
+        if copy and any(folder.startswith(f"{copy}/") for folder in in_use()):
+            continue  # a job that it submitted works there
         numbers.append(number)
         jobs += submission.tally.total
         attempts = (attempt for job in submission.jobs.values() for attempt in job.attempts)
         for placement in (each for attempt in attempts for each in attempt.placements):
             if placement.log and not submission.spec.output:
                 logs[placement.node, submission.user].append(os.path.basename(placement.log.path))
-        if submission.spec.snapshot:
+        if copy:
             snapshots.append(submission)
         if jobs >= _JOBS_A_STEP:
             break
@@ -42,12 +48,13 @@ def prune(cluster: Cluster, ledger: Ledger, seconds: float, user: str | None) ->
 
 
 def _drop_snapshot(cluster: Cluster, submission: Submission) -> None:
-    """On a node where it ran, or else on one where it could have."""
+    """On a node where it ran, or else on one where it could have. A relay's host stands for it."""
+    cluster.confine(submission)
     jobs = list(submission.jobs.values())
     ran_on = {each.node for job in jobs for attempt in job.attempts for each in attempt.placements}
     demand = Demand.of(submission, jobs[0])
-    nodes = [
-        node for node in cluster.nodes.values() if node.connected and not objection(demand, node)
-    ]
-    if node := max(nodes, key=lambda node: node.name in ran_on, default=None):
-        cluster.order(node.name, DropLogs(user=submission.user, snapshot=submission.spec.snapshot))
+    nodes = [node for node in cluster.nodes.values() if not objection(demand, node)]
+    nodes += [each for each in named_relays(cluster, demand) if not relay_objection(demand, each)]
+    connected = (node for node in nodes if node.connected)
+    if node := max(connected, key=lambda node: node.name in ran_on, default=None):
+        cluster.order(node.host, DropLogs(user=submission.user, snapshot=submission.spec.snapshot))

@@ -44,7 +44,7 @@ class Contents:
             return copy + path[len(self.root) :]
 
         for folder in self.folders:
-            os.mkdir(moved(folder))
+            os.mkdir(moved(folder), os.stat(folder).st_mode | 0o700)  # a private one stays so
         for file in self.files:
             shutil.copy2(file, moved(file))
         for path in self.shared:

@@ -8,6 +8,8 @@ from contextlib import suppress
 from taskq_protocol.errors import InvalidInput
 
 _UNLIKELY_NAME = "taskq-would-this-be-ignored"
+# Git sets these for its hooks, and they would turn every command on the hook's repository.
+_REDIRECTIONS = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR")
 
 
 def work_tree(folder: str) -> str:
@@ -56,7 +58,10 @@ def pin_commit(root: str, copy: str, linked: list[str]) -> None:
 def _git(folder: str, *arguments: str, may_fail: bool = False) -> str:
     try:
         result = subprocess.run(
-            ["git", "-C", folder, *arguments], capture_output=True, stdin=subprocess.DEVNULL
+            ["git", "-C", folder, *arguments],
+            capture_output=True,
+            stdin=subprocess.DEVNULL,
+            env={name: value for name, value in os.environ.items() if name not in _REDIRECTIONS},
         )
     except FileNotFoundError:
         raise InvalidInput("--snapshot needs git, which is not installed") from None

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import time
 from collections.abc import Callable, Iterator
@@ -72,7 +73,7 @@ def _with_snapshot(request: Submit) -> Submit:
             spec,
             snapshot=_wire(copy),
             cwd=new_cwd,
-            command=tuple(map(moved, spec.command)),
+            command=tuple(_moved_argument(word, moved) for word in spec.command),
             output=spec.output and os.path.join(spec.cwd, spec.output),
             env=spec.env | changed,
         ),
@@ -92,6 +93,12 @@ def _mover(contents: Contents, copy: str) -> Callable[[str], str]:
         return _wire(copy + path[len(contents.root) :]) if path in copied else word
 
     return moved
+
+
+def _moved_argument(word: str, moved: Callable[[str], str]) -> str:
+    if option := re.fullmatch(r"([\w.+-]+=)(/.*)", word):
+        return option[1] + moved(option[2])
+    return moved(word)
 
 
 def _write_hook(hook: str, contents: Contents, copy: str) -> None:
