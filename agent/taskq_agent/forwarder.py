@@ -1,12 +1,14 @@
 """Passing local users' calls on to the broker, under the names that the kernel gives them."""
 
+import re
 from pathlib import Path
 
 from taskq_agent.loop import Loop
 from taskq_agent.uplink import Destination, Uplink
 from taskq_protocol import codec, limits
 from taskq_protocol.accounts import user_name
-from taskq_protocol.errors import KeyRefused, NotDelivered, TaskqError
+from taskq_protocol.administration import USER_NAME
+from taskq_protocol.errors import KeyRefused, NotDelivered, Refused, TaskqError
 from taskq_protocol.frames import Forwarded, Refusal, Reply, Returned
 from taskq_protocol.listener import UnixListener
 
@@ -30,11 +32,12 @@ class Forwarder:
         for peer, call in self._listener.receive(_CALLS_A_TURN):
             if len(call) > limits.MESSAGE_BYTES:  # the broker would drop everyone's connection
                 continue
-            forwarded = Forwarded(peer.routing_id, user_name(int(peer.credential)), call)
-            if not self._uplink.send(codec.encode(forwarded)):
-                peer.send(
-                    codec.encode(Reply(Reply.TO_ANY_CALL, refusal=Refusal.of(self._trouble())))
-                )
+            user = user_name(int(peer.credential))
+            if not re.match(USER_NAME, user):
+                hint = "a name can have letters, digits, spaces and . @ $ \\ + - _"
+                peer.send(_refusal(Refused(f"a cluster cannot use the user name {user!r}", hint)))
+            elif not self._uplink.send(codec.encode(Forwarded(peer.routing_id, user, call))):
+                peer.send(_refusal(self._trouble()))
 
     def _return(self, returned: Returned) -> None:
         self._listener.send(returned.ticket, returned.reply)
@@ -43,3 +46,7 @@ class Forwarder:
         if self._uplink.key_refused:
             return KeyRefused("the broker has revoked this node", "ask an administrator")
         return NotDelivered(f"this node's agent cannot reach the broker at {self._address}")
+
+
+def _refusal(error: TaskqError) -> bytes:
+    return codec.encode(Reply(Reply.TO_ANY_CALL, refusal=Refusal.of(error)))

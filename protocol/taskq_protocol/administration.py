@@ -9,7 +9,8 @@ from taskq_protocol.keys import Key, MemberKind
 from taskq_protocol.nodes import NodeName
 from taskq_protocol.specs import Count, Positive, Seconds
 
-USER_NAME = r"\A[\w][\w.@$\\-]{0,127}\Z"
+# Directory services give such names as `LAB\erin ng` and `LAB+erin`.
+USER_NAME = r"\A\w[\w.@$\\+ -]{0,127}(?<! )\Z"
 UserName = Annotated[str, Meta(pattern=USER_NAME)]
 
 

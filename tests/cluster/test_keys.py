@@ -9,13 +9,14 @@ from taskq_protocol.administration import Backup, Drain, Invite, Join, ListMembe
 from taskq_protocol.attempts import Allocation, Ended, HandedBack, Held, Outcome
 from taskq_protocol.errors import KeyRefused, Refused
 from taskq_protocol.keys import KeyPair, decode_token, load_credentials
-from taskq_protocol.requests import ListJobs, Ping
+from taskq_protocol.relays import AddRelay, RelaySpec, RemoveRelay
+from taskq_protocol.requests import ListJobs, Ping, Watch
 from taskq_protocol.sessions import NewsBatch, SessionOver, Unwelcome
 from tests.cluster.refusals import refused
 from tests.harness import eventually, until
 from tests.harness.accounts import ME
 from tests.harness.shell import Shell
-from tests.harness.wire import Wire, submission
+from tests.harness.wire import Wire, new_call, submission
 
 ADMINISTERING = [
     Invite(seconds=60),
@@ -24,6 +25,8 @@ ADMINISTERING = [
     ListMembers(),
     Backup("1"),
     Prune(0, everyone=True),
+    AddRelay(RelaySpec(name="site", kind="slurm", shared=True)),
+    RemoveRelay("site", shared=True),
 ]
 
 
@@ -55,6 +58,23 @@ def test_user_logs_in_runs_a_job_and_is_revoked(lab):
     for line in (f"invited user {ME} for 1d", f"user {ME} joined", f"revoked user {ME}"):
         assert lab.broker.log.count(line) == 1
     assert token.strip() not in lab.broker.log
+
+
+def test_watch_is_its_users_alone_and_ends_with_their_key(lab):
+    carol, dave = (Wire(lab.sandbox, lab.log_in(name)[1]) for name in ("carol", "dave"))
+    job = lab.submit("true", wait_for_node=True)
+    assert carol.call(Watch(token="token", ids=[job.id], seconds=0))["left"] == 1
+    assert dave.call(Watch(token="token", page=1, seconds=0))["forgotten"]
+    assert dave.call(Watch(token="of nothing", seconds=60))["left"] == 0
+
+    carol.send(new_call(Watch(token="token", page=1, seconds=60)))
+    carol.call(Ping())
+    lab.client.admin.revoke("carol")
+    job.cancel()
+    job.wait()
+    carol.send(last := new_call(Ping()))
+    reply = carol.receive()
+    assert (reply.id, reply.refusal.kind) == (last.id, "KeyRefused")
 
 
 def test_peer_without_a_key_gets_nothing(lab):

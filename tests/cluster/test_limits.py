@@ -16,7 +16,7 @@ from taskq_protocol.config import BrokerConfig
 from taskq_protocol.errors import InvalidInput, Refused
 from taskq_protocol.frames import Call
 from taskq_protocol.requests import Cancel, Ping, Retry
-from taskq_protocol.specs import ArraySpec
+from taskq_protocol.specs import ArraySpec, Dependency
 from tests.harness import eventually
 from tests.harness.wire import Wire, plain, submission
 
@@ -95,3 +95,26 @@ def test_unfinished_jobs_are_limited_for_each_user(tmp_path, monkeypatch):
         with pytest.raises(Refused, match="at most 10 unfinished jobs"):
             commands.on_retry(cluster, carol, Retry(ids=[first]))
         assert cluster.unfinished_by_user == {"carol": 10, "dave": 10}
+
+
+def test_dependents_come_back_only_within_the_limit(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "PENDING_JOBS_A_USER", 10)
+    path, carol = tmp_path / "ledger.db", Caller("carol")
+    with closing(Ledger(open_database(path), path)) as ledger:
+        cluster = Broker(ledger, BrokerConfig(), Instant(0, 0)).cluster
+
+        def submit(count, **options):
+            array = ArraySpec(list(range(count)))
+            request = submission("true", wait_for_node=True, array=array, **options)
+            return on_submit(cluster, carol, request).id
+
+        first = submit(1)
+        second = submit(5, dependencies=[Dependency("afterok", first)])
+        commands.on_cancel(cluster, carol, Cancel(ids=[first]))
+        cluster.settle()
+        submit(8)
+        notes = commands.on_retry(cluster, carol, Retry(ids=[first])).notes
+        assert cluster.unfinished_by_user == {"carol": 9}
+        assert notes == [
+            f"job {second} stays cancelled: a user may have at most 10 unfinished jobs"
+        ]

@@ -3,6 +3,7 @@
 The sandbox also fails any test after which a daemon's log holds a traceback.
 """
 
+from datetime import date
 from itertools import count
 
 import pytest
@@ -10,19 +11,20 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from taskq_protocol import administration as admin
-from taskq_protocol import attempts, codec, requests
+from taskq_protocol import attempts, checkups, codec, relays, requests
 from taskq_protocol.frames import Forwarded
 from taskq_protocol.listener import UnixListener
 from taskq_protocol.nodes import GpuInfo, GpuProcess, NodeReport
 from taskq_protocol.sessions import Hello, NewsBatch, OrderBatch, Unwelcome, Welcome
 from taskq_protocol.specs import ArraySpec, Dependency, GpuExclusion, JobSpec, Variation
+from taskq_protocol.usage import ShowUsage
 from tests.cluster.spoiling import each_spoilt, each_well_typed, encode, malformed
 from tests.harness import until
 from tests.harness.accounts import ME
 from tests.harness.daemons import AGENT_SETTINGS, Daemon, write_config
 from tests.harness.shell import Shell
 from tests.harness.waiting import PATIENCE
-from tests.harness.wire import Wire, new_call, plain
+from tests.harness.wire import Wire, new_call, plain, submission
 
 SPEC = JobSpec(
     command=("true", "word"),
@@ -54,15 +56,32 @@ REQUESTS = [
         dependencies=[Dependency("afterany", "2")],
         wait_for_node=True,
     ),
+    requests.SubmitMany(
+        environments=[{"A": "b"}],
+        entries=[
+            requests.BatchEntry(submission("true", hold=True), 0),
+            requests.BatchEntry(submission("true", hold=True), 0, [("aftercorr", 0)]),
+        ],
+    ),
     requests.Hold(ids=["2"], force=True),
     requests.SetPriority(ids=["2"], priority=1),
     requests.Update(ids=["2"], time_limit=1),
-    requests.Retry(ids=["2"]),
+    requests.Retry(ids=["2"], gpus=1, gpu_fraction=0.5, min_gpu_mem=1, mem=1, time_limit=1),
     requests.ListJobs(states=["pending"], user="u", recent=1, limit=1, after="1"),
     requests.ListJobs(array="2", fold_arrays=True, limit=1),
     requests.ShowJob("2"),
     requests.ShowGraph("2"),
     requests.Wait(ids=["2"], seconds=0),
+    requests.Watch(token="token", ids=["2"], seconds=0),
+    requests.Watch(token="unknown", page=1, seconds=0),
+    ShowUsage(first=date.min, last=date.max, by="month", user="u"),
+    checkups.ExamineNode("absent"),
+    checkups.ExamineRelay("absent"),
+    relays.AddRelay(
+        relays.RelaySpec(name="r", kind="slurm", options={"a": "b"}, maps={"a": "b"}, max_jobs=1),
+        node="absent",
+    ),
+    relays.RemoveRelay("absent", shared=True, force=True),
     requests.ReadLog(id="1", attempt=1, offset=0, tail=1),
     admin.Invite(user="u", uses=2, seconds=1, address="tcp://127.0.0.1:1"),
     admin.Join("0" * 64, "absent"),

@@ -4,14 +4,18 @@ import os
 import subprocess
 
 import pytest
+from msgspec.structs import replace
 
-from taskq_protocol import codec
+from taskq_protocol import codec, snapshots
+from taskq_protocol.administration import Prune
+from taskq_protocol.checkups import ExamineNode
 from taskq_protocol.errors import Refused
 from taskq_protocol.frames import Call, Forwarded
-from taskq_protocol.requests import Cancel, Release, Retry
+from taskq_protocol.relays import AddRelay, RelaySpec
+from taskq_protocol.requests import BatchEntry, Cancel, Release, Retry, SubmitMany
 from taskq_protocol.sessions import Hello
 from tests.cluster.refusals import refused
-from tests.harness import until
+from tests.harness import accounts, eventually, until
 from tests.harness.lab import Lab
 from tests.harness.machines import Machine
 from tests.harness.wire import Wire, new_call, plain, submission
@@ -175,8 +179,41 @@ def test_nodes_word_runs_no_privileged_job_on_the_brokers_machine(lab, machine, 
     own = lab.shell_of(carol)
     failed, held = own.submit("false"), own.submit("--hold", "true")
     assert lab.client.job(failed).wait().exit_code == 1
-    for request in (Retry(ids=[failed]), Release(ids=[held])):
+    for request in (
+        Retry(ids=[failed]),
+        Release(ids=[held]),
+        SubmitMany(environments=[{}], entries=[BatchEntry(submission("true"), 0)]),
+        AddRelay(RelaySpec(name="site", kind="slurm"), node="head"),
+        ExamineNode("head"),
+    ):
         with pytest.raises(Refused, match="broker's machine"):
             node.call(request, vouching_for="carol")
     own.taskq("release", held)
     assert lab.client.job(held).wait().state == "succeeded"
+
+
+def test_nodes_word_deletes_no_privileged_users_files_on_the_brokers_machine(lab):
+    lab.add_node("head")
+    node = Wire(lab.sandbox, lab.node_key("gpu1"))
+
+    def submit_and_prune(name, call):
+        folder = lab.sandbox.folder(name)
+        (folder / "file").touch()
+        snapshots.record(str(folder))
+        request = submission("true", hold=True, wait_for_node=True)
+        request.spec = replace(request.spec, snapshot=str(folder / "tree"))
+        call(Cancel(ids=[call(request)["id"]]))
+        assert call(Prune(0))["jobs"] == 1
+        return folder / "file"
+
+    kept = submit_and_prune("vouched", lambda request: node.call(request, vouching_for="root"))
+    gone = submit_and_prune("own", Wire(lab.sandbox, lab.home / "broker.sock").call)
+    eventually(lambda: not gone.exists())
+    assert kept.exists()
+
+
+def test_names_as_directory_services_give_them(lab, node, machine, tools):
+    spaced, odd = accounts.made_up("erin ng", 45003, tools), accounts.made_up("a;b", 45004, tools)
+    machine.add_users(spaced, odd)
+    assert lab.shell_on(node, spaced).taskq("run", "id", "-un").stdout == "erin ng\n"
+    assert "cannot use the user name 'a;b'" in refused(lab.shell_on(node, odd), "list")

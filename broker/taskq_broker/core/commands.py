@@ -98,7 +98,6 @@ def on_update(cluster: Cluster, caller: Caller, request: Update) -> Changed:
 
 def on_retry(cluster: Cluster, caller: Caller, request: Retry) -> Changed:
     obstacles: dict[int, str | None] = {}
-    most = limits.PENDING_JOBS_A_USER
     resizer = Resizer(cluster, request)
 
     def retry(job: Job) -> str | None:
@@ -112,8 +111,8 @@ def on_retry(cluster: Cluster, caller: Caller, request: Retry) -> Changed:
             obstacles[job.number] = cluster.obstacle(submission, None)
         if obstacle := obstacles[job.number] or _own_obstacle(cluster, submission, job):
             return f"cannot run: {obstacle}"
-        if cluster.unfinished_by_user[cluster.submissions[job.number].user] >= most:
-            return f"must wait: a user may have at most {most:,} unfinished jobs"
+        if no_room := _lack_of_room(cluster, submission, 1):
+            return f"must wait: {no_room}"
         if objection := resizer.resize(submission, job):
             return f"cannot run: {objection}"
         _reopen(cluster, job)
@@ -124,9 +123,7 @@ def on_retry(cluster: Cluster, caller: Caller, request: Retry) -> Changed:
     changed = _apply(cluster, chosen, retry)
     hint = "retry takes a job that failed or was cancelled, once what it depends on is retried"
     _require(changed, "see `taskq nodes`" if resizer.objected else hint)
-    if revived := _revive_dependents(cluster, {id.number for id in chosen}):
-        waits = "waits" if revived == 1 else "wait"
-        changed.notes.append(f"{counted(revived, 'dependent job')} {waits} again")
+    changed.notes += _revive_dependents(cluster, {id.number for id in chosen})
     return changed
 
 
@@ -143,9 +140,9 @@ def _reopen(cluster: Cluster, job: Job) -> None:
         job.started, job.retries_used, job.unfit_nodes = False, 0, {}
 
 
-def _revive_dependents(cluster: Cluster, retried: set[int]) -> int:
-    """Reopens what was cancelled for want of the retried jobs, oldest first."""
-    revived = 0
+def _revive_dependents(cluster: Cluster, retried: set[int]) -> list[str]:
+    """Reopens what was cancelled for want of the retried jobs, oldest first. Returns notes."""
+    revived, notes = 0, []
     seen = set().union(*map(cluster.dependents, retried))
     queue = sorted(seen)
     while queue:
@@ -158,13 +155,26 @@ def _revive_dependents(cluster: Cluster, retried: set[int]) -> int:
         if not jobs or submission.spec.terminal_host or cluster.obstacle(submission, None):
             continue
         jobs = [job for job in jobs if not _own_obstacle(cluster, submission, job)]
+        if no_room := _lack_of_room(cluster, submission, len(jobs)):
+            notes.append(f"job {number} stays cancelled: {no_room}")
+            continue
         for job in jobs:
             _reopen(cluster, job)
         revived += len(jobs)
         for dependent in cluster.dependents(number) - seen:
             seen.add(dependent)
             heapq.heappush(queue, dependent)
-    return revived
+    del notes[_NOTES_SHOWN:]
+    if revived:
+        waits = "waits" if revived == 1 else "wait"
+        notes.append(f"{counted(revived, 'dependent job')} {waits} again")
+    return notes
+
+
+def _lack_of_room(cluster: Cluster, submission: Submission, count: int) -> str | None:
+    most = limits.PENDING_JOBS_A_USER
+    full = cluster.unfinished_by_user[submission.user] + count > most
+    return f"a user may have at most {most:,} unfinished jobs" if full else None
 
 
 def _choose(cluster: Cluster, caller: Caller, request: JobChange) -> list[JobId]:

@@ -69,7 +69,7 @@ class Watches:
         now = cluster.now.monotonic
         for key, watch in list(self._watches.items()):
             call = watch.call
-            if call and (watch.untold or now >= watch.deadline):
+            if call and (watch.untold or not watch.left or now >= watch.deadline):
                 watch.last_page = _next_page(watch, reader)
                 watch.pages_sent += 1
                 watch.call, watch.deadline = None, now + _KEEP_SECONDS
