@@ -1,6 +1,7 @@
 """Programs that were written for the `task` library."""
 
 import multiprocessing
+import os
 import sys
 from pathlib import Path
 
@@ -70,3 +71,24 @@ def test_scripts_as_people_save_them(cluster, node):
         assert manager.client.job(task).logs() == "ran\n"
     with pytest.raises(InvalidInput, match="no script"):
         manager.submit("missing", Path("missing.sh"))
+
+
+def test_old_copies_of_scripts_go_unless_they_are_needed(cluster, node, monkeypatch):
+    monkeypatch.setenv("HOME", str(cluster.work))
+
+    def submit(name):
+        Path(name).write_bytes(f"echo {name}\r\n".encode())
+        manager = LocalTaskManager(hold=True)
+        task = manager.submit(name, name)
+        if name != "waiting":
+            manager.cancel(task)
+        return Path(manager.query(task)["command"][0])
+
+    done, waiting, fruitful, reused = map(submit, ["done", "waiting", "fruitful", "reused"])
+    result = fruitful.with_name("result")
+    result.write_text("written beside the script")
+    for copy in (done, waiting, fruitful, reused):
+        os.utime(copy.parent, (0, 0))
+    submit("reused")
+    assert set(done.parents[1].glob("*/*")) == {waiting, result, reused}
+    assert not done.parent.exists()

@@ -7,18 +7,18 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from enum import Enum
+from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self
 
 import msgspec
 
 from taskq.client import Client
 from taskq.command import Command
+from taskq.managers.entrypoints import PathText, prune_copies, stored_copy
 from taskq.selection import Ids, selectors
 from taskq.submission import SubmitOptions
 from taskq_protocol.errors import InvalidInput, Refused, TaskqError, WaitTimeout
 from taskq_protocol.jobs import JobInfo, JobState
-
-PathText = str | os.PathLike[str]
 
 
 class TaskStatus(Enum):
@@ -59,6 +59,7 @@ class TaskManager(ABC):
         self.client = client or Client()
         self._owns_client = client is None
         self._tasks: dict[str, _Task] = {}
+        self._has_pruned = False
 
     def __enter__(self) -> Self:
         return self
@@ -91,6 +92,17 @@ class TaskManager(ABC):
     @abstractmethod
     def _job(self, entrypoint: PathText, config: dict[str, Any]) -> tuple[Command, SubmitOptions]:
         """The arguments of `Client.submit` for a task."""
+
+    def _copy(self, text: bytes, name: str, folder: str | None = None) -> Path:
+        copy = stored_copy(text, name, folder)
+        if not self._has_pruned:
+            self._has_pruned = True
+            prune_copies(copy.parents[1], self._programs_in_use)
+        return copy
+
+    def _programs_in_use(self) -> set[str]:
+        jobs = self.client.jobs(user=self.client.ping().user, recent=0, fold_arrays=True)
+        return {job.command[0] for job in jobs}
 
     def status(self, task_id: str) -> TaskStatus:
         """UNKNOWN is for an id that the broker does not know."""

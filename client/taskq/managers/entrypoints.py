@@ -2,12 +2,21 @@
 
 import os
 import sys
-from hashlib import blake2b
+import time
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from functools import partial
+from hashlib import blake2b, file_digest
 from pathlib import Path
 
-from taskq.managers.base import PathText
 from taskq_protocol.errors import InvalidInput
 from taskq_protocol.files import write_durably
+
+PathText = str | os.PathLike[str]
+
+_KEEP_SECONDS = 90 * 86400
+
+_new_hash = partial(blake2b, digest_size=10)
 
 
 def script_at(entrypoint: PathText) -> Path | None:
@@ -41,14 +50,41 @@ def script_text(entrypoint: PathText, python: str = sys.executable) -> bytes:
 def stored_copy(text: bytes, name: str, folder: str | None = None) -> Path:
     """A private copy below `folder`, which starts from the home folder. Equal texts share one."""
     store = Path.home() / os.path.expanduser(folder or ".taskq") / f"scripts-{os.geteuid()}"
-    copy = store / blake2b(text, digest_size=10).hexdigest() / name
+    copy = store / _new_hash(text).hexdigest() / name
     try:
         store.mkdir(mode=0o700, parents=True, exist_ok=True)
         if store.lstat().st_uid != os.geteuid():
             raise InvalidInput(f"{store} belongs to another user", "set the option `folder`")
         copy.parent.mkdir(exist_ok=True)
+        os.utime(copy.parent)
         if not copy.exists():
             write_durably(copy, text, 0o700)
     except OSError as error:
         raise InvalidInput(f"cannot copy the script to {store}: {error.strerror}") from None
     return copy
+
+
+def prune_copies(store: Path, in_use: Callable[[], Collection[str]]) -> None:
+    """Deletes the copies that were last submitted long ago, and nothing that a task wrote there.
+
+    The store may serve several brokers, so age has to stand for what `in_use` cannot know.
+    """
+
+    def is_old(folder: Path) -> bool:
+        return time.time() - folder.lstat().st_mtime > _KEEP_SECONDS
+
+    with suppress(OSError):
+        old = list(filter(is_old, store.iterdir()))
+        needed = in_use() if old else ()
+        for folder in old:
+            with suppress(OSError):
+                files = filter(Path.is_file, folder.iterdir())
+                copies = [it for it in files if str(it) not in needed and _is_unchanged(it)]
+                for copy in copies if is_old(folder) else ():  # unless it was just submitted
+                    copy.unlink()
+                folder.rmdir()
+
+
+def _is_unchanged(copy: Path) -> bool:
+    with copy.open("rb") as file:
+        return file_digest(file, _new_hash).hexdigest() == copy.parent.name

@@ -6,8 +6,8 @@ from typing import Any, cast
 
 from taskq.client import Client
 from taskq.command import Command, shell_argv
-from taskq.managers.base import PathText, TaskManager
-from taskq.managers.entrypoints import read_script, script_at, script_text, stored_copy
+from taskq.managers.base import TaskManager
+from taskq.managers.entrypoints import PathText, read_script, script_at, script_text
 from taskq.submission import SubmitOptions
 
 
@@ -27,7 +27,7 @@ class LocalTaskManager(TaskManager):
             return os.fspath(entrypoint), options
         first_line = read_script(script, 4096).partition(b"\n")[0]
         if first_line.endswith(b"\r") and script.suffix != ".py":  # no shell can read CRLF
-            return [stored_copy(script_text(script), script.name)], options
+            return [self._copy(script_text(script), script.name)], options
         if first_line.startswith((b"#!", b"\x7fELF")):
             return [script], options
         return [sys.executable if script.suffix == ".py" else shell_argv("")[0], script], options

@@ -7,8 +7,8 @@ from typing import Any, ClassVar, cast
 
 from taskq.client import Client
 from taskq.command import Command
-from taskq.managers.base import PathText, TaskManager
-from taskq.managers.entrypoints import script_at, script_text, stored_copy
+from taskq.managers.base import TaskManager
+from taskq.managers.entrypoints import PathText, script_at, script_text
 from taskq.option_files import gather_options
 from taskq.submission import SubmitOptions
 from taskq_protocol import codec
@@ -77,7 +77,7 @@ class RelayTaskManager(TaskManager):
         if not script and not any(line[:1] == "#" for line in os.fspath(entrypoint).splitlines()):
             return os.fspath(entrypoint)
         folder = self._options.get("folder")
-        return [stored_copy(script_text(entrypoint), script.name if script else "task.sh", folder)]
+        return [self._copy(script_text(entrypoint), script.name if script else "task.sh", folder)]
 
     def _read(self, config: Config) -> Options:
         """The options, in the relay's spelling."""

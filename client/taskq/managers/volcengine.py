@@ -6,8 +6,8 @@ import shlex
 
 from taskq.command import Command
 from taskq.environment import given_variables, working_folder
-from taskq.managers.base import PathText, TaskStatus
-from taskq.managers.entrypoints import script_at, script_text
+from taskq.managers.base import TaskStatus
+from taskq.managers.entrypoints import PathText, script_at, script_text
 from taskq.managers.relayed import RelayTaskManager
 from taskq.submission import SubmitOptions
 from taskq_protocol.errors import InvalidInput
