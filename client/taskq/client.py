@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple, Self, TypeVar, Unpack
 from taskq.admin import Admin
 from taskq.command import Command, sets_visible_devices
 from taskq.connection import Connection
-from taskq.discovery import find_route
+from taskq.discovery import Route, find_route
 from taskq.hardware import gpu_fields
 from taskq.job import Job
 from taskq.listing import list_jobs
@@ -108,6 +108,11 @@ class Client:
         patient = object.__new__(type(self))
         vars(patient).update(vars(self), _patient=True)
         return patient
+
+    @property
+    def route(self) -> Route:
+        """The way to its broker."""
+        return self._connection.route
 
     @property
     def is_personal(self) -> bool:

@@ -7,6 +7,7 @@ import subprocess
 import sys
 
 import distributed
+import psutil
 import pytest
 
 from taskq import InvalidInput, Refused
@@ -75,13 +76,16 @@ def test_scaling_keeps_results_and_closing_frees_the_gpus(cluster):
 
 
 DRIVER = """
-import time, distributed
+import os, time, distributed
 from taskq.dask import TaskqCluster
 from taskq.dask.briefing import VARIABLE
 
 cluster = TaskqCluster({"gpu": {"gpus": 1}}, host="127.0.0.1")
 cluster.scale(2)
-if input() == "work":
+order = input()
+if order == "die":
+    os.kill(os.getpid(), 9)
+if order == "work":
     client = distributed.Client(cluster)
     client.submit(lambda: (open("started", "w"), time.sleep(600))).result()
 """
@@ -98,12 +102,21 @@ def test_killing_the_program_frees_the_gpu_in_the_middle_of_a_task(cluster):
     node = cluster.add_node(gpus=1)
     driver = start_driver(b"work")
     eventually((cluster.work / "started").exists)
+    for guard in psutil.Process(driver.pid).children():  # as when its machine goes down
+        guard.kill()
     driver.send_signal(signal.SIGKILL)
     driver.wait()
     cluster.client.wait("1-2", timeout=60)
     assert "scheduler has gone" in cluster.client.job(1).logs()
     assert "cannot reach the Dask scheduler" in cluster.client.job(2).logs()  # it was queued
     node.until_gpus("free")
+
+
+def test_killing_the_program_cancels_its_queued_workers(cluster):
+    cluster.add_node(gpus=1).until_gpus("free")
+    cluster.client.admin.drain(cluster.nodes[0].name)
+    assert start_driver(b"die").wait() == -signal.SIGKILL
+    assert cluster.client.wait("1-2", timeout=30).counts.cancelled == 2
 
 
 def test_program_that_exits_without_closing_cancels_its_workers(cluster):
@@ -141,6 +154,11 @@ def test_workers_that_cannot_start_are_explained(personal, caplog):
             eventually(lambda words=words: words in caplog.text)
         assert not dask_cluster.back_offs[dask_cluster.kinds["broken"]].is_over
         assert [future.status for future in futures] == ["pending"] * 3
+
+
+def test_only_false_turns_tls_off(cluster):
+    with TaskqCluster(SPECS, host=HERE, security=None) as dask_cluster:
+        assert dask_cluster.scheduler_address.startswith("tls://")
 
 
 def test_asynchronous_cluster(cluster, node):

@@ -6,7 +6,8 @@ except ModuleNotFoundError as error:
     if error.name not in ("dask", "distributed"):
         raise
     raise ModuleNotFoundError(
-        "taskq.dask needs Dask: pip install 'taskq-gpu[dask]'", name=error.name
+        "taskq.dask needs Dask; in taskq's source folder, run: pip install '.[dask]'",
+        name=error.name,
     ) from None
 
 from taskq.dask.kinds import WorkerSpec

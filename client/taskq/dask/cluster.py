@@ -18,6 +18,7 @@ from taskq.client import Client
 from taskq.dask.adaptive import AdaptiveByKind
 from taskq.dask.jobs import BackOff, WorkerJob, WorkerProcess, off_the_loop
 from taskq.dask.kinds import Kind, WorkerSpec, read_specs
+from taskq.guard import Guard
 from taskq.job import Job
 from taskq.text import printable
 from taskq.values import whole_number
@@ -50,7 +51,7 @@ class TaskqCluster(SpecCluster):
         specs: Mapping[str, WorkerSpec],
         *,
         queue: Client | None = None,
-        security: Security | bool = True,
+        security: Security | bool | None = True,
         host: str | None = None,
         interface: str | None = None,
         port: int = 0,
@@ -72,8 +73,9 @@ class TaskqCluster(SpecCluster):
         self._queue = queue or Client()
         self._owns_queue = queue is None
         self._numbers = count(1)
+        self._guard: Guard | None = None
         if not isinstance(security, Security):
-            security = Security.temporary() if security else Security()
+            security = Security() if security is False else Security.temporary()
         listening = {
             "host": host or (_LOOPBACK if not interface and self._stays_here() else None),
             "interface": interface,
@@ -145,7 +147,9 @@ class TaskqCluster(SpecCluster):
         address = self.scheduler.contact_address or self.scheduler.address
         names = [f"{kind.name}-{next(self._numbers)}" for _ in range(number)]
         drafts = [kind.draft(name, address, self.security) for name in names]
+        self._guard = self._guard or Guard(self._queue.route)
         jobs = await off_the_loop(lambda: self._queue.submit_many(drafts))
+        self._guard.watch(job.id for job in jobs)
         for name, job in zip(names, jobs, strict=True):
             options = {"worker": WorkerJob(job, kind)}
             self.worker_spec[name] = {"cls": WorkerProcess, "options": options}
@@ -170,7 +174,10 @@ class TaskqCluster(SpecCluster):
 
     async def _forget(self, names: Collection[str]) -> None:
         for name in names:
-            self.worker_spec.pop(name)["options"]["worker"].dismissed = True
+            worker = self.worker_spec.pop(name)["options"]["worker"]
+            worker.dismissed = True
+            if self._guard:
+                self._guard.forget([worker.job.id])
         await self._correct_state()
 
     async def _scale(self, kinds: list[Kind], n: int) -> None:
@@ -247,6 +254,8 @@ class TaskqCluster(SpecCluster):
             except TaskqError as error:
                 log.warning("cannot cancel the workers, which will end by themselves: %s", error)
                 await self._forget(list(self.worker_spec))
+            if self._guard:
+                self._guard.dismiss()
         await super()._close()
         if self._owns_queue:
             self._queue.close()

@@ -12,9 +12,9 @@ from msgspec.structs import replace
 
 from taskq.command import Command
 from taskq.connection import Connection
+from taskq.guard import Guard
 from taskq.job import Job
 from taskq.shell import handover
-from taskq.shell.guard import Guard
 from taskq.shell.terminal import attach
 from taskq.submission import SubmitOptions, build_submission
 from taskq_protocol.errors import InvalidInput, Refused, WaitTimeout
@@ -41,11 +41,11 @@ def run_shell(
     request = _request(command, options)
     nodes = _nodes_here(connection)
     listener, name = handover.listen()
-    with listener, Guard(connection.route.home) as guard:
+    with listener, Guard(connection.route) as guard:
         host = tuple(own_command("taskq.shell.host", name))
         request.spec = replace(request.spec, on=nodes, terminal_host=host)
         job = Job(connection.call(request, Submitted).id, connection, notify)
-        guard.watch(job.id)
+        guard.watch([job.id])
         link = _await_turn(connection, notify, job, listener)
         guard.dismiss()  # from here on, the job itself sees its caller go
     if link:

@@ -82,7 +82,8 @@ def load_sdk(module: str) -> Any:
         return importlib.import_module(module)
     except ImportError:
         raise Unavailable(
-            "the agent lacks the Volcengine SDK", "pip install 'taskq-gpu[volcengine]'"
+            "the agent lacks the Volcengine SDK",
+            "in taskq's source folder, run: pip install '.[volcengine]'",
         ) from None
 
 
