@@ -154,6 +154,11 @@ def test_refusals_queue_nothing_and_leave_no_copy(cluster, project):
     assert cluster.client.jobs() == []
 
 
+def test_copy_of_a_clean_tree_is_clean(project, run):
+    write(project, {".git/info/exclude": "runs*/\n", "runs [a]/log": ""})
+    assert run("git status --porcelain").logs() == ""
+
+
 def test_private_folders_stay_private(project, run):
     write(project, {"keys/token": "hush"})
     (project / "keys").chmod(0o700)

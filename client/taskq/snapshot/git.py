@@ -1,6 +1,7 @@
 """What git knows of a work tree."""
 
 import os
+import re
 import shutil
 import subprocess
 from contextlib import suppress
@@ -40,19 +41,30 @@ def pin_commit(root: str, copy: str, linked: list[str]) -> None:
         for name in ("objects", "index")
     )
     repository = os.path.join(copy, ".git")
-    for folder in ("refs", "objects/info"):
+    for folder in ("refs", "info", "objects/info"):
         os.makedirs(os.path.join(repository, folder))
-    for name, text in {"HEAD": head, "objects/info/alternates": objects + "\n"}.items():
+    links = [os.path.relpath(path, root) for path in linked]
+    files = {
+        "HEAD": head,
+        "objects/info/alternates": objects + "\n",
+        "info/exclude": "".join(map(_pattern_for, links)),  # `data/` does not match a link
+    }
+    for name, text in files.items():
         with open(os.path.join(repository, name), "wb") as file:
             file.write(os.fsencode(text))
     with suppress(FileNotFoundError):
         shutil.copyfile(index, os.path.join(repository, "index"))
     # A placeholder behind a link would look deleted, and a clean commit dirty.
-    folders = tuple(os.path.relpath(path, root) + "/" for path in linked)
+    folders = tuple(link + "/" for link in links)
     if hidden := [
         name for name in _git(root, "ls-files", "-z").split("\0") if name.startswith(folders)
     ]:
         _git(copy, "update-index", "--skip-worktree", "--", *hidden, may_fail=True)
+
+
+def _pattern_for(path: str) -> str:
+    escaped = re.sub(r"[\\*?\[ ]", r"\\\g<0>", path).replace("\n", "?")
+    return f"/{escaped}\n"
 
 
 def _git(folder: str, *arguments: str, may_fail: bool = False) -> str:
