@@ -279,7 +279,8 @@ class Client:
         lets an administrator change another user's job.
         """
         states = job_states(state)
-        return self._change(requests.Cancel(ids=selectors(ids), force=force, states=states))
+        named = selectors(ids) if states or state is None else []  # an empty list of states
+        return self._change(requests.Cancel(ids=named, force=force, states=states))
 
     def cancel_all(self, state: States | None = None) -> Changed:
         """Cancels all of one's own unfinished jobs, or those in `state`."""

@@ -54,3 +54,9 @@ def test_unknown_id_is_refused_when_it_is_used(personal):
     job = personal.client.job(99)
     with pytest.raises(Refused, match="99"):
         job.info()
+
+
+def test_cancelling_with_an_empty_list_of_states_cancels_nothing(cluster):
+    job = cluster.submit("true", wait_for_node=True)
+    assert cluster.client.cancel(job, state=[]).count == 0
+    assert job.info().state == "pending"
