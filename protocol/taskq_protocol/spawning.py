@@ -16,7 +16,9 @@ _BOOTSTRAP = (
 def own_command(module: str, *arguments: str) -> list[str]:
     """The argv that runs `module.main(arguments)` on this process's code, whatever the cwd."""
     # The first entry is often the calling script's folder, which may hold a user's `random.py`.
-    path = [entry for entry in (*sys.path[1:], *sys.path[:1]) if os.path.isabs(entry)]
+    # Our own processes have no such entry, so theirs keep the order that they were given.
+    first = 0 if sys.flags.safe_path else 1
+    path = [entry for entry in (*sys.path[first:], *sys.path[:first]) if os.path.isabs(entry)]
     interpreter = [sys.executable, "-I", "-S", "-X", "utf8"]
     return [*interpreter, "-c", _BOOTSTRAP, module, ":".join(path), *arguments]
 
