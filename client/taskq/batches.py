@@ -8,6 +8,7 @@ from typing import Any, Unpack, cast
 from msgspec.structs import replace
 
 from taskq.command import Command
+from taskq.dependencies import DEPENDENCY_KINDS
 from taskq.environment import given_variables, inherited_variables
 from taskq.snapshot.taking import snapshotted
 from taskq.submission import SubmitOptions, build_submission
@@ -16,13 +17,6 @@ from taskq_protocol import limits
 from taskq_protocol.errors import InvalidInput
 from taskq_protocol.requests import BatchEntry, Submit, SubmitMany
 from taskq_protocol.specs import DependencyKind
-
-_DEPENDENCY_KINDS: dict[str, DependencyKind] = {
-    "after": "afterok",
-    "after_any": "afterany",
-    "after_fail": "afternotok",
-    "after_start": "afterstart",
-}
 
 
 class Draft:
@@ -114,7 +108,7 @@ def _combined(shared: dict[str, Any], own: dict[str, Any]) -> dict[str, Any]:
     for key in shared.keys() & own.keys():
         if key == "env":
             options[key] = given_variables(shared[key]) | given_variables(own[key])
-        elif key == "dependency" or key in _DEPENDENCY_KINDS:
+        elif key == "dependency" or key in DEPENDENCY_KINDS:
             options[key] = [*_items(shared[key]), *_items(own[key])]
     return options
 
@@ -124,7 +118,7 @@ def _take_drafts(
 ) -> list[tuple[DependencyKind, int]]:
     """Removes the dependencies on drafts of this request, which have no ids yet."""
     earlier = []
-    for key, kind in _DEPENDENCY_KINDS.items():
+    for key, kind in DEPENDENCY_KINDS.items():
         others = []
         for target in _items(options.get(key, ())):
             if isinstance(target, Draft) and target in positions:

@@ -208,8 +208,8 @@ def _encode(call: Call) -> bytes:
 
 def _receive(dealer: Dealer, ids: tuple[str, ...], seconds: float) -> Reply | None:
     deadline = time.monotonic() + seconds
-    while dealer.socket.poll(max(0, round((deadline - time.monotonic()) * 1000))):
-        reply = _replies.decode(dealer.socket.recv())
+    while data := dealer.receive(deadline - time.monotonic()):
+        reply = _replies.decode(data)
         if reply.id in ids:  # others answer a call that was sent twice
             return reply
     return None

@@ -7,6 +7,14 @@ from taskq.values import blaming, listed
 from taskq_protocol.errors import InvalidInput
 from taskq_protocol.specs import Dependency, DependencyKind
 
+# By the keyword of `submit`.
+DEPENDENCY_KINDS: dict[str, DependencyKind] = {
+    "after": "afterok",
+    "after_any": "afterany",
+    "after_fail": "afternotok",
+    "after_start": "afterstart",
+}
+
 _SLURM_KINDS: tuple[DependencyKind, ...] = (
     "afterok",
     "afterany",

@@ -9,7 +9,7 @@ from typing import Any, TypedDict
 from taskq import values
 from taskq.arrays import parse_array
 from taskq.command import Command, default_name, shell_argv, to_argv
-from taskq.dependencies import depending_on, parse_dependency
+from taskq.dependencies import DEPENDENCY_KINDS, depending_on, parse_dependency
 from taskq.environment import (
     Variables,
     current_umask,
@@ -147,12 +147,13 @@ def _file_name(file: OsText) -> str:
 
 def _dependencies(given: dict[str, Any]) -> list[Dependency]:
     found = [
-        *depending_on("--after", "afterok", given.get("after", ())),
-        *depending_on("--after-any", "afterany", given.get("after_any", ())),
-        *depending_on("--after-fail", "afternotok", given.get("after_fail", ())),
-        *depending_on("--after-start", "afterstart", given.get("after_start", ())),
-        *parse_dependency(given.get("dependency", ())),
+        dependency
+        for key, kind in DEPENDENCY_KINDS.items()
+        if key in given
+        for dependency in depending_on(f"--{key.replace('_', '-')}", kind, given[key])
     ]
+    if "dependency" in given:
+        found += parse_dependency(given["dependency"])
     if len(found) > limits.DEPENDENCIES_A_JOB:
         raise InvalidInput(
             f"a job can have at most {limits.DEPENDENCIES_A_JOB:,} dependencies",

@@ -97,6 +97,10 @@ class Dealer:
             return False
         return True
 
+    def receive(self, seconds: float) -> bytes | None:
+        ready = zmq.zmq_poll([(self.socket, zmq.POLLIN)], max(0, round(seconds * 1000)))
+        return self.socket.recv() if ready else None
+
     def events(self) -> list[int]:
         """What has happened to the connection since the last call."""
         seen = []
