@@ -81,14 +81,18 @@ def _read_file(file: OsText) -> Mapping[str, Any]:
         Loader.add_constructor(f"tag:yaml.org,2002:{kind}", lambda _, node: node.value)
     name = wire_text("--options", file)
     try:
-        found = yaml.load(decode_text(Path(os.path.expanduser(name)).read_bytes()), Loader)
+        text = decode_text(Path(os.path.expanduser(name)).read_bytes())
+        found = yaml.load(text, Loader)
     except OSError as error:
         raise InvalidInput(f"cannot read {name}: {error.strerror}") from None
     except yaml.MarkedYAMLError as error:
-        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise InvalidInput(f"{name}{line}: {error.problem}") from None
+        where = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise InvalidInput(f"{name}{where}: {error.problem}") from None
     except (yaml.YAMLError, ValueError, RecursionError):
         raise InvalidInput(f"{name} is not YAML text", "save it as UTF-8") from None
+    if lost := re.search(r"^ *(?:[\w-]+:|-) +(#SBATCH|#\$) ", text, re.MULTILINE):
+        line = text.count("\n", 0, lost.start()) + 1
+        raise InvalidInput(f"{name}, line {line}: {lost[1]} starts a comment", "put it in quotes")
     if found is not None and not isinstance(found, dict):
         raise InvalidInput(f"{name} must hold `key: value` lines")
     return found or {}

@@ -27,7 +27,10 @@ class GridEngine(Site):
         self.run("qdel", remote_id)
 
     def go_down(self):
-        self.daemons.stop("sge_qmaster")
+        """Its commands get a spare port: after a real restart, execd is away for half a minute."""
+        for program in ("qsub", "qstat", "qdel"):
+            self.wrap(program, f'export SGE_QMASTER_PORT={self.daemons.port + 2}; real "$@"')
 
     def come_back(self):
-        self.daemons.start()
+        for program in ("qsub", "qstat", "qdel"):
+            self.wrap(program, 'real "$@"')

@@ -266,20 +266,17 @@ class Lane:
     @contextmanager
     def _reporting(self) -> Iterator[None]:
         """Stores what changes in the block, and then tells it."""
-        before = [
-            (each, replace(each.record), self._trouble_of(each) or each.message)
-            for each in self.attempts.values()
-        ]
+        before = [(each, replace(each.record)) for each in self.attempts.values()]
         yield
         with suppress(sqlite3.Error):  # a ticket is all that must be stored; polls find the rest
-            self._store.save(each.record for each, record, _ in before if each.record != record)
-        for attempt, record, message in before:
-            changed = attempt.record != record
-            if changed or message != (self._trouble_of(attempt) or attempt.message):
-                self._announce(attempt)
+            self._store.save(each.record for each, record in before if each.record != record)
+        for each, record in before:
+            if each.record != record or each.told != (self._trouble_of(each) or each.message):
+                self._announce(each)
         self.on_trouble()
 
     def _announce(self, attempt: Attempt) -> None:
         held = self._held(attempt)
+        attempt.told = held.relayed.message if held.relayed else None
         for news in filter(None, (held.relayed, held.progress)):
             self._tell(news)

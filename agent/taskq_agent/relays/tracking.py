@@ -32,6 +32,7 @@ class Attempt:
     launch: Launch | None = None  # until the backend has it, or may have
     stopping: bool = False
     message: str | None = None
+    told: str | None = None  # the message that the broker has
     missing_since: float | None = None
     cancel_due: float = 0.0
 

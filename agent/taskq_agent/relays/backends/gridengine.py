@@ -22,6 +22,7 @@ _FAILURES: list[tuple[str, type[TaskqError]]] = [
     (r"unable to (send message to|contact) qmaster|Unable to initialize|not found", Unavailable),
     (r"failed receiving|commlib|timeout|got no (response|answer)", InDoubt),
 ]
+_MEASURED = r"_(free|used)$|load|^(mf|vf|cpu)$"
 _ONE_NODE = "Grid Engine spans nodes only through a parallel environment; give -pe in job_extra"
 
 
@@ -40,11 +41,11 @@ class GridEngine(BatchBackend[Qsub]):
         self.refuse_unknown(qsub_options.KEYS)
         plan = qsub_options.merge(self.defaults, [], RelayRequest(name=""), None, ())
         self.listing()
-        trial = self._qsub([*plan.arguments, "-w", "v"], "true\n")
+        trial = self._objection(plan)
         notes: tuple[str, ...] = ()
-        if trial.status and "no suitable queues" in trial.words:
+        if trial and "no suitable queues" in trial.words:
             notes = (f"no queue would take a job with these options alone: {trial.words}",)
-        elif trial.status and not isinstance(_failure(trial), OverLimit):
+        elif trial and not isinstance(_failure(trial), OverLimit):
             raise Refused(f"Grid Engine refuses these options: {trial.words}")
 
         config = self.shell.run("qconf -sconf; qconf -sc").text
@@ -80,6 +81,9 @@ class GridEngine(BatchBackend[Qsub]):
         if batch.slots:
             plan.options["-t"] = [f"1-{len(batch.slots)}"]
         result = self._qsub([*plan.arguments, "-terse"], script)
+        if result.status and "no suitable queues" in result.words:
+            plan.options["-w"] = ["n"]
+            result = self._objection(plan) or self._qsub([*plan.arguments, "-terse"], script)
         ids = re.findall(r"^(\d+)(?:\.\S+)?\s*$", result.text, re.MULTILINE)
         if result.status == 0 and len(ids) == 1:
             return str(ids[0])
@@ -123,6 +127,17 @@ class GridEngine(BatchBackend[Qsub]):
             result = self.shell.run(join(["qdel", *some]))
             if result.status and isinstance(failure := _failure(result), Unavailable):
                 raise failure  # it also fails for a job that has just ended
+
+    def _objection(self, plan: Qsub) -> Result | None:
+        """Grid Engine's check, which takes a measured value such as mem_free for unknown."""
+        steady = {k: v for k, v in plan.resources.items() if not re.search(_MEASURED, k)}
+        trial = Qsub(plan.options | {"-w": ["v"]}, steady)
+        result = self._qsub(trial.arguments, "true\n")
+        return (
+            result
+            if result.status and "job requests unknown resource" not in result.words
+            else None
+        )
 
     def _qsub(self, arguments: list[str], script: str) -> Result:
         ours = ["-S", "/bin/sh", "-r", "n", "-b", "n", "-C", ""]

@@ -75,7 +75,7 @@ def merge(layers: Iterable[Sbatch], request: RelayRequest, time_limit: float | N
         gpu_line = layer.get(GPU_LINE, gpu_line)
         line = layer.pop(GPU_LINE, "")
         _overlay(merged, layer)
-        if line and "{gpus}" not in line:
+        if line and "{gpus}" not in line and request.gpus is None:
             _replace_gpus(merged, from_words(split_options(line, "#SBATCH")))
     if request.gpus is not None:
         _replace_gpus(merged, _gpu_request(merged, request.gpus, gpu_line))
@@ -113,6 +113,9 @@ def _overlay(merged: Sbatch, layer: Sbatch) -> None:
             merged.pop(name, None)
     if layer.keys() & _GPU_COUNTS or any(map(_is_gpu, _gres(layer))):
         _replace_gpus(merged, layer)
+    elif _gres(layer):  # other generic resources leave the GPUs as they are
+        gpus = filter(_is_gpu, _gres(merged))
+        merged.update(layer, gres=",".join([*gpus, *_gres(layer)]))
     else:
         merged.update(layer)
 

@@ -41,7 +41,7 @@ def entry_of(remote_id: str, state: str, reason: str = "", partitions: str = "")
         return Entry(remote_id, "running")
     # With several partitions, the reason speaks for only one of them.
     if state == "PENDING" and _HOPELESS.fullmatch(reason) and "," not in partitions:
-        return Entry(remote_id, "stuck", f"Slurm can never start it: {reason}")
+        return Entry(remote_id, "stuck", f"Slurm would keep it pending for ever ({reason})")
     return Entry(remote_id, "queued", f"{state} in Slurm{why}")
 
 

@@ -51,7 +51,12 @@ class Api:
             address.scheme not in ("http", "https") or not address.hostname or address.path[1:]
         ):
             raise Refused(f"the endpoint {endpoint!r} is not a URL", "write https://HOST[:PORT]")
+        from urllib.request import proxy_bypass  # slow to import, and no other kind needs it
+
         os.environ["VOLCENGINE_ECS_METADATA_DISABLED"] = "true"
+        if proxy_bypass(address.hostname or "open.volcengineapi.com"):  # the SDK ignores NO_PROXY
+            for name in ("HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"):
+                os.environ.pop(name, None)
         self._core: Any = load_sdk("volcenginesdkcore")
         config = self._core.Configuration()
         config.ak, config.sk, config.region = keys

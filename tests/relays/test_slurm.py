@@ -1,0 +1,171 @@
+"""Slurm's options, arrays and endings, through its commands and through pyslurm."""
+
+from pathlib import Path
+
+import pytest
+
+from taskq import Refused
+from tests.harness import eventually, until
+from tests.harness.slurm import Pyslurm, Slurm
+
+SAMPLES = Path(__file__).with_name("samples")
+
+
+@pytest.fixture(params=[Slurm, Pyslurm])
+def site(request, sandbox, monkeypatch):
+    return request.param(sandbox, monkeypatch, conf="MaxArraySize=4")
+
+
+def remote_id(job):
+    return eventually(lambda: job.info().remote_id, describe=lambda: str(job.info()))
+
+
+def test_flags_then_options_then_directives_then_the_relays_file(site, cluster):
+    sample = SAMPLES / ("slurm-cli.yaml" if site.kind == "slurm" else "pyslurm.yaml")
+    site.relay(cluster, options=sample, option={"comment": "relay", **site.waiting})
+    (cluster.work / "train.sh").write_text(
+        "#!/bin/sh\n#SBATCH -J mine -c 2 --mem-per-cpu=50 # why\n\n#SBATCH --time 7\n"
+        "#SBATCH --comment='the script'\ntrue\n#SBATCH --partition=ignored\n"
+    )
+
+    def seen(*arguments):
+        shown = site.show(
+            remote_id(cluster.client.job(cluster.shell.submit("--on=hpc", *arguments)))
+        )
+        assert (shown["Partition"], shown["Requeue"]) == ("gpu", "0")
+        memory = shown.get("MinMemoryNode") or shown["MinMemoryCPU"]
+        gpus = shown.get("TresPerNode", "0")[-1]
+        return gpus, shown["CPUs/Task"], memory, shown["TimeLimit"], shown["Comment"]
+
+    assert seen("true") == ("1", "1", "100M", "01:00:00", "relay")
+    assert seen("train.sh") == ("1", "2", "50M", "00:07:00", "the")
+    flags = ["--gpus=2", "--cpus=1", "--mem=1G", "--time=61s", "--option=cpus_per_task=3"]
+    assert seen(*flags, "--option=comment=job", "sh", "train.sh") == (
+        ("2", "1", "1G", "00:02:00", "job")
+    )
+    assert seen("--gpus=0", "--option=cpus-per-task=3", "train.sh")[:2] == ("0", "3")
+
+    with pytest.raises(Refused, match=r"no option 'coment'.*did you mean 'comment'"):
+        cluster.submit("true", on="hpc", option="coment=x")
+    with pytest.raises(Refused, match="no option 'partiton'"):
+        site.relay(cluster, "other", option={"partiton": "gpu"})
+    assert [relay.name for relay in cluster.client.relays.list()] == ["hpc"]
+
+
+def test_arrays_become_job_arrays_that_fit(site, cluster):
+    site.relay(cluster)
+    array = cluster.submit(
+        "echo $SLURM_ARRAY_TASK_ID; exit $TASKQ_ARRAY_INDEX", on="hpc", array="0-5"
+    )
+    (cluster.work / "tasks").write_text(
+        "".join(f"echo {n} $CUDA_VISIBLE_DEVICES;{gpus}\n" for n, gpus in enumerate("202", 1))
+    )
+    from_file = cluster.submit(file="tasks", on="hpc")
+    cluster.client.wait([array, from_file])
+
+    tasks = cluster.client.jobs(array=array)
+    assert [task.exit_code for task in tasks] == [0, 1, 2, 3, 4, 5]
+    assert array.logs().split() == list("012345")
+    ids = [task.remote_id.split("_") for task in tasks]
+    assert [slot for _, slot in ids] == list("012301")
+    assert len({job for job, _ in ids}) == 2
+    assert from_file.logs().splitlines() == ["1 0,1", "2", "3 0,1"]
+    first, second, third = (t.remote_id.split("_")[0] for t in cluster.client.jobs(array=from_file))
+    assert first == third != second
+    eventually(lambda: not list(site.home.glob(".taskq/*/attempts/*")))
+    cluster.client.admin.prune("0s")
+    eventually(lambda: not list(site.home.glob(".taskq/*/logs/*")))
+
+
+def test_endings_that_slurm_brings_about(site, cluster, gate):
+    site.relay(cluster)
+    running = cluster.submit(f"trap 'exit 0' TERM; {gate.command}", on="hpc", retries=2)
+    array = cluster.submit("true", on="hpc", array="1-3", option=site.waiting)
+    too_long = cluster.submit("true", on="hpc", time="2h")
+    too_large = cluster.submit("true", on="hpc", gpus=9)
+    one, two, three = (cluster.client.job(f"{array.id}_{index}") for index in (1, 2, 3))
+    gate.reached()
+    assert until(three, message="PENDING in Slurm (BeginTime)").reason == "relay"
+
+    for job in (running, one):
+        site.cancel(remote_id(job))
+        ended = job.wait()
+        assert (ended.state, ended.reason, ended.attempt) == ("cancelled", "backend", 1)
+    two.cancel()
+    assert two.wait().reason == "user"
+    assert site.jobs()[remote_id(three)] == "PENDING"
+    with pytest.raises(Refused, match="another scheduler"):
+        cluster.client.update(three, time="1m")
+
+    assert (too_long.wait().reason, too_large.wait().reason) == ("launch", "launch")
+    assert "pending for ever (Partition" in too_long.info().message
+    assert site.jobs()[too_long.info().remote_id] == "CANCELLED"
+    assert "Requested node configuration is not available" in too_large.info().message
+
+
+def test_two_hundred_jobs_cost_one_query_a_poll(slurm, cluster):
+    slurm.relay(cluster, option=slurm.waiting)
+    jobs = [cluster.submit("true", on="hpc") for _ in range(100)]
+    jobs.append(cluster.submit("true", on="hpc", array="1-100"))
+    eventually(lambda: sum("BeginTime" in job.message for job in cluster.client.jobs()) == 200)
+
+    # A poll reads the jobs' own files once, with `find`.
+    polls, queries = slurm.spy("find"), slurm.spy("squeue")
+    others = [slurm.spy(program) for program in ("sacct", "scontrol", "sbatch")]
+    eventually(lambda: len(polls()) >= 5)
+    assert len(queries()) <= len(polls()) + 1
+    assert not any(calls() for calls in others)
+
+    cancels = slurm.spy("scancel")
+    cluster.client.cancel(jobs)
+    assert cluster.client.wait(jobs).counts.cancelled == 200
+    assert len(cancels()) == 1
+
+
+def test_array_is_halved_until_it_fits_a_submit_limit(slurm, cluster, gate):
+    slurm.relay(cluster)
+    # Limits take slurmdbd, so this has only their words.
+    slurm.wrap(
+        "sbatch",
+        """case "$*" in *--array=0-[2-9]*) full=yes ;; *) full=$(squeue -h) ;; esac
+        [ "$full" ] || exec /usr/bin/sbatch "$@"
+        echo 'sbatch: error: QOSMaxSubmitJobPerUserLimit' >&2
+        echo 'Batch job submission failed: Job violates accounting/QOS policy' >&2; exit 1""",
+    )
+    array = cluster.submit(gate.command, on="hpc", array="0-3")
+    gate.reached(2)
+    last = cluster.client.job(f"{array.id}_3")
+    eventually(lambda: "QOSMaxSubmitJobPerUserLimit" in last.info().message)
+    assert last.info().reason == "relay"
+    gate.open()
+    assert array.wait().task_counts.succeeded == 4
+
+
+def test_script_keeps_its_own_output_folder_and_signals(slurm, cluster, gate, monkeypatch):
+    slurm.relay(cluster, setup="greet")
+    monkeypatch.setenv("BASH_FUNC_greet%%", "() { echo hello; }")
+    (cluster.work / "inner").mkdir()
+    (cluster.work / "job.sh").write_text(
+        "#!/bin/bash\n#SBATCH -o out-%j.txt --chdir=inner --signal=B:USR1@1\n"
+        f"trap 'echo saving in ${{PWD##*/}}; exit 4' USR1; {gate.command}\n"
+    )
+    job = cluster.submit(["job.sh"], on="hpc")
+    gate.reached()
+    slurm.run("scancel", "--batch", "--signal=USR1", remote_id(job))
+    ended = job.wait()
+    assert (ended.exit_code, job.logs()) == (4, "hello\nsaving in inner\n")
+    assert ended.log_path == str(cluster.work / f"inner/out-{ended.remote_id}.txt")
+
+
+def test_job_on_two_nodes_starts_on_each(sandbox, monkeypatch, request):
+    slurm = Slurm(sandbox, monkeypatch, second_node=True)
+    cluster = request.getfixturevalue("cluster")
+    slurm.relay(cluster, option={"partition": "both"})
+    job = cluster.submit(
+        "echo $PET_NODE_RANK/$NNODES $SLURMD_NODENAME $MASTER_ADDR:$MASTER_PORT", on="hpc", nodes=2
+    )
+    assert job.wait().state == "succeeded", job.logs()
+    first, second = sorted(line.split() for line in job.logs().splitlines())
+    assert (first[:2], second[:2]) == (["0/2", "node1"], ["1/2", "node2"])
+    assert first[2] == second[2]
+    assert first[2].startswith("127.")
