@@ -86,6 +86,12 @@ def test_options_that_would_take_a_job_out_of_taskqs_sight_are_refused():
         qsub_options.merge({}, ["-t", "1-5"], job, None, ())
 
 
+def test_job_unsets_a_relays_qsub_option_with_an_empty_value():
+    relay = {"queue": "q_gpu", "resource_spec": "gpu=1", "job_extra.0": "-m e"}
+    job = RelayRequest(name="job", options={"resource_spec": "", "job_extra": ""})
+    assert qsub_options.merge(relay, [], job, None, ()).arguments == ["-q", "q_gpu"]
+
+
 def test_qsub_shares_of_a_slot_add_up_to_no_more_than_was_asked():
     relay = {"job_extra": "-pe mpi 3 -soft -l fast=1", "memory_resource": "h_vmem"}
     job = RelayRequest(name="job", gpus=2, mem=3 << 30)

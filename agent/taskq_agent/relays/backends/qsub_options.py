@@ -79,6 +79,7 @@ def merge(
     time_limit: float | None,
     per_slot: Collection[str],
 ) -> Qsub:
+    defaults = {k: v for k, v in defaults.items() if request.options.get(k.split(".")[0]) != ""}
     given = defaults | request.options
     environment, gpu, memory = (given.get(key) or default for key, default in NAMES.items())
     line = given.get("custom_gpu_line", "")
