@@ -21,7 +21,8 @@ def gather_options(
     """`options` is a file or what one would hold, and `option` wins over it."""
     base = options if isinstance(options, Mapping) or options is None else _read_file(options)
     if option is not None and not isinstance(option, Mapping):
-        option = dict(map(_assignment, [option] if isinstance(option, str) else option))
+        several = isinstance(option, Iterable) and not isinstance(option, str)
+        option = dict(map(_assignment, option if several else [str(option)]))
     below, above = _flatten(base or {}), _flatten(option or {})
     kept = (p for p in below if not any(p.startswith(f"{each}.") for each in above))
     return {path: below[path] for path in kept} | above
