@@ -8,6 +8,7 @@ from collections.abc import Callable
 from taskq.connection import Connection
 from taskq_protocol.errors import BrokerUnavailable, TaskqError
 from taskq_protocol.jobs import Diagnosis, JobInfo
+from taskq_protocol.nodes import NodeInfo
 from taskq_protocol.requests import JobPage, ListJobs, ListNodes, LogChunk, NodeList, ReadLog
 from taskq_protocol.units import MIB, format_duration, format_size
 
@@ -53,7 +54,7 @@ def diagnose(connection: Connection, job: JobInfo) -> Diagnosis | None:
     except TaskqError as error:
         lines, found.log_problem = [], error.message
     found.log_tail = lines[-_LINES_SHOWN:]
-    _name_cause(found, job, lines, lambda: _largest_gpu(connection, job))
+    _name_cause(found, job, lines, lambda: connection.call(ListNodes(), NodeList).nodes)
     return found
 
 
@@ -74,11 +75,11 @@ def _end_of_log(connection: Connection, job: JobInfo) -> list[str]:
 
 
 def _name_cause(
-    found: Diagnosis, job: JobInfo, lines: list[str], largest_gpu: Callable[[], int]
+    found: Diagnosis, job: JobInfo, lines: list[str], nodes: Callable[[], list[NodeInfo]]
 ) -> None:
     cause, sign = (_REASONS[job.reason], None) if job.reason in _REASONS else _last_sign(job, lines)
     found.cause, found.evidence = cause, sign.string if sign else None
-    retry = f"`taskq retry {job.id} {{}}`".format
+    retry = ("`taskq shell {}`" if job.interactive else f"`taskq retry {job.id} {{}}`").format
     if cause == "time_limit":
         limit = job.time_limit_seconds
         found.message = "it needed more time than --time gave it"
@@ -87,11 +88,11 @@ def _name_cause(
         )
     elif cause == "cuda_out_of_memory":
         found.message = "it ran out of GPU memory"
-        option = _more_gpu_memory(job, largest_gpu())
+        option = _more_gpu_memory(job, _largest_gpu(job, nodes()))
         found.remedy = "use a smaller batch or model" + (f", or {retry(option)}" if option else "")
     elif cause == "host_out_of_memory":
         found.message = "it ran out of RAM"
-        found.remedy = retry(f"--mem {_more_memory(job)}")
+        found.remedy = _memory_remedy(job, nodes(), retry)
     elif cause == "missing_module" and sign:
         found.message = f"Python on {job.node} has no module named {sign['module']}"
         found.remedy = (
@@ -103,7 +104,7 @@ def _name_cause(
     elif job.signal == signal.SIGKILL or job.exit_code == 128 + signal.SIGKILL:
         found.cause = "killed"
         found.message = "something killed it, which is most often the kernel, short of RAM"
-        found.remedy = retry(f"--mem {_more_memory(job)}")
+        found.remedy = _memory_remedy(job, nodes(), retry)
 
 
 def _last_sign(job: JobInfo, lines: list[str]) -> tuple[str | None, re.Match[str] | None]:
@@ -125,9 +126,17 @@ def _more_gpu_memory(job: JobInfo, largest_mib: int) -> str | None:
     return f"--min-gpu-mem {_size(largest_mib)}" if largest_mib else None
 
 
-def _more_memory(job: JobInfo) -> str:
-    had = max(job.mem_mib or 0, (job.usage and job.usage.peak_memory_mib) or 0)
-    return f"{math.ceil(2 * had / 1024) or 1}G"
+def _memory_remedy(job: JobInfo, nodes: list[NodeInfo], retry: Callable[[str], str]) -> str:
+    if not job.mem_mib:  # it had no limit, so any size that we guessed would only become one
+        return f"use less RAM, or reserve what it needs with {retry('--mem SIZE')}"
+    had = max(job.mem_mib, (job.usage and job.usage.peak_memory_mib) or 0)
+    wanted = math.ceil(2 * had / 1024) * 1024
+    sizes = {node.name: node.memory_total_mib for node in nodes if node.kind == "local"}
+    if job.node in sizes:  # what lies behind a relay is not known
+        wanted = min(wanted, max(sizes.values()) // 1024 * 1024)
+    if wanted <= job.mem_mib:
+        return "use less RAM, since no node has more"
+    return retry(f"--mem {_size(wanted)}")
 
 
 def _size(mib: int) -> str:
@@ -135,9 +144,8 @@ def _size(mib: int) -> str:
     return format_size(mib // 1024 * 1024 * MIB) if mib >= 1024 else f"{mib}M"
 
 
-def _largest_gpu(connection: Connection, job: JobInfo) -> int:
+def _largest_gpu(job: JobInfo, nodes: list[NodeInfo]) -> int:
     """In MiB. For a job that had whole GPUs, it is zero unless it is larger than they were."""
-    nodes = connection.call(ListNodes(), NodeList).nodes
     sizes = {
         (node.name, gpu.index): gpu.memory_total_mib or 0
         for node in nodes

@@ -97,6 +97,7 @@ class JobInfo(Struct, kw_only=True):
     nodes: int = 1
     resources: dict[str, int] = {}
     preemptible: bool = False
+    interactive: bool = False  # `taskq shell` made it
     cpus: int = 1
     mem_mib: int | None = None
     time_limit_seconds: float | None = None

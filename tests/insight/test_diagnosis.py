@@ -56,6 +56,17 @@ def test_each_cause_is_named_and_its_remedy_works(cluster):
     assert slow.info(diagnose=True).diagnosis is None
 
 
+def test_advice_on_ram_sets_no_new_limit_and_asks_for_no_more_than_a_node_has(cluster, node):
+    def remedy(**options):
+        return failing(cluster, "MemoryError", **options).info(diagnose=True).diagnosis.remedy
+
+    most = node.info().memory_total_mib // 1024
+    assert remedy().endswith("--mem SIZE`")
+    assert remedy(mem=f"{most}G") == "use less RAM, since no node has more"
+    nearly_all = failing(cluster, "MemoryError", mem=f"{most * 1024 - 1}M")
+    assert follow_remedy(cluster, nearly_all).mem_mib == most * 1024
+
+
 def test_real_errors_and_unknown_ones(cluster, node):
     def diagnosis(command, **options):
         job = cluster.submit(command, **options)

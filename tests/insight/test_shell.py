@@ -12,6 +12,7 @@ import pytest
 
 from taskq import Refused
 from tests.harness import eventually, processes, until
+from tests.harness.shell import TASKQ
 
 
 class Terminal:
@@ -148,6 +149,35 @@ def test_shell_that_still_waits_leaves_the_queue_with_its_caller(cluster, gate, 
     assert jobs[2].wait(timeout=30).state == "failed"
     assert "has gone" in jobs[2].logs()
     node.until_gpus("free")
+
+
+def test_shell_that_waited_in_the_background_echoes_what_is_typed(cluster, gate, open_terminal):
+    cluster.add_node(gpus=1)
+    cluster.submit(gate.command, gpus=1, cpus=0)
+    terminal = open_terminal(cluster.shell, "--gpus", "0", "--cpus", "0")
+    terminal.expect("has started")
+    terminal.type(f"{TASKQ} shell stty -a &\n")
+    waiting = psutil.Process(int(terminal.expect(r"\[1\] (\d+)\s")[1]))
+    terminal.expect("is pending")
+    gate.open()
+    eventually(lambda: waiting.status() == psutil.STATUS_STOPPED)
+    terminal.type("fg\n")
+    assert terminal.expect(r"\s(-?echo)\s")[1] == "echo"
+
+
+def test_advice_about_a_shell_is_advice_that_a_shell_can_take(cluster, open_terminal):
+    cluster.add_node(gpus=1)
+    hint = open_terminal(cluster.shell, "--gpus", "2").expect(r"hint: (.*)\n")[1]
+    assert "--wait-for-node" not in hint
+    terminal = open_terminal(cluster.shell, "--time", "1s")
+    job = cluster.client.job(terminal.expect(r"job (\d+) failed")[1])
+    assert job.info(diagnose=True).diagnosis.remedy == "`taskq shell --time 2s`"
+
+
+def test_shell_with_a_clean_environment_knows_its_terminal(cluster, open_terminal):
+    cluster.add_node(gpus=1)
+    terminal = open_terminal(cluster.shell, "--clean-env", "env")
+    assert "TERM=dumb" in terminal.expect(r"(?s).*has ended")[0].split()
 
 
 def test_shell_is_refused_where_it_cannot_work(cluster, open_terminal):

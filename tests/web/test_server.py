@@ -4,6 +4,7 @@ import signal
 import socket
 import stat
 import subprocess
+import sys
 
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -133,6 +134,9 @@ def test_what_keeps_it_from_starting_is_named(personal):
     (personal.work / "sitecustomize.py").write_text("import sys; sys.modules['uvicorn'] = None")
     bare = {"PYTHONPATH": str(personal.work)}
     assert failure(env=bare) == (1, "error: `taskq web` needs the web extra")
+    hint = personal.taskq("web", check=False, env=bare).stderr.splitlines()[1]
+    assert hint.startswith(f"hint: run: {sys.prefix}/bin/python")
+    assert hint.endswith(" -m pip install prometheus_client starlette uvicorn")
     assert personal.process() is None
 
 

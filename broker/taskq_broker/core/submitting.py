@@ -93,7 +93,7 @@ def check_demand(
     if not named_relays(cluster, demand):
         _check_gpu_quota(cluster, demand)
     if not wait_for_node:
-        _check_possible(cluster, demand)
+        _check_possible(cluster, spec, demand)
 
 
 def admit(cluster: Cluster, prepared: Prepared) -> Submitted:
@@ -210,10 +210,12 @@ def _check_correspondence(cluster: Cluster, submission: Submission) -> None:
                 )
 
 
-def _check_possible(cluster: Cluster, demand: Demand) -> None:
+def _check_possible(cluster: Cluster, spec: JobSpec, demand: Demand) -> None:
     refusal = impossibility(cluster, demand)
     if refusal is None:
         return
+    if spec.terminal_host:  # the usual hints name options that a shell does not take
+        refusal.hint = "a shell runs on the node that you are on; see `taskq nodes`"
     if demand.gpus and any(node.report.probing for node in cluster.nodes.values()):
         raise NotReady("the GPU driver has not answered yet", "see `taskq nodes`")
     young = cluster.now.monotonic - cluster.started.monotonic < _FIRST_NODE_SECONDS

@@ -159,6 +159,7 @@ def _as_submitted(submission: Submission, state: JobState) -> JobInfo:
         nodes=spec.nodes or 1,
         resources=dict(spec.resources),
         preemptible=spec.preemptible,
+        interactive=bool(spec.terminal_host),
         cpus=spec.cpus,
         mem_mib=_mib(spec.mem),
         retries=spec.retries,

@@ -1,5 +1,7 @@
 """`taskq web`."""
 
+import shlex
+import sys
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Annotated
@@ -38,10 +40,7 @@ def web(
     It prints a link, and runs until Ctrl-C. /metrics is for Prometheus.
     """
     if not all(map(find_spec, _LIBRARIES)):
-        raise TaskqError(
-            "`taskq web` needs the web extra",
-            "in taskq's source folder, run: pip install '.[web]'",
-        )
+        raise TaskqError("`taskq web` needs the web extra", _how_to_add_the_extra())
     from taskq_cli.web.app import new_app
     from taskq_cli.web.listening import Address, serve
     from taskq_cli.web.tokens import new_token, stored_token
@@ -63,3 +62,10 @@ def web(
     note(f"whoever has this link sees what {user} may see, logs included; Ctrl-C stops it")
     print(f"{listener.url}/?token={token}", flush=True)
     serve(app, listener)
+
+
+def _how_to_add_the_extra() -> str:
+    """The `pip` on the user's path is seldom that of the Python which runs us."""
+    if sys.flags.no_site:  # one file, or an installed copy, which see no packages but their own
+        return "in taskq's source folder, build one that has it: scripts/build dist/taskq web"
+    return f"run: {shlex.join([sys.executable, '-m', 'pip', 'install', *_LIBRARIES])}"

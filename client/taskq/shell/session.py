@@ -69,6 +69,8 @@ def _request(command: Command | None, options: SubmitOptions) -> Submit:
     request = build_submission(command or [_login_shell()], defaults | given)
     if not (os.isatty(0) and os.isatty(1)):
         raise InvalidInput("a shell needs a terminal", "use `taskq run`, or `ssh -t`")
+    if "TERM" in os.environ:  # --clean-env would leave editors and pagers without it
+        request.environment = request.environment | {"TERM": os.environ["TERM"]}
     return request
 
 

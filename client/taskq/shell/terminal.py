@@ -22,6 +22,8 @@ def attach(link: socket.socket) -> bool:
         ours, theirs = os.openpty()
         undo.callback(os.close, ours)
         undo.callback(os.close, theirs)
+        # In the background this stops us until `fg`; till then the settings are a line editor's.
+        termios.tcdrain(_KEYBOARD)
         settings = termios.tcgetattr(_KEYBOARD)
         termios.tcsetattr(theirs, termios.TCSANOW, settings)
         before = signal.signal(signal.SIGWINCH, lambda *_: _copy_size(ours))
