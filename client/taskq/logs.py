@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 
 from taskq.connection import Connection
 from taskq.listing import list_jobs
+from taskq.waiting import PendingNotes
 from taskq_protocol.jobs import JobInfo
 from taskq_protocol.requests import ListJobs, LogChunk, ReadLog, ShowJob, Wait, Waited
 
@@ -31,7 +32,7 @@ class LogReader:
         self._notify = notify
         self._follow, self._tail, self._attempt = follow, tail, attempt
         self._rank = rank
-        self._explained: str | None = None
+        self._pending_notes = PendingNotes(notify)
         self._noted: str | None = None
         self._explain_at = time.monotonic() + _EXPLAIN_SECONDS
 
@@ -84,7 +85,4 @@ class LogReader:
         if time.monotonic() < self._explain_at:
             return
         self._explain_at = time.monotonic() + _EXPLAIN_SECONDS
-        job = self._ask(ShowJob(id), JobInfo)
-        if job.state == "pending" and job.reason != "starting" and job.message != self._explained:
-            self._explained = job.message
-            self._notify(f"job {id} is pending: {job.message or job.reason}")
+        self._pending_notes.tell(self._ask(ShowJob(id), JobInfo))

@@ -107,3 +107,21 @@ def _seconds(timeout: Timeout) -> float:
 def _unfinished(counts: TaskCounts) -> str:
     states = {"running": counts.running, "pending": counts.pending}
     return " and ".join(f"{counted(n, 'job')} {state}" for state, n in states.items() if n)
+
+
+class PendingNotes:
+    """Tells someone who waits why a job is pending, once each time that the reason changes."""
+
+    def __init__(self, notify: Callable[[str], None]) -> None:
+        self._notify = notify
+        self._told: str | None = None
+
+    def tell(self, job: JobInfo) -> None:
+        if job.state != "pending" or job.reason == "starting":
+            return
+        message = job.message or job.reason or ""
+        # With an expected start, the last clause counts down, which is no news.
+        gist = message.rpartition(";")[0] + ";" if job.expected_start else message
+        if gist != self._told:
+            self._told = gist
+            self._notify(f"job {job.id} is pending: {message}")

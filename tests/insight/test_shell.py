@@ -165,6 +165,17 @@ def test_shell_that_waited_in_the_background_echoes_what_is_typed(cluster, gate,
     assert terminal.expect(r"\s(-?echo)\s")[1] == "echo"
 
 
+def test_a_countdown_to_the_start_is_told_once(cluster, gate, open_terminal):
+    cluster.add_node(gpus=1)
+    until(cluster.submit(gate.command, gpus=1, time="30m"), state="running")
+    terminal = open_terminal(cluster.shell)
+    job = cluster.client.job(terminal.expect(r"job (\d+) is pending.* to start within")[1])
+    countdown = set()
+    eventually(lambda: countdown.add(job.info().message) or len(countdown) > 3)
+    gate.open()
+    assert "to start within" not in terminal.expect("(?s).*has started")[0]
+
+
 def test_advice_about_a_shell_is_advice_that_a_shell_can_take(cluster, open_terminal):
     cluster.add_node(gpus=1)
     hint = open_terminal(cluster.shell, "--gpus", "2").expect(r"hint: (.*)\n")[1]

@@ -42,7 +42,9 @@ def prune(
     ],
     json: Json = False,
 ) -> None:
-    """Delete old jobs and their logs: your own, or as an administrator everyone's.
+    """Delete old jobs and their logs.
+
+    It takes your own, or as an administrator everyone's.
 
     Files named with --output stay, and so do jobs that unfinished ones depend on.
     """

@@ -31,7 +31,7 @@ def _leave(number: int, _frame: object) -> NoReturn:
 
 
 def _shell(order: JobOrder) -> None:
-    """Wait for a GPU on this node, and hold it for an interactive shell.
+    """Wait for a GPU on this node, and open a shell on it.
 
     It runs $SHELL, or COMMAND, in this terminal, and exits as that did. The GPUs are freed when
     it ends, however it ends.

@@ -17,6 +17,7 @@ from taskq.job import Job
 from taskq.shell import handover
 from taskq.shell.terminal import attach
 from taskq.submission import SubmitOptions, build_submission
+from taskq.waiting import PendingNotes
 from taskq_protocol.errors import InvalidInput, Refused, WaitTimeout
 from taskq_protocol.jobs import JobInfo
 from taskq_protocol.requests import ListNodes, NodeList, ShowJob, Submit, Submitted
@@ -94,7 +95,7 @@ def _await_turn(
     connection: Connection, notify: Callable[[str], None], job: Job, listener: socket.socket
 ) -> socket.socket | None:
     """The link to the job, or None if it has ended without starting."""
-    explained = None
+    notes = PendingNotes(notify)
     while True:
         if select.select([listener], [], [], _EXPLAIN_SECONDS)[0]:
             if link := handover.accept(listener):
@@ -103,6 +104,4 @@ def _await_turn(
         info = connection.call_patiently(ShowJob(job.id), JobInfo)
         if info.ended:
             return None
-        if info.state == "pending" and info.reason != "starting" and info.message != explained:
-            explained = info.message
-            notify(f"job {job} is pending: {info.message or info.reason}")
+        notes.tell(info)
