@@ -58,6 +58,7 @@ class RelayExecutor:
         self._readers: dict[str, Worker] = {}
         self._declined: dict[str, HandedBack] = {}
         self._stranded: dict[str, str] = {}  # why the user of each cannot be acted for
+        self._stops: set[str] = set()  # of those that are stranded
 
     def recover(self, tell: Tell) -> None:
         self._tell = tell
@@ -79,6 +80,7 @@ class RelayExecutor:
             lane.hurry()
 
     def close(self) -> None:
+        self._stranded.clear()
         for lane in self._lanes.values():
             lane.close()
         for reader in self._readers.values():
@@ -111,6 +113,8 @@ class RelayExecutor:
     def stop(self, key: str) -> None:
         if lane := self._holder(key):
             lane.stop(lane.attempts[key])
+        elif key in self._stranded:
+            self._stops.add(key)
 
     def set_time_limit(self, key: str, seconds: float) -> None:
         """Never a new one: the broker refuses to change the limit of a job that a relay holds."""
@@ -146,9 +150,16 @@ class RelayExecutor:
             self._lane(record.user).recover(record)
         except Declined as declined:
             self._stranded[record.key] = str(declined)
-            self._loop.later(30.0, lambda: self._recover(record))
+            self._loop.later(30.0, lambda: self._try_again(record))
         else:
             self._stranded.pop(record.key, None)
+
+    def _try_again(self, record: Record) -> None:
+        if record.key in self._stranded:
+            self._recover(record)
+        if record.key in self._stops:
+            self._stops.remove(record.key)
+            self.stop(record.key)
 
     def _account(self, user: str) -> Account:
         if self.definition.owner not in (None, user):

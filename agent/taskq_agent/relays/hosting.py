@@ -31,6 +31,11 @@ from taskq_protocol.relays import RelaySpec, relay_node
 log = logging.getLogger(__name__)
 
 _CHECK_SECONDS = 25.0  # less than a client waits
+_LOCATORS = {
+    **dict.fromkeys(("slurm", "pyslurm"), ("HOME", "SLURM_CONF", "SLURM_CONF_SERVER")),
+    "gridengine": ("HOME", "SGE_ROOT", "SGE_CELL", "SGE_QMASTER_PORT"),
+    "volcengine": ("VOLC_REGION",),
+}
 _frames = codec.Decoder[BrokerFrame](BrokerFrame)
 
 
@@ -67,19 +72,18 @@ class Relays:
         owner = None if spec.shared else user
         draft = Definition(id=os.urandom(4).hex(), owner=owner, spec=spec)
         if earlier := self._hosted.get(draft.node):
-            before = earlier.executor.definition
-            if question.in_use and _place(before.spec) != _place(spec):
-                raise Refused(
-                    f"{spec.name} has unfinished jobs, so it must go on leading to the same place",
-                    "keep its kind, --ssh, folder and endpoint, or add a relay of another name",
-                )
-            draft = replace(draft, id=before.id)
+            draft = replace(draft, id=earlier.executor.definition.id)
+        if refusal := self._objection(draft, in_use=question.in_use):
+            raise refusal
         worker = Worker(self._loop, draft, account, seconds=_CHECK_SECONDS)
 
         def on_checked(result: Findings | TaskqError) -> None:
             worker.close()
             if isinstance(result, TaskqError):
                 reply(result)
+                return
+            if refusal := self._objection(draft):  # a job may have come during the check
+                reply(refusal)
                 return
             try:
                 executor = self._keep(replace(draft, findings=result))
@@ -139,6 +143,19 @@ class Relays:
         barred = shared and user == "root" and not self._node.report().allow_root
         return self._node.account("nobody" if barred else user)
 
+    def _objection(self, draft: Definition, *, in_use: bool = False) -> Refused | None:
+        hosted = self._hosted.get(draft.node)
+        if not (hosted and (in_use or hosted.executor.held())):
+            return None
+        before, after = _place(hosted.executor.definition.spec), _place(draft.spec)
+        if changed := next((key for key in before if before[key] != after.get(key)), None):
+            name = draft.spec.name
+            return Refused(
+                f"{name} has unfinished jobs, so it must go on leading to the same place",
+                f"keep {changed} as it was, or add a relay of another name",
+            )
+        return None
+
     def _keep(self, definition: Definition) -> RelayExecutor:
         if hosted := self._hosted.get(definition.node):
             hosted.executor.redefine(replace(definition, id=hosted.executor.definition.id))
@@ -165,7 +182,13 @@ class Relays:
         return executor
 
 
-def _place(spec: RelaySpec) -> object:
+def _place(spec: RelaySpec) -> dict[str, str | None]:
     """What decides where a relay looks for its jobs."""
+    variables = () if spec.ssh else _LOCATORS[spec.kind]
     keys = ("folder", "clusters", "endpoint", "region", "ProjectName")
-    return spec.kind, spec.ssh, [spec.options.get(key) for key in keys]
+    return {
+        "--kind": spec.kind,
+        "--ssh": spec.ssh,
+        **{f"the option {key}": spec.options.get(key) or None for key in keys},
+        **{f"${name}": spec.environment.get(name) for name in variables},
+    }

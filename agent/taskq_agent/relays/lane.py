@@ -69,6 +69,7 @@ class Lane:
 
     def recover(self, record: Record) -> None:
         self.attempts[record.key] = Attempt(record)
+        self._announce(self.attempts[record.key])
         self._wake(0)
 
     def start(self, launch: Launch) -> None:

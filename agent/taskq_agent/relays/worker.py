@@ -6,6 +6,7 @@ Requests and responses pass in a file in memory, since they can be larger than a
 import fcntl
 import os
 import pwd
+import select
 import signal
 import socket
 from contextlib import suppress
@@ -45,7 +46,7 @@ def main(arguments: list[str]) -> None:
     agent = socket.socket(fileno=0)
     backend = None
     with suppress(ConnectionError):
-        while descriptors := socket.recv_fds(agent, 16, 1)[1]:
+        while (descriptors := socket.recv_fds(agent, 16, 1)[1]) and not _has_gone(agent):
             os.set_inheritable(descriptors[0], False)
             with open(descriptors[0], "r+b") as file:
                 request = unpack(file.read(), Request)
@@ -65,6 +66,13 @@ def _take_turn(path: str) -> None:
     descriptor = os.open(path, os.O_RDONLY | os.O_CREAT, 0o600)
     fcntl.flock(descriptor, fcntl.LOCK_EX)
     os.set_inheritable(descriptor, True)
+
+
+def _has_gone(agent: socket.socket) -> bool:
+    """If so its call is stale: the next agent may have had its turn, and submitted anew."""
+    poll = select.poll()
+    poll.register(agent, select.POLLHUP)
+    return bool(poll.poll(0))
 
 
 def _open_backend(definition: Definition, account: Account) -> Backend:

@@ -41,10 +41,9 @@ def on_add(cluster: Cluster, caller: Caller, request: AddRelay) -> Errand:
 def on_remove(cluster: Cluster, caller: Caller, request: RemoveRelay) -> Errand | Done:
     """It leaves the ledger first, so that no job is sent to it while its agent is asked."""
     name = request.name
-    relay = cluster.relay(None if request.shared else caller.user, name)
-    shared = relay.relay.owner is None if relay and relay.relay else request.shared
-    _owner(caller, shared)
-    question, done = CloseRelay(name, shared), f"removed relay {name}"
+    # Never the shared one in place of the caller's own: this may be a request's repeat.
+    relay = cluster.nodes.get(relay_node(_owner(caller, request.shared), name))
+    question, done = CloseRelay(name, request.shared), f"removed relay {name}"
     if relay is None:
         return _remove_leftover(cluster, caller, question)
     if relay.tenants and not request.force:
@@ -111,7 +110,10 @@ def _on_opened(
 
 def _remove_leftover(cluster: Cluster, caller: Caller, question: CloseRelay) -> Errand:
     """An agent may keep a relay that was removed in its absence, or that a backup predates."""
-    unknown = Refused(f"you have no relay named {question.name}", "see `taskq relay list`")
+    hint = "see `taskq relay list`"
+    if cluster.relay(None, question.name):
+        hint = "an administrator can remove the shared one with --shared"
+    unknown = Refused(f"you have no relay named {question.name}", hint)
 
     def conclude(_: Cluster, existed: bool) -> Done:
         if not existed:

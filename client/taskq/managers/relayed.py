@@ -18,7 +18,10 @@ from taskq_protocol.relays import Options, RelayKind
 Config = PathText | Mapping[str, Any] | None
 
 # With other values of these, the same options lead to another cluster or account.
-_WHEREABOUTS = ("SLURM_CONF", "SGE_ROOT", "SGE_CELL", "VOLC_REGION", "VOLC_ACCESSKEY")
+_WHEREABOUTS = (
+    *("HOME", "SLURM_CONF", "SLURM_CONF_SERVER", "SGE_ROOT", "SGE_CELL", "SGE_QMASTER_PORT"),
+    *("VOLC_REGION", "VOLC_ACCESSKEY"),
+)
 
 
 class RelayTaskManager(TaskManager):

@@ -27,7 +27,20 @@ from taskq_protocol.attempts import FetchLog, Launch, LogData
 from taskq_protocol.errors import Refused
 
 Plan = TypeVar("Plan")
-Listing = dict[tuple[str, int | None], Entry]  # by name and slot
+
+
+class Listing:
+    """All of a user's jobs. A job, its owner or the site may change the name that it was given."""
+
+    def __init__(self) -> None:
+        self._by_name: dict[tuple[str, int | None], Entry] = {}
+        self._by_id: dict[str | None, Entry] = {}
+
+    def add(self, name: str, slot: int | None, entry: Entry) -> None:
+        self._by_name[name, slot] = self._by_id[entry.remote_id] = entry
+
+    def find(self, ticket: Ticket) -> Entry | None:
+        return self._by_name.get((ticket.name, ticket.slot)) or self._by_id.get(ticket.remote_id)
 
 
 class BatchBackend(Backend, Generic[Plan]):
@@ -96,7 +109,7 @@ class BatchBackend(Backend, Generic[Plan]):
     def poll(self, tickets: list[Ticket]) -> dict[str, Sighting]:
         # In this order: what a job wrote before it left the listing is there by the second call.
         listing = self.listing()
-        entries = {ticket.key: listing.get((ticket.name, ticket.slot)) for ticket in tickets}
+        entries = {ticket.key: listing.find(ticket) for ticket in tickets}
         gone = [t for t in tickets if (entry := entries[t.key]) is None or entry.phase == "over"]
         traces = self.folder.traces(fence=[t.key for t in gone if t.overdue or entries[t.key]])
 

@@ -13,7 +13,9 @@ from taskq_agent.relays.calls import Tidy
 from taskq_protocol.attempts import FetchLog, Launch, LogData
 
 _NAMES_A_COMMAND = 500
-_READ_TRACES = "date +%s.%N; find . -name '*.trace' -exec grep -a '' /dev/null {} + || :"
+# grep exits with 1 if the files are empty, and with 2 if it cannot read one.
+_READ_TRACES = """date +%s.%N
+find . -name '*.trace' -exec sh -c 'grep -a "" /dev/null "$@"; [ $? -lt 2 ]' sh {} +"""
 
 
 class Folder:
@@ -42,30 +44,26 @@ class Folder:
         return f"{self.path}/logs/{launch.job}.{launch.attempt}.log"
 
     def write(self, scripts: Mapping[str, str]) -> None:
-        """Scripts hold environments, so no one else may own or enter the folder."""
-        path = quote(self.path)
         lines = [
-            f"set -e; umask 077; mkdir -p {path}",
-            f"[ -O {path} ] || {{ echo it belongs to someone else >&2; exit 1; }}",
-            f"cd {path}; mkdir -p attempts logs",
+            self._enter,
             *(f"printf %s {quote(text)} >attempts/{key}.sh" for key, text in scripts.items()),
         ]
         self._shell.must("\n".join(lines), f"write in {self.path}")
 
     def traces(self, fence: Iterable[str] = ()) -> dict[str, Trace]:
         """First claims the attempts in `fence`, unless their jobs have. NFS caches no mkdir."""
-        attempts = quote(self.attempts)
-        claims = "".join(
-            f"mkdir {key}.claim 2>/dev/null && echo fenced >>{key}.trace\n" for key in fence
+        claims = (
+            f"mkdir {k}.claim 2>/dev/null && {{ echo fenced >>{k}.trace || rmdir {k}.claim; }}"
+            for k in fence
         )
-        script = f"umask 077; mkdir -p {attempts} && cd {attempts} || exit\n{claims}{_READ_TRACES}"
+        script = "\n".join([self._enter, "cd attempts; set +e", *claims, _READ_TRACES])
         return read_traces(self._shell.must(script, f"read {self.attempts}").text)
 
     def tidy(self, order: Tidy) -> None:
         # Scripts go before claims, so that a job that comes late finds nothing to run.
         paths = [f"attempts/{k}.{kind}" for kind in ("sh", "trace", "claim") for k in order.keys]
         paths += [f"logs/{name}" for name in order.logs]
-        lines = [f"cd {quote(self.path)} 2>/dev/null || exit 0", "set -e"]
+        lines = [f"{self._is_own} && cd {quote(self.path)} || exit 0", "set -e"]
         lines += [f"rm -rf {join(some)}" for some in in_groups(paths)]
         if order.logs_older_than is not None:
             minutes = math.ceil(order.logs_older_than / 60)
@@ -80,6 +78,20 @@ class Folder:
             return self._shell.must(f"tail -c +{start + 1} <{path} | head -c {count}", what).data
 
         return read_piece(order, int(self._shell.must(size, what).data), read)
+
+    @property
+    def _is_own(self) -> str:
+        """Others may write in the parent, and whoever made a link there can change it."""
+        return f"[ ! -L {quote(self.path)} ] && [ -O {quote(self.path)} ]"
+
+    @property
+    def _enter(self) -> str:
+        """Scripts hold environments, so no one else may own or enter the folder."""
+        return (
+            f"set -e; umask 077; mkdir -p {quote(self.path)}\n"
+            f"{self._is_own} || {{ echo it is a link, or belongs to someone else >&2; exit 1; }}\n"
+            f"cd {quote(self.path)}; mkdir -p attempts logs"
+        )
 
 
 def in_groups(words: list[str]) -> list[list[str]]:

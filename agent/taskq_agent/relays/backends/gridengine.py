@@ -3,7 +3,6 @@
 import re
 from collections.abc import Mapping
 from shlex import join, quote
-from xml.etree import ElementTree
 
 from taskq_agent.relays.backends import qsub_options
 from taskq_agent.relays.backends.batch import BatchBackend, Listing, slots_in
@@ -93,21 +92,19 @@ class GridEngine(BatchBackend[Qsub]):
 
     def listing(self) -> Listing:
         result = self.shell.must('qstat -xml -s prs -u "$(id -un)"', "reach Grid Engine")
-        # Another job's name can make the whole document unreadable, so each is read alone.
+        # Another job's name can make the whole document unreadable to an XML parser.
         if "</job_info>" not in result.text:
             raise Unavailable(f"cannot reach Grid Engine: {result.words}")
-        listing: Listing = {}
+        listing = Listing()
         errors: dict[str, str] = {}
         for element in re.findall(r"<job_list\b.*?</job_list>", result.text, re.DOTALL):
-            if "<JB_name>taskq-" not in element:
-                continue
-            job = ElementTree.fromstring(element)
-            job_id, state = job.findtext("JB_job_number", ""), job.findtext("state", "")
-            if "E" in state and job_id not in errors:
+            job = dict(re.findall(r"<(\w+)>([^<]*)</\1>", element))
+            job_id, name, state = (job.get(k, "") for k in ("JB_job_number", "JB_name", "state"))
+            if "E" in state and self.definition.id in name and job_id not in errors:
                 errors[job_id] = self._error_of(job_id)
-            for slot in slots_in(job.findtext("tasks", "")) or [None]:
-                entry = _entry(self.remote_id(job_id, slot), state, errors.get(job_id))
-                listing[job.findtext("JB_name", ""), slot] = entry
+            error = errors.get(job_id, f"see `qstat -j {job_id}`")
+            for slot in slots_in(job.get("tasks", "")) or [None]:
+                listing.add(name, slot, _entry(self.remote_id(job_id, slot), state, error))
         return listing
 
     def accounts(self, remote_ids: list[str]) -> Mapping[str, Entry]:
@@ -154,7 +151,7 @@ def _failure(result: Result) -> TaskqError:
     return next(kinds, Refused)(result.words.replace("; Exiting.", ""))
 
 
-def _entry(remote_id: str, state: str, error: str | None) -> Entry:
+def _entry(remote_id: str, state: str, error: str) -> Entry:
     if "E" in state:
         return Entry(remote_id, "stuck", f"Grid Engine parked it in {state}: {error}")
     if state in ("r", "t", "dr", "dt"):

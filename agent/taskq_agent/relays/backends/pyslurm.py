@@ -68,15 +68,15 @@ class Pyslurm(Slurm):
             jobs = list(self._module.Jobs.load().values())
         except self._module.RPCError as error:
             raise Unavailable(f"cannot reach Slurm: {error}") from None
-        listing: Listing = {}
+        listing = Listing()
         for job in jobs:
-            if self.definition.id not in (job.name or "") or job.user_name != self.user:
+            if job.user_name != self.user:
                 continue
             waiting = slots_in(job.array_tasks_waiting or "")
             for slot in waiting or [job.array_task_id]:
                 remote_id = self.remote_id(str(job.array_id or job.id), slot)
                 entry = entry_of(remote_id, job.state, job.state_reason or "", job.partition or "")
-                listing[job.name, slot] = entry
+                listing.add(job.name, slot, entry)
         return listing
 
     def cancel(self, remote_ids: list[str]) -> None:

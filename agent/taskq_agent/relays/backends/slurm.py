@@ -109,13 +109,14 @@ class Slurm(BatchBackend[Sbatch]):
         raise failure_of(result.words)
 
     def listing(self) -> Listing:
-        arguments = ("--noheader", "--array", "--all", "--states=all", "--format=%j|%F|%K|%T|%P|%r")
+        arguments = ("--noheader", "--array", "--all", "--states=all", "--format=%F|%K|%T|%P|%r|%j")
         text = self._query("squeue", *arguments, raw='--user="$(id -u)"').text
-        rows = re.findall(r"^(taskq-[\w-]+)\|(\d+)\|([^|]*)\|(\w+)\|([^|]*)\|(.*)$", text, re.M)
-        listing: Listing = {}
-        for name, job_id, task, state, partitions, reason in rows:
+        rows = re.findall(r"^(\d+)\|([^|]*)\|(\w+)\|([^|]*)\|([^|]*)\|(.*)$", text, re.M)
+        listing = Listing()
+        for job_id, task, state, partitions, reason, name in rows:
             slot = int(task) if task.isdecimal() else None
-            listing[name, slot] = entry_of(self.remote_id(job_id, slot), state, reason, partitions)
+            entry = entry_of(self.remote_id(job_id, slot), state, reason, partitions)
+            listing.add(name, slot, entry)
         return listing
 
     def accounts(self, remote_ids: list[str]) -> Mapping[str, Entry] | None:

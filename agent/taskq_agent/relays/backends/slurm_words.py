@@ -17,19 +17,20 @@ _ENDINGS = {
     "PREEMPTED": "lost",
     "BOOT_FAIL": "launch",
 }
-# Slurm accepts such a job, and lets it wait for ever.
+# Slurm accepts such a job, and lets it wait for ever. PartitionNodeLimit may only mean nodes down.
 _HOPELESS = re.compile(
-    r"Partition(TimeLimit|NodeLimit|Config)|DependencyNeverSatisfied"
+    r"Partition(TimeLimit|Config)|DependencyNeverSatisfied"
     r"|(QOS|Assoc)Max\w+Per(Job|Node)(Limit)?"
 )
+# Doubt comes first: sbatch tries several times, and any try that got no answer may have worked.
 _FAILURES: list[tuple[str, type[TaskqError]]] = [
-    (r"(Max|Grp)Submit|temporarily un(available|able)|queue (is )?full", OverLimit),
-    (r"\(connect failure\)|Munge|standby mode|configuration source|drain|inactive", Unavailable),
     (
-        r"timed out|Zero Bytes|Unable to contact|Communication|Connection re|Broken pipe"
-        r"|Unexpected (message|missing)|authentication error|I/O error",
+        r"timed out|Zero Bytes|Unable to contact(?![^;]*\(connect failure\))|Communication"
+        r"|Connection re|Broken pipe|Unexpected (message|missing)|authentication error|I/O error",
         InDoubt,
     ),
+    (r"(Max|Grp)Submit|temporarily un(available|able)|queue (is )?full", OverLimit),
+    (r"\(connect failure\)|Munge|standby mode|configuration source|drain|inactive", Unavailable),
 ]
 
 

@@ -99,12 +99,12 @@ def _failure(action: str, status: int | None, body: str | None, reason: object) 
     except (ValueError, KeyError, TypeError):
         code = words = f"HTTP {status} {reason}"
     message = f"Volcengine answered {action} with {words}"
+    if not status or status >= 500 or status == 408 or re.search("Internal|Timeout", code):
+        return InDoubt(message)
     if status == 429 or re.search(_CROWDED, code):
         return OverLimit(message)
     if status == 401 or re.search(_BAD_KEYS, code):
         return Unavailable(message, "add the relay again with valid keys")
-    if not status or status >= 500 or status == 408 or re.search("Internal|Timeout", code):
-        return InDoubt(message)
     return Refused(message)
 
 

@@ -1,0 +1,168 @@
+"""What must not make a relay run a job twice, give one up, or trust someone else's files."""
+
+import fcntl
+import os
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from types import SimpleNamespace
+
+import psutil
+import pytest
+
+from taskq import Refused
+from taskq_agent.local.account import Account
+from taskq_agent.local.launcher import Declined
+from taskq_agent.relays.backends import slurm_words, volcengine_api
+from taskq_agent.relays.backends.folder import Folder
+from taskq_agent.relays.backends.shell import Shell
+from taskq_agent.relays.calls import InDoubt, Ticket, Tidy, Unavailable
+from taskq_agent.relays.definition import Definition
+from taskq_agent.relays.executor import RelayExecutor
+from taskq_agent.relays.store import Record, Store
+from taskq_protocol.attempts import Ended, Outcome
+from taskq_protocol.nodes import NodeReport
+from taskq_protocol.relays import RelaySpec
+from tests.cluster.refusals import refused
+from tests.harness import eventually, processes
+
+
+class OneOffShell(Shell):
+    def run(self, script):
+        try:
+            return super().run(script)
+        finally:
+            self._close()
+
+
+@pytest.mark.parametrize("kind", ["slurm", "pyslurm", "gridengine"])
+def test_job_that_is_renamed_there_is_still_followed(kind, request):
+    site, cluster = request.getfixturevalue(kind), request.getfixturevalue("cluster")
+    site.relay(cluster)
+    job, other = (cluster.submit("true", on="hpc", option=site.waiting) for _ in "12")
+    remote_id, other_id = (eventually(lambda j=j: j.info().remote_id) for j in (job, other))
+    if kind == "gridengine":
+        site.run("qalter", "-N", "mine", remote_id)
+    else:
+        site.run("scontrol", "update", f"JobId={remote_id}", "JobName=a|b")
+    site.cancel(other_id)
+    assert other.wait().reason == "backend"  # so a poll has seen the new name
+    assert job.info().state == "pending"
+    job.cancel()
+    assert job.wait().reason == "user"
+    assert site.jobs().get(remote_id) in (None, "CANCELLED")
+
+
+def test_worker_that_outlives_its_agent_begins_no_submission(volcengine, cluster):
+    volcengine.relay(cluster)
+    agent = cluster.nodes[0].agent
+    (state,) = (path.parent for path in cluster.sandbox.root.rglob("relays/*/definition"))
+    with (state / f"{os.getuid()}.lock").open("w") as turn:
+        fcntl.flock(turn, fcntl.LOCK_EX)
+        cluster.submit("true", on="hpc")
+
+        def queued():
+            workers = processes.descendants("taskq-relay", of=agent.process)
+            with suppress(psutil.Error):  # the one that checked the relay may be leaving
+                return [w for w in workers if turn.name in (f.path for f in w.open_files())]
+
+        (worker,) = eventually(queued)
+        agent.kill()
+    # By now the next agent could have had its turn, found no job, and submitted anew.
+    eventually(lambda: not processes.alive(worker))
+    assert volcengine.jobs() == {}
+
+
+def test_relay_with_jobs_cannot_be_pointed_elsewhere(slurm, cluster, sandbox, monkeypatch):
+    slurm.relay(cluster)
+    gate = sandbox.gate()
+    slurm.wrap("scontrol", f'{gate.wait}; real "$@"')
+    moved = f"--option=folder={sandbox.folder('other')}"
+    with ThreadPoolExecutor() as pool:
+        adding = pool.submit(refused, cluster.shell, "relay", "add", "hpc", "--kind=slurm", moved)
+        gate.reached()  # it had no jobs when this check began
+        job = cluster.submit("true", on="hpc", option=slurm.waiting)
+        eventually(lambda: job.info().remote_id)
+        gate.open()
+        assert "same place" in adding.result()
+
+    copy = shutil.copy(os.environ["SLURM_CONF"], sandbox.root / "another.conf")
+    monkeypatch.setenv("SLURM_CONF", str(copy))
+    with pytest.raises(Refused, match="same place"):
+        slurm.relay(cluster)
+
+
+def test_removing_ones_own_relay_twice_spares_the_shared_one(slurm, cluster):
+    slurm.relay(cluster, shared=True)
+    slurm.relay(cluster)
+    relays = cluster.client.relays
+    relays.remove("hpc")
+    with pytest.raises(Refused, match="no relay named hpc") as refusal:
+        relays.remove("hpc")  # as a client does whose answer was lost
+    assert "--shared" in refusal.value.hint
+    assert [relay.shared for relay in relays.list()] == [True]
+    relays.remove("hpc", shared=True)
+    assert relays.list() == []
+
+
+def test_any_sign_of_doubt_outweighs_the_rest_of_an_error():
+    busy = "Slurm temporarily unable to accept job, sleeping and retrying"
+    assert type(slurm_words.failure_of(f"{busy}; Socket timed out on send/recv")) is InDoubt
+    inner = {"Code": "InternalError", "Message": "the Token service failed"}
+    assert type(volcengine_api._failure("CreateJob", 200, None, inner)) is InDoubt
+
+
+def test_job_that_may_only_be_waiting_for_drained_nodes_stays_queued():
+    assert slurm_words.entry_of("1", "PENDING", "PartitionNodeLimit", "gpu").phase == "queued"
+
+
+def test_trouble_with_the_disk_is_not_taken_for_a_missing_result(tmp_path):
+    folder = Folder(OneOffShell(None), str(tmp_path), "mine")
+    unusable = tmp_path / "mine/attempts/a.trace"
+    unusable.mkdir(parents=True)
+    with pytest.raises(Unavailable, match=r"a\.trace"):
+        folder.traces(fence=["a"])
+    unusable.rmdir()
+    (tmp_path / "mine/attempts/empty.trace").touch()
+    assert folder.traces(fence=["a"])["a"].fenced
+
+
+def test_link_in_place_of_a_users_folder_is_not_followed(tmp_path):
+    kept = tmp_path / "project/logs/1.1.log"
+    kept.parent.mkdir(parents=True)
+    kept.touch()
+    (tmp_path / "mine").symlink_to("project")
+    folder = Folder(OneOffShell(None), str(tmp_path), "mine")
+    for use in (lambda: folder.write({"a": "secret"}), folder.traces):
+        with pytest.raises(Unavailable, match="someone else"):
+            use()
+    folder.tidy(Tidy([], [kept.name]))
+    assert sorted((tmp_path / "project").rglob("*")) == [kept.parent, kept]
+
+
+def test_results_and_cancels_outlast_an_outage_of_the_user_directory(tmp_path):
+    store, ended = Store(tmp_path / "relay"), Ended(key="over", outcome=Outcome(exit_code=0))
+    store.save([Record(key="over", user="ann", result=ended)])
+    store.save([Record(key="live", user="ann", ticket=Ticket("live", "name", "log", None, "7"))])
+    known, timers, told = {}, [], []
+
+    def account_of(user):
+        if user not in known:
+            raise Declined(f"there is no user {user}", unfit=True)
+        return known[user]
+
+    def later(seconds, callback):
+        timers.append(callback)
+        return SimpleNamespace(due=seconds, callback=callback, cancel=lambda: None)
+
+    definition = Definition(id="1", owner=None, spec=RelaySpec(name="hpc", kind="slurm"))
+    loop, machine = SimpleNamespace(later=later), NodeReport(cpus=1, memory=1)
+    executor = RelayExecutor(loop, definition, store, account_of, machine, 60)
+    executor.recover(told.append)
+    executor.stop("live")
+    known["ann"] = Account("ann", 1, 1, "")
+    for retry in list(timers):
+        retry()
+    assert [news.key for news in told if isinstance(news, Ended)] == ["over"]
+    assert executor._holder("live").attempts["live"].unwanted
+    executor.close()
