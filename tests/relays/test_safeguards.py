@@ -3,6 +3,7 @@
 import fcntl
 import os
 import shutil
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from types import SimpleNamespace
@@ -15,7 +16,9 @@ from taskq_agent.local.account import Account
 from taskq_agent.local.launcher import Declined
 from taskq_agent.relays.backends import slurm_words, volcengine_api
 from taskq_agent.relays.backends.folder import Folder
+from taskq_agent.relays.backends.scripts import Manner, Task, attempt_script
 from taskq_agent.relays.backends.shell import Shell
+from taskq_agent.relays.backends.slurm import Slurm
 from taskq_agent.relays.calls import InDoubt, Ticket, Tidy, Unavailable
 from taskq_agent.relays.definition import Definition
 from taskq_agent.relays.executor import RelayExecutor
@@ -166,3 +169,16 @@ def test_results_and_cancels_outlast_an_outage_of_the_user_directory(tmp_path):
     assert [news.key for news in told if isinstance(news, Ended)] == ["over"]
     assert executor._holder("live").attempts["live"].unwanted
     executor.close()
+
+
+def test_oddly_named_variables_are_neither_options_nor_in_the_process_list(tmp_path):
+    srun = tmp_path / "srun"
+    srun.write_text(f'#!/bin/bash\necho "$@" >{tmp_path}/arguments; exec "$@"\n')
+    srun.chmod(0o755)
+    variables = {"-u": "1", "api-token": "hunter2"}
+    task = Task(SimpleNamespace(umask=0o22, output=None), ["env"], "/", None, variables, None)
+    manner = Manner(own_output=True, on_each_node=[str(srun)])
+    (tmp_path / "a.sh").write_text(attempt_script(Slurm.dialect, manner, task, login=False))
+    done = subprocess.run(["sh", tmp_path / "a.sh"], capture_output=True, text=True)
+    assert {"-u=1", "api-token=hunter2"} <= set(done.stdout.splitlines())
+    assert "hunter2" not in (tmp_path / "arguments").read_text()

@@ -105,7 +105,7 @@ def attempt_script(dialect: Dialect, manner: Manner, task: Task, *, login: bool)
     # What a shell cannot export, such as the functions that `module` is made of.
     odd = [f"{name}={value}" for name, value in task.variables.items() if not _is_plain(name)]
     shell = f"{_SHELL} -l" if login else _SHELL
-    start = join([*manner.on_each_node, "env", *odd])
+    start = join(["env", "--", *odd, *manner.on_each_node])  # srun stays in the process list
     run = f'exec {start} {shell} "$0" command'
     if not manner.own_output:
         run += ' >>"$taskq_log"'
