@@ -1,11 +1,14 @@
 """The other queues, each on two slots. One that is not installed is left out."""
 
 import importlib.util
+import json
+import multiprocessing
 import os
 import shutil
 import subprocess
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
@@ -87,16 +90,26 @@ def _spooler_chain(count: int) -> float:
 
 
 def _hyperqueue(count: int, chained: bool) -> float:
+    """In a process of its own, which takes its threads with it."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as process:
+        return process.submit(_embedded_hyperqueue, count, chained).result()
+
+
+def _embedded_hyperqueue(count: int, chained: bool) -> float:
     from hyperqueue import Job
     from hyperqueue.cluster import LocalCluster, WorkerConfig
 
-    with scratch() as folder, LocalCluster(folder, WorkerConfig(cores=SLOTS)) as cluster:
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+    os.dup2(1, 2)
+    with scratch() as folder, LocalCluster(str(folder), WorkerConfig(cores=SLOTS)) as cluster:
         client, job, before = cluster.client(), Job(default_workdir=folder), []
         for _ in range(count):
             task = job.program([TRUE], deps=before)
             before = [task] if chained else []
-        wait = client.connection.wait_for_jobs  # the public one draws a progress bar
-        return seconds(lambda: wait([client.submit(job).id], lambda progress: None))
+        start = time.time()
+        client.wait_for_jobs([client.submit(job)])
+        # Its wait polls once a second, so the last job's log gives the end.
+        return max(log.stat().st_mtime for log in folder.rglob("*.stdout")) - start
 
 
 def _pueue(count: int, chained: bool) -> float:
@@ -118,7 +131,10 @@ def _pueue(count: int, chained: bool) -> float:
                 )
             start = time.perf_counter()
             pueue("start")
-            while '"Queued"' in (status := pueue("status", "--json")) or '"Running"' in status:
+            while not all(
+                "Done" in task["status"]
+                for task in json.loads(pueue("status", "--json"))["tasks"].values()
+            ):
                 time.sleep(0.1)
             return time.perf_counter() - start
         finally:
