@@ -49,7 +49,9 @@ def record(home, target):
         agent.terminate()
         agent.wait()
         (home.state / "go").touch()
-        eventually(lambda: b'"ended"' in next(home.spool.glob("*.record")).read_bytes())
+        eventually(
+            lambda: any(b'"ended"' in each.read_bytes() for each in home.spool.glob("*.record"))
+        )
         psutil.wait_procs(keepers, timeout=1)
         jobs = [client.job(job.id).info() for job in client.jobs(all=True)]
     broker.terminate()

@@ -36,3 +36,15 @@ def test_jobs_lined_up_behind_a_long_one_return_to_the_queue(cluster, gate):
     journal = (cluster.work / "journal").read_text().split()
     assert journal[journal.index("60") + 1] == "urgent"
     assert {job.attempt for job in cluster.client.jobs(all=True)} == {1}
+
+
+def test_job_in_reused_spool_files_keeps_its_own_result_across_a_crash(cluster, gate):
+    node = cluster.add_node(cpus=1)
+    cluster.submit(["/bin/sh", "-c", "exit 5"], array=range(5))
+    job = cluster.submit(gate.command)
+    gate.reached()
+    node.agent.kill()
+    gate.open(exit_code=9)
+    node.agent.start()
+    assert (job.wait().exit_code, job.info().attempt, len(gate.arrivals)) == (9, 1, 1)
+    eventually(lambda: not list((node.home / "agent/spool").iterdir()))

@@ -145,7 +145,7 @@ class LocalExecutor:
 
     def forget(self, key: str) -> None:
         if self._results.pop(key, None):
-            self._loop.later(0, lambda: self._spool.remove(key))  # after the next launch
+            self._loop.later(0, lambda: self._spool.retire(key))  # after the next launch
 
     def fetch_log(self, order: FetchLog) -> None:
         try:
@@ -285,6 +285,8 @@ class LocalExecutor:
                 )
 
     def _tidy(self) -> None:
+        if not self._runs:
+            self._spool.drop_spares()
         self._keepers.dismiss_idle()
         self._readers.dismiss_idle()
         in_use = {run.claim.cgroup for run in self._runs.values()} | self._keepers.idle_cgroups

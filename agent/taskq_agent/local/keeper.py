@@ -194,7 +194,8 @@ class _Attempt:
         self._tell(self._write(event, **fields))
 
     def _write(self, event: str, **fields: Any) -> bytes:
-        line = json.dumps({"event": event, "at": time.monotonic(), **fields}).encode() + b"\n"
+        entry = {"event": event, "key": self._claim.get("key"), "at": time.monotonic(), **fields}
+        line = json.dumps(entry).encode() + b"\n"
         with suppress(OSError):
             os.write(self._record, line)
             if fields.get("duration", 0) > _DURABLE_AFTER_SECONDS:

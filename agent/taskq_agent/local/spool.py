@@ -52,8 +52,8 @@ class Claim(Struct, kw_only=True):
     stop: bool = False
 
 
-class _Entry(Struct, tag_field="event"):
-    pass
+class _Entry(Struct, tag_field="event", kw_only=True):
+    key: str | None = None
 
 
 class Prepared(_Entry, tag="ready"):
@@ -101,11 +101,16 @@ class Spool:
     def __init__(self, folder: Path) -> None:
         folder.mkdir(mode=0o700, exist_ok=True)
         self._folder = str(folder)
+        self._uids: dict[str, int] = {}  # by key
+        self._spares: dict[int, list[str]] = {}  # emptied files' keys, by uid
 
     def create(self, claim: Claim) -> tuple[int, int]:
         """Returns the keeper's descriptors: the claim to read, and the record to append to."""
         try:
-            self._append(claim.key, msgspec.to_builtins(claim), os.O_CREAT | os.O_EXCL)
+            self._uids[claim.key] = claim.uid
+            if spares := self._spares.get(claim.uid):
+                self._rename(spares.pop(), claim.key)
+            self._append(claim.key, msgspec.to_builtins(claim), os.O_CREAT)
             flags = os.O_WRONLY | os.O_CREAT | os.O_APPEND
             record = os.open(self._path(claim.key, "record"), flags, 0o600)
             return os.open(self._path(claim.key, "claim"), os.O_RDONLY), record
@@ -123,7 +128,9 @@ class Spool:
                 lines = file.read(_LONGEST_RECORD).split(b"\n")[:-1]
         except OSError:
             return None
-        return [parse_entry(line) or Starting() for line in lines]
+        entries = (parse_entry(line) or Starting() for line in lines)
+        # After a power cut, a file that was used again may hold what it held before.
+        return [entry if entry.key in (None, key) else Starting() for entry in entries]
 
     def save_figures(self, key: str, consumption: Consumption) -> None:
         """They are worth no fsync, and no error."""
@@ -139,7 +146,28 @@ class Spool:
             return msgspec.json.decode(file.read(), type=Consumption)
         return Consumption()
 
+    def retire(self, key: str) -> None:
+        """Empties the files for the same user's next attempt: a new file can cost a millisecond."""
+        if (uid := self._uids.pop(key, None)) is None:
+            self.remove(key)
+            return
+        try:
+            for kind in ("claim", "record"):  # in this order, as an empty record means unstarted
+                os.close(os.open(self._path(key, kind), os.O_WRONLY | os.O_TRUNC))
+        except OSError:
+            self.remove(key)
+        else:
+            self._spares.setdefault(uid, []).append(key)
+            with suppress(OSError):
+                os.unlink(self._path(key, "figures"))
+
+    def drop_spares(self) -> None:
+        while self._spares:
+            for key in self._spares.popitem()[1]:
+                self.remove(key)
+
     def remove(self, key: str) -> None:
+        self._uids.pop(key, None)
         for kind in ("claim", "record", "figures"):
             with suppress(OSError):
                 os.unlink(self._path(key, kind))
@@ -161,9 +189,15 @@ class Spool:
         if fields.get("version", 0) > SPOOL_VERSION:
             raise ConfigError(f"{self._folder} was written by a newer taskq", "upgrade taskq")
         try:
-            return msgspec.convert(fields, Claim)
+            claim = msgspec.convert(fields, Claim)
         except msgspec.ValidationError:
             return None
+        return claim if claim.key == key else None
+
+    def _rename(self, old: str, new: str) -> None:
+        for kind in ("record", "claim"):
+            with suppress(FileNotFoundError):
+                os.rename(self._path(old, kind), self._path(new, kind))
 
     def _append(self, key: str, fields: object, flags: int = 0) -> None:
         line = json.dumps(fields).encode() + b"\n"
