@@ -17,6 +17,9 @@ from taskq_protocol.home import Home
 
 TASKQ = Path(sys.executable).with_name("taskq")
 
+_ROOT = tempfile.TemporaryDirectory(prefix="taskq-", ignore_cleanup_errors=True)
+os.chmod(_ROOT.name, 0o755)
+
 
 class Server:
     def __init__(self, folder: Path) -> None:
@@ -48,9 +51,10 @@ class Server:
 
 @contextmanager
 def scratch() -> Iterator[Path]:
-    with tempfile.TemporaryDirectory(prefix="bench-", ignore_cleanup_errors=True) as name:
-        os.chmod(name, 0o755)
-        yield Path(name)
+    """It stays until the run ends: on ext4, deleting many files slows the next round's creates."""
+    name = tempfile.mkdtemp(prefix="bench-", dir=_ROOT.name)
+    os.chmod(name, 0o755)
+    yield Path(name)
 
 
 @contextmanager

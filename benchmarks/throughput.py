@@ -38,7 +38,7 @@ def run() -> None:
             [
                 name,
                 _spread(rates[name], ""),
-                f"{statistics.median(rates[name]) / floor:.2f}",
+                f"{statistics.median(rates[name]) / floor:.2g}",
                 _spread(hops[name], " ms"),
             ]
             for name in rates

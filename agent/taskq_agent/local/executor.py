@@ -285,8 +285,7 @@ class LocalExecutor:
                 )
 
     def _tidy(self) -> None:
-        if not self._runs:
-            self._spool.drop_spares()
+        self._spool.drop_spares()
         self._keepers.dismiss_idle()
         self._readers.dismiss_idle()
         in_use = {run.claim.cgroup for run in self._runs.values()} | self._keepers.idle_cgroups
