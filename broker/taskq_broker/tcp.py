@@ -62,10 +62,10 @@ class CurveListener(Listener):
             if admits(key):
                 self.zap.send_multipart([version, id, b"200", b"", key.encode(), b""])
                 continue
-            self.zap.send_multipart([version, id, b"400", b"", b"", b""])
             if time.monotonic() > self._complain_after:
                 self._complain_after = time.monotonic() + _QUIET_SECONDS
                 log.warning("refused an unknown, expired or revoked key from %s", origin.decode())
+            self.zap.send_multipart([version, id, b"400", b"", b"", b""])
 
     def close(self) -> None:
         super().close()
