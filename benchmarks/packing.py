@@ -28,7 +28,7 @@ from taskq_broker.model.callers import Caller
 from taskq_broker.model.instant import Instant
 from taskq_broker.model.jobs import Placement
 from taskq_broker.scheduler.packing.shapes import WHOLE
-from taskq_protocol.host.config import BrokerConfig
+from taskq_protocol.host.config import Config
 from taskq_protocol.messages.attempts import Sync
 from taskq_protocol.messages.nodes import GpuInfo, NodeReport
 from taskq_protocol.messages.requests import Submit
@@ -148,7 +148,7 @@ def allocate(nodes: Iterable[Node], offers: Iterable[Task]) -> int:
     with closing(sqlite3.connect(":memory:", isolation_level=None)) as db:
         migrate(db)
         ledger, now = Ledger(db, Path("ledger")), Instant(0, 0)
-        cluster = Cluster(ledger, BrokerConfig(), now, epoch="e", is_privileged=lambda _: False)
+        cluster = Cluster(ledger, Config(), now, epoch="e", is_privileged=lambda _: False)
         for name, node in free.items():
             node_lifecycle.on_sync(cluster, name, Sync("boot", node.report(), []))
         for task in offers:

@@ -19,7 +19,7 @@ from taskq_broker.ledger.migrations import migrate
 from taskq_broker.ledger.store import Ledger
 from taskq_broker.model.callers import Caller
 from taskq_broker.model.instant import Instant
-from taskq_protocol.host.config import BrokerConfig
+from taskq_protocol.host.config import Config
 from taskq_protocol.messages.attempts import (
     Ended,
     Forget,
@@ -52,7 +52,7 @@ class Replay:
         self.just_arrived: list[int] = []  # numbers, of the latest moment
         self.just_started: list[int] = []
         self.cluster = Cluster(
-            ledger, BrokerConfig(), Instant(ORIGIN, 0), epoch="e", is_privileged=lambda _: False
+            ledger, Config(), Instant(ORIGIN, 0), epoch="e", is_privileged=lambda _: False
         )
         self._pool, self._ledger = pool, ledger
         self._attempts: dict[str, int] = {}  # the number for each key, from launch to end

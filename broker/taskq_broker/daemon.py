@@ -6,6 +6,7 @@ import os
 import resource
 import sqlite3
 import time
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 
@@ -20,7 +21,6 @@ from taskq_broker.ledger.opening import damaged
 from taskq_broker.ledger.replacing import Restored, restore_backup
 from taskq_broker.model.instant import Instant
 from taskq_broker.server.broker import Broker
-from taskq_broker.server.identities import Accounts
 from taskq_broker.server.parties import party_of
 from taskq_broker.tcp import CurveListener
 from taskq_protocol import __version__
@@ -29,7 +29,7 @@ from taskq_protocol.host import descriptors, locks
 from taskq_protocol.host.clock import read_uptime
 from taskq_protocol.host.config import load_config
 from taskq_protocol.host.daemons import (
-    StopSignal,
+    ReloadSignal,
     make_public_folder,
     mark_managed,
     run_supervised,
@@ -52,25 +52,26 @@ _MOVING_SECONDS = 0.1
 
 def serve(home: Home, *, listen: str | None = None, personal: bool = False) -> None:
     """Runs the broker of `home` until SIGTERM or SIGINT."""
-    config = load_config(home.config_file).broker
-    listen = None if personal else listen or config.listen
+    settings = load_config(home.config_file)
+    listen = None if personal else listen or settings.broker.listen
     if listen:
         parse_tcp(listen)
-    stop = StopSignal()
+    signals = ReloadSignal()
     take_role(home, "broker")
     resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
     collector = Collector()
     ledger = DiskLedger(home.ledger, HomeFolder(home, personal=personal).reclaim)
     try:
-        accounts, room = Accounts(config.admins), descriptors.for_clients()
+        room = descriptors.for_clients()
 
         def identify(credential: int | str, data: bytes) -> Party:
-            return party_of(broker.cluster, accounts, credential, data)
+            return party_of(broker.cluster, broker.handler.settings.accounts, credential, data)
 
         for_tcp = room * 3 // 4 if listen else 0
         tcp = CurveListener(listen, ledger.keys(), identify, for_tcp) if listen else None
         address = tcp.public_address if tcp else None
-        broker = Broker(ledger, config, _now(), address, pace=Pace(time.thread_time))
+        pace, reread = Pace(time.thread_time), partial(load_config, home.config_file)
+        broker = Broker(ledger, settings, _now(), address, pace=pace, reread=reread)
         if not personal:
             mark_managed(home, "broker")
         local = UnixListener(
@@ -81,7 +82,7 @@ def serve(home: Home, *, listen: str | None = None, personal: bool = False) -> N
         )
         also = f" and {tcp.bound}" if tcp else ""
         log.info("taskq %s serves %s%s", __version__, home.broker_socket, also)
-        _run(broker, local, tcp, stop, collector)
+        _run(broker, local, tcp, signals, collector)
         broker.stop()
     except sqlite3.OperationalError as error:
         raise ConfigError(f"cannot use the ledger {home.ledger}: {error}") from None
@@ -120,21 +121,21 @@ def _run(
     broker: Broker,
     local: Listener,
     tcp: CurveListener | None,
-    stop: StopSignal,
+    signals: ReloadSignal,
     collector: Collector,
 ) -> None:
     listeners = [local, tcp] if tcp else [local]
     for listener in listeners:
         listener.take_streams(broker.handler.switchboard.on_knock)
     poller = zmq.Poller()
-    for descriptor in (stop.descriptor, *(listener.descriptor for listener in listeners)):
+    for descriptor in (signals.descriptor, *(listener.descriptor for listener in listeners)):
         poller.register(descriptor, zmq.POLLIN)
     for socket in (tcp.zap, tcp.router) if tcp else ():
         poller.register(socket, zmq.POLLIN)
     systemd = Notifier()
     systemd.ready()
     round_due = 0.0
-    while not stop.received:
+    while not signals.received:
         due = min(round_due, *(listener.next_deadline for listener in listeners))
         ready = dict(poller.poll(max(0, math.ceil((due - time.monotonic()) * 1000))))
         if tcp and tcp.zap in ready:
@@ -148,8 +149,11 @@ def _run(
             if listener.descriptor in ready or listener.next_deadline <= now
         )
         first = list(islice(messages, 1))
-        if first or now >= round_due:  # or else only bytes have moved
+        reloading = signals.descriptor in ready and signals.take_reload()
+        if first or reloading or now >= round_due:  # or else only bytes have moved
             broker.begin_round(_now())
+            if reloading:
+                broker.reload()
             for peer, data in chain(first, messages):
                 broker.receive(peer, data)
             broker.end_round()

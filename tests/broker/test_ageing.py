@@ -13,7 +13,7 @@ from taskq_broker.model.instant import Instant
 from taskq_broker.scheduler.fair_share import Usage
 from taskq_broker.server.broker import Broker
 from taskq_protocol.host.clock import SteadyClock, Uptime
-from taskq_protocol.host.config import BrokerConfig
+from taskq_protocol.host.config import Config
 from taskq_protocol.messages.requests import Cancel
 from taskq_protocol.wire import codec
 from taskq_protocol.wire.frames import Call
@@ -43,7 +43,7 @@ class Laptop:
         self.time = self._booted_at + 60
 
     def run(self, **requests):
-        broker = Broker(self.ledger, BrokerConfig(), self.now)
+        broker = Broker(self.ledger, Config(), self.now)
         broker.begin_round(self.now)
         for id, request in requests.items():
             broker.receive(self, codec.encode(Call(id, request)))

@@ -78,7 +78,7 @@ class BatchBench(Bench):
 
     def restart(self):
         self._starts += 1
-        config, now, epoch = self.cluster.config, self.cluster.now, f"e{self._starts}"
+        config, now, epoch = self.cluster.settings, self.cluster.now, f"e{self._starts}"
         self.cluster = Cluster(self.ledger, config, now, epoch=epoch, is_privileged=lambda _: False)
         for name in self.boxes:
             self.connect(name)

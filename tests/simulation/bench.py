@@ -14,7 +14,7 @@ from taskq_broker.ledger.store import Ledger
 from taskq_broker.model.callers import Caller
 from taskq_broker.model.instant import Instant
 from taskq_broker.server.views.jobs import JobViews
-from taskq_protocol.host.config import BrokerConfig
+from taskq_protocol.host.config import BrokerConfig, Config
 from taskq_protocol.messages import requests
 from taskq_protocol.messages.administration import Drain
 from taskq_protocol.messages.attempts import (
@@ -88,7 +88,7 @@ class Bench:
         db = sqlite3.connect(":memory:", isolation_level=None)
         migrate(db)
         self.ledger, self.now, self.quota = Ledger(db, Path("ledger")), 1000.0, quota
-        config, now = BrokerConfig(max_gpus_per_user=quota), Instant(self.now, self.now)
+        config, now = Config(BrokerConfig(max_gpus_per_user=quota)), Instant(self.now, self.now)
         self.cluster = Cluster(self.ledger, config, now, epoch="e", is_privileged=lambda _: False)
         self.boxes, self.specs, self.users, self.runs = {}, {}, {}, {}
 

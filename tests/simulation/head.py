@@ -9,6 +9,7 @@ from taskq_broker.ledger.migrations import migrate
 from taskq_broker.ledger.store import Ledger
 from taskq_broker.model.instant import Instant
 from taskq_broker.server.broker import Broker
+from taskq_protocol.host.config import Config
 from taskq_protocol.messages.administration import Invite, Join
 from taskq_protocol.wire import codec
 from taskq_protocol.wire.frames import Call, Reply
@@ -83,7 +84,12 @@ class Head:
         if self.broker is None:
             self.started_at, self._uptime = world.now, world.random.randrange(10**6)
             self.broker = Broker(
-                self.ledger, self.config, self._now(), "tcp://h:1", world.token, TinySteps(world)
+                self.ledger,
+                Config(self.config),
+                self._now(),
+                "tcp://h:1",
+                world.token,
+                TinySteps(world),
             )
         self._round(arrivals)
 

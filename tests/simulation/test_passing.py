@@ -11,7 +11,7 @@ from taskq_broker.model.instant import Instant
 from taskq_broker.scheduler.run_times import RunTimes
 from taskq_broker.server.views.jobs import JobViews
 from taskq_protocol.host.clock import Jump
-from taskq_protocol.host.config import BrokerConfig
+from taskq_protocol.host.config import Config
 from taskq_protocol.messages.attempts import Held, Started, Sync
 from tests.simulation.bench import Bench
 
@@ -41,7 +41,7 @@ def teach(bench, seconds, *, exit_code=0, **options):
 def restart(bench):
     now = Instant(bench.now, bench.now)
     bench.cluster = Cluster(
-        bench.ledger, BrokerConfig(), now, epoch=str(bench.now), is_privileged=lambda _: False
+        bench.ledger, Config(), now, epoch=str(bench.now), is_privileged=lambda _: False
     )
     for name, box in bench.boxes.items():
         runs = [run for run in bench.runs.values() if name in run.allocations]

@@ -57,7 +57,9 @@ def follow(bench, id, *targets):
 def stored(bench, id):
     """As a broker that has just started would show it."""
     old, id = bench.cluster, parse_id(str(id))
-    cluster = Cluster(bench.ledger, old.config, old.now, epoch="f", is_privileged=old.is_privileged)
+    cluster = Cluster(
+        bench.ledger, old.settings, old.now, epoch="f", is_privileged=old.is_privileged
+    )
     submission = step(cluster.pace, cluster.load(id.number))
     return JobViews(cluster).job(submission, submission.jobs[id.task])
 

@@ -13,7 +13,7 @@ from taskq_broker.ledger.replacing import restore_backup
 from taskq_broker.ledger.store import Ledger
 from taskq_broker.model.instant import Instant
 from taskq_broker.server.broker import Broker
-from taskq_protocol.host.config import BrokerConfig
+from taskq_protocol.host.config import Config
 from taskq_protocol.messages.administration import Prune
 from taskq_protocol.messages.events import (
     InvitationsRevoked,
@@ -36,7 +36,7 @@ class Console:
 
     def __init__(self, ledger):
         self.ledger, self.now = ledger, 1000.0
-        self._broker = Broker(ledger, BrokerConfig(), Instant(self.now, self.now))
+        self._broker = Broker(ledger, Config(), Instant(self.now, self.now))
         self._replies = {}
 
     def round(self, **requests):
@@ -91,7 +91,7 @@ def test_a_jobs_events_go_with_it_and_the_rest_by_age(console):
     assert (submitted.at, submitted.event) == (console.now, JobSubmitted(JobId(2), ME, held=True))
     assert pruned.event == JobsPruned(1, ME)
 
-    console.now += BrokerConfig().keep_jobs + 1
+    console.now += Config().broker.keep_jobs + 1
     console.round()
     assert console.ledger.events(after=0, most=10) == [submitted]
     console.round(cancel=Cancel(ids=["2"]))

@@ -66,7 +66,7 @@ class Lab(Bench):
     def restart(self):
         old = self.cluster
         self.cluster = Cluster(
-            self.ledger, old.config, old.now, epoch=old.new_key(), is_privileged=lambda _: False
+            self.ledger, old.settings, old.now, epoch=old.new_key(), is_privileged=lambda _: False
         )
         for name, box in self.boxes.items():
             runs = [run for run in self.runs.values() if name in run.allocations]

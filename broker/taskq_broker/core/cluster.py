@@ -32,7 +32,7 @@ from taskq_broker.scheduler.forecast.forecaster import Forecaster
 from taskq_broker.scheduler.run_times import RunTimes
 from taskq_broker.scheduler.state import Scheduler
 from taskq_protocol.host.clock import SteadyClock
-from taskq_protocol.host.config import BrokerConfig
+from taskq_protocol.host.config import Config
 from taskq_protocol.messages.attempts import Order
 from taskq_protocol.messages.events import Event, NodeRemoved
 from taskq_protocol.messages.jobs import JobState
@@ -52,7 +52,7 @@ class Cluster:
     def __init__(
         self,
         archive: Archive,
-        config: BrokerConfig,
+        settings: Config,
         now: Instant,
         *,
         epoch: str,
@@ -63,7 +63,8 @@ class Cluster:
     ) -> None:
         """`epoch` must differ at each start: it keeps the keys of attempts unique."""
         self.archive = archive
-        self.config = config
+        self.settings = settings  # only `reconfiguring` replaces these two
+        self.config = config = settings.broker
         self.is_privileged = is_privileged
         self.host = host  # the name by which other machines reach this one
         self.now = now

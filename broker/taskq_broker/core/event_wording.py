@@ -1,5 +1,7 @@
 """Events in words, for the operator's log and for whoever caused them."""
 
+from collections.abc import Iterable
+
 from taskq_protocol.messages import events
 from taskq_protocol.messages.reasons import EndReason
 from taskq_protocol.messages.relays import shown_name
@@ -26,6 +28,8 @@ def log_line(event: events.Event) -> str | None:
             return f"{event.by} pruned {event.count:,} of the old jobs"
         case events.LedgerRestored(held):
             return f"restored from a backup; holding {counted(held, 'unfinished job')}"
+        case events.Reloaded(by, changed):
+            return f"config.toml was {_reloaded(by, changed)}"
 
 
 def describe_revocation(event: events.InvitationsRevoked | events.MemberRevoked) -> str:
@@ -77,6 +81,8 @@ def _of_node(event: events.NodeEvent) -> str | None:
             return f"{describe_target(name, gpu)} was drained by {by}"
         case events.NodeUndrained(_, by, gpu):
             return f"{describe_target(name, gpu)} was undrained by {by}"
+        case events.NodeReloaded(_, by, changed):
+            return f"{title} was {_reloaded(by, changed)}"
         case events.UnknownAttemptFound(_, key):
             return f"{title} runs attempt {key}, which is not in the ledger"
         case events.RelayAdded(_, host):
@@ -84,6 +90,10 @@ def _of_node(event: events.NodeEvent) -> str | None:
         case events.RelayRemoved(_, by):
             return f"{by} {describe_removal(event)}"
     return None
+
+
+def _reloaded(by: str | None, changed: Iterable[str]) -> str:
+    return f"reloaded by {by or 'SIGHUP'}: {', '.join(changed) or 'nothing'} changed"
 
 
 def _losses(count: int) -> str:

@@ -164,6 +164,10 @@ class Submission:
         """It must be out of the queue."""
         self.keeps, self.beside, self._usual_demand, self._other_demands = keeps, beside, None, None
 
+    def forget_demands(self) -> None:
+        """What they are made from has changed. It must be out of the queue."""
+        self._usual_demand = self._other_demands = None
+
     def take(self, template: Template) -> None:
         self.template, self._alternatives = template, None
         self._needs = self._shape = self._usual_demand = self._other_demands = None

@@ -25,7 +25,7 @@ class Party(NamedTuple):
 
 class Deadlocks:
     def __init__(self, cluster: ClusterView, fleet: Fleet, quota: float | None) -> None:
-        self._cluster, self._fleet, self._quota = cluster, fleet, quota
+        self._cluster, self._fleet, self.quota = cluster, fleet, quota
         self._members: dict[Party, set[int]] = {}
         self._parties: dict[int, list[Party]] = {}  # by submission
 
@@ -53,7 +53,7 @@ class Deadlocks:
                 self.follow(submission)
 
     def together(self, held: Iterable[Holding] = ()) -> Together:
-        return Together(self._fleet, self._cluster.nodes.values(), self._quota, held)
+        return Together(self._fleet, self._cluster.nodes.values(), self.quota, held)
 
     def endangered_by(
         self, demand: Demand, spots: list[Spot], victims: Iterable[Tenant] = ()

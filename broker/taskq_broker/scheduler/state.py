@@ -41,6 +41,9 @@ class Scheduler:
         self._changed_nodes: dict[str, None] = {}
         self._leaving: dict[object, set[JobId]] = {}  # by the piece of work that named them
 
+    def set_quota(self, quota: float | None) -> None:
+        self.plan.quota = self.deadlocks.quota = quota
+
     def resume_reservation(self, saved: SavedReservation) -> None:
         """If its job still waits."""
         submission, queues = self.cluster.submissions.get(saved.job.number), self.backlog.queues

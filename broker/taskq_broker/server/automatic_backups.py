@@ -36,7 +36,7 @@ class _Mark(NamedTuple):
 
 class AutomaticBackups:
     def __init__(self, ledger: Ledger, every: float) -> None:
-        self._ledger, self._every = ledger, every
+        self._ledger, self.every = ledger, every
         self._worker = ThreadPoolExecutor(1)
         self._draft = ledger.path.with_name("automatic.tmp")
         self._making: Future[int] | None = None
@@ -49,11 +49,11 @@ class AutomaticBackups:
         """Only for a ledger that is in its place, and not known to be damaged."""
         if self._not_before is None:
             large = self._ledger.size() > _LARGE_BYTES
-            self._not_before = clock.now + min(self._every, _RETRY_SECONDS) * large
+            self._not_before = clock.now + min(self.every, _RETRY_SECONDS) * large
         if self._making and self._making.done():
             making, self._making = self._making, None
             self._conclude(making, clock.now)
-        elif self._every and not self._making and clock.now >= self._not_before:
+        elif self.every and not self._making and clock.now >= self._not_before:
             mark = _Mark(clock.now, self._ledger.last_id("events"))
             if self._is_due(mark, clock):
                 self._making = self._worker.submit(_make, self._ledger.path, self._draft, mark)
@@ -93,11 +93,11 @@ class AutomaticBackups:
         if backup not in self._marks:
             self._marks = {backup: _read_mark(backup)}
         mark = self._marks[backup]
-        if mark is None or mark.at > now.at + self._every:
+        if mark is None or mark.at > now.at + self.every:
             return True
         # A machine that is never up for long is still backed up, once a boot.
         was_off = any(jump.downtime and jump.at > mark.at for jump in clock.jumps[-3:])
-        return mark.cursor != now.cursor and (was_off or now.at - mark.at >= self._every)
+        return mark.cursor != now.cursor and (was_off or now.at - mark.at >= self.every)
 
     def _conclude(self, making: Future[int], now: float) -> None:
         path = self._ledger.path
@@ -115,7 +115,7 @@ class AutomaticBackups:
             if failure != self.failure:
                 log.error("no automatic backup was made: %s", failure)
             self.failure = failure
-            self._not_before = now + min(self._every, 3600 if self.found_damage else _RETRY_SECONDS)
+            self._not_before = now + min(self.every, 3600 if self.found_damage else _RETRY_SECONDS)
 
 
 def _make(ledger: Path, draft: Path, mark: _Mark) -> int:

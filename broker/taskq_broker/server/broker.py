@@ -21,7 +21,7 @@ from taskq_broker.server.calls import OpenCall, encode_refusal, encode_result
 from taskq_broker.server.errands import Errands
 from taskq_broker.server.gate import Gate
 from taskq_broker.server.handling import RequestHandler
-from taskq_broker.server.identities import Accounts, Sender
+from taskq_broker.server.identities import Sender
 from taskq_broker.server.links import Answering, Links
 from taskq_broker.server.logs import LogFetch
 from taskq_broker.server.notices.outbox import Outbox
@@ -31,7 +31,7 @@ from taskq_broker.server.streams import StreamOffer
 from taskq_broker.server.timekeeping import Timekeeper, follow
 from taskq_protocol import limits
 from taskq_protocol.errors import NotReady, Refused, TaskqError
-from taskq_protocol.host.config import BrokerConfig
+from taskq_protocol.host.config import Config
 from taskq_protocol.messages.administration import Prune
 from taskq_protocol.messages.attempts import Answer, Delivered, LogData, Sync
 from taskq_protocol.messages.requests import (
@@ -57,19 +57,19 @@ class Broker:
     def __init__(
         self,
         ledger: Ledger,
-        config: BrokerConfig,
+        settings: Config,
         now: Instant,
         address: str | None = None,
         new_epoch: Callable[[], str] = lambda: os.urandom(6).hex(),
         pace: Pace | None = None,
+        reread: Callable[[], Config] | None = None,
     ) -> None:
-        self.handler = RequestHandler(ledger, address, config.backup_every)
+        self.handler = RequestHandler(ledger, address, settings, reread or (lambda: settings))
         self._health = self.handler.health
         self._ledger = ledger
-        self._config = config
+        self._settings = self.handler.settings
         self._new_epoch = new_epoch
-        self._accounts = Accounts(config.admins)
-        self._gate = Gate(self._accounts, self._on_call, self._on_agent_frame)
+        self._gate = Gate(self._settings.accounts, self._on_call, self._on_agent_frame)
         self._replies: list[tuple[OpenCall, bytes]] = []
         self._pace = pace or Pace()
         self._errands = Errands()
@@ -114,6 +114,18 @@ class Broker:
     def receive(self, sender: Sender, data: bytes) -> None:
         self._gate.receive(self.cluster, sender, data)
 
+    def reload(self) -> None:
+        """Within a round, for a signal. Only the log can say how that went."""
+        try:
+            if self._health.trouble:
+                raise self._health.refusal(written=False)
+            for change in self._settings.reload(self.cluster, None).need_restart:
+                log.warning("%s takes a restart", change.key)
+        except TaskqError as error:
+            log.error("nothing was reloaded: %s", error)
+        except Exception as error:
+            self._roll_back(error)
+
     def end_round(self) -> None:
         try:
             ticking = self.cluster.now.monotonic >= self._next_tick
@@ -152,10 +164,10 @@ class Broker:
         is_new, jump = not clock.boot, self._timekeeper.observe(clock, now)
         self.cluster = Cluster(
             self._ledger,
-            self._config,
+            self._settings.roll_back(),
             now,
             epoch=self._new_epoch(),
-            is_privileged=self._accounts.is_privileged,
+            is_privileged=self._settings.accounts.is_privileged,
             host=address and parse_tcp(address)[0],
             pace=self._pace,
             clock=clock,
@@ -193,8 +205,9 @@ class Broker:
         self._ledger.commit(changes)
         self.handler.watches.on_commit(changes)
         if changes.released_uploads:
-            self.handler.uploads.sweep(cluster, changes.released_uploads)
+            self.handler.uploads.sweep(changes.released_uploads)
         cluster.committed()
+        self._settings.committed = cluster.settings
         for line in filter(None, (log_line(event) for _, event in changes.events)):
             log.info("%s", line if line.isprintable() else repr(line)[1:-1])
 

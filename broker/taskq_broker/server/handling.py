@@ -1,6 +1,7 @@
 """Clients' requests, each passed to the rule or the view that answers it."""
 
 import os
+from collections.abc import Callable
 from datetime import UTC, datetime
 
 from taskq_broker.core import administering, blocking, commands, lineage, retrying, updating
@@ -13,7 +14,7 @@ from taskq_broker.core.signalling import on_signal
 from taskq_broker.core.steps import Steps
 from taskq_broker.ledger.store import Ledger
 from taskq_broker.model.callers import Caller
-from taskq_broker.server import checkups, relays
+from taskq_broker.server import checkups, relays, reloading
 from taskq_broker.server.agent_requests import AgentRequests
 from taskq_broker.server.automatic_backups import AutomaticBackups
 from taskq_broker.server.backups import Backups
@@ -37,6 +38,7 @@ from taskq_broker.server.waiting import Waiters
 from taskq_broker.server.watching import Watches
 from taskq_protocol import __version__
 from taskq_protocol.errors import NotReady, Refused
+from taskq_protocol.host.config import Config
 from taskq_protocol.load import ShowLoad
 from taskq_protocol.messages import administration, features, requests
 from taskq_protocol.messages.batch_requests import StopForRequeue
@@ -57,7 +59,9 @@ from taskq_protocol.wire.sockets import parse_tcp
 class RequestHandler:
     """It keeps what must outlast a reload of the cluster, such as the calls that are open."""
 
-    def __init__(self, ledger: Ledger, address: str | None, backup_every: float) -> None:
+    def __init__(
+        self, ledger: Ledger, address: str | None, settings: Config, reread: Callable[[], Config]
+    ) -> None:
         self.load = LoadRecorder()
         self.long_answers = Errands()
         self.waiters = Waiters(self.long_answers)
@@ -67,7 +71,8 @@ class RequestHandler:
         self.switchboard = Switchboard()
         self.uploads = Uploads(ledger.path, self.switchboard)
         self.backups = Backups(ledger)
-        self.automatic_backups = AutomaticBackups(ledger, backup_every)
+        self.automatic_backups = AutomaticBackups(ledger, settings.broker.backup_every)
+        self.settings = reloading.Settings(settings, reread, self.automatic_backups)
         self.address = address  # where other machines reach the broker
         self.health = LedgerHealth(ledger)
         self._ledger = ledger
@@ -119,6 +124,10 @@ class RequestHandler:
                 return revoked
             case administration.Drain():
                 return administering.on_drain(cluster, caller.user, request)
+            case administration.Reload():
+                return self.settings.reload(cluster, caller.user)
+            case administration.ReloadNode():
+                return reloading.question_for(cluster, caller, request)
 
     def answer(
         self, cluster: Cluster, reader: JobReader, call: OpenCall, query: Query

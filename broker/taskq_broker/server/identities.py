@@ -35,17 +35,17 @@ class Accounts:
     """The users of the broker's machine."""
 
     def __init__(self, admins: Collection[str]) -> None:
-        self._admins = admins
+        self.admins = admins
 
     def caller(self, uid: int) -> Caller:
         user = user_name(uid)
-        return Caller(user, admin=uid in (0, os.geteuid()) or user in self._admins)
+        return Caller(user, admin=uid in (0, os.geteuid()) or user in self.admins)
 
     def is_privileged(self, user: str) -> bool:
         """Whether a job that ran here as `user` could administer taskq or the machine."""
         try:
             uid = pwd.getpwnam(user).pw_uid
         except (KeyError, ValueError):
-            return user in self._admins or user == user_name(os.geteuid())
+            return user in self.admins or user == user_name(os.geteuid())
         system = uid < _FIRST_ORDINARY_UID or uid in _SYSTEMD_UIDS_AND_NOBODY
-        return system or user in self._admins or self.caller(uid).admin
+        return system or user in self.admins or self.caller(uid).admin

@@ -44,6 +44,7 @@ class Serve(Struct, tag=True):
 
     user: str
     far_end: Pass
+    quota: int
 
 
 class Sweep(Struct, tag=True):
@@ -56,7 +57,7 @@ def main(arguments: list[str]) -> None:
     with suppress(OSError):
         os.nice(_NICENESS)
     os.umask(0o077)
-    keeper = Storekeeper(Path(arguments[0]), int(arguments[1]))
+    keeper = Storekeeper(Path(arguments[0]))
     sweeps = SimpleQueue[Sweep]()
     threading.Thread(target=keeper.sweep_on, args=[sweeps], daemon=True).start()
     broker = socket.socket(fileno=0)
@@ -70,8 +71,8 @@ def main(arguments: list[str]) -> None:
 
 
 class Storekeeper:
-    def __init__(self, ledger: Path, quota: int) -> None:
-        self._ledger, self._folder, self._quota = ledger, ledger.with_name(FOLDER), quota
+    def __init__(self, ledger: Path) -> None:
+        self._ledger, self._folder = ledger, ledger.with_name(FOLDER)
         self._turns = defaultdict[str, threading.Semaphore](
             lambda: threading.Semaphore(_AT_ONCE_A_USER)
         )
@@ -85,7 +86,7 @@ class Storekeeper:
             with (
                 Stream(end, order.far_end) as stream,
                 self._turns[order.user],
-                self._store(path) as store,
+                self._store(path, order.quota) as store,
             ):
                 end.settimeout(_STALL_SECONDS)
                 match stream.receive(Put | Keep | Get):
@@ -116,10 +117,10 @@ class Storekeeper:
                 log.error("cannot sweep %s: %s", path, error)
 
     @contextmanager
-    def _store(self, path: Path) -> Iterator[UploadStore]:
+    def _store(self, path: Path, quota: int = 0) -> Iterator[UploadStore]:
         try:
             with self._opening:
-                store = UploadStore(path, self._quota)
+                store = UploadStore(path, quota)
             with closing(store):
                 yield store
         except (sqlite3.Error, OSError) as error:

@@ -32,25 +32,25 @@ class Uploads:
         try:
             ours, theirs = socket.socketpair()
             with ours, theirs:
-                self._send(cluster, Serve(caller.user, far), [theirs.fileno()])
+                self._send(Serve(caller.user, far, cluster.config.upload_quota), [theirs.fileno()])
                 self._switchboard.on_knock(far.number, ours)
         except OSError as error:
             self._switchboard.withdraw(near)
             raise NotReady(f"the head cannot open its store of uploads: {error.strerror}") from None
         return near
 
-    def sweep(self, cluster: Cluster, released: list[str]) -> None:
+    def sweep(self, released: list[str]) -> None:
         """After the commit that pruned their jobs. What this misses, a later sweep finds."""
         try:
             if self._ledger.with_name(storekeeper.FOLDER).exists():
-                self._send(cluster, Sweep(released))
+                self._send(Sweep(released))
         except OSError as error:
             log.warning("cannot sweep the uploads: %s", error.strerror)
 
     def tend(self, cluster: Cluster) -> None:
         if cluster.now.monotonic >= self._next_sweep:
             self._next_sweep = cluster.now.monotonic + _SWEEP_SECONDS
-            self.sweep(cluster, [])
+            self.sweep([])
 
     def close(self) -> None:
         if self._child:
@@ -59,14 +59,14 @@ class Uploads:
             process.kill()
             process.wait()
 
-    def _send(self, cluster: Cluster, order: Serve | Sweep, sockets: Sequence[int] = ()) -> None:
+    def _send(self, order: Serve | Sweep, sockets: Sequence[int] = ()) -> None:
         if self._child is None or self._child[0].poll() is not None:
             self.close()
-            self._child = self._start(cluster.config.upload_quota)
+            self._child = self._start()
         socket.send_fds(self._child[1], [codec.pack(order)], sockets)
 
-    def _start(self, quota: int) -> tuple[subprocess.Popen[bytes], socket.socket]:
-        command = own_command(storekeeper.__name__, str(self._ledger), str(quota))
+    def _start(self) -> tuple[subprocess.Popen[bytes], socket.socket]:
+        command = own_command(storekeeper.__name__, str(self._ledger))
         line, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         line.setblocking(False)
         with theirs:

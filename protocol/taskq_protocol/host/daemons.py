@@ -5,6 +5,7 @@ import os
 import signal
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn
 
@@ -82,6 +83,40 @@ class StopSignal:
 
     def _receive(self, *_: object) -> None:
         self.received = True
+
+
+class ReloadSignal(StopSignal):
+    """SIGHUP asks for a reload instead, unless the daemon's own terminal has hung up."""
+
+    def __init__(self) -> None:
+        self._ends_with_terminal = signal.getsignal(signal.SIGHUP) != signal.SIG_IGN
+        self._ends_with_terminal &= _has_terminal()
+        self._reload = False
+        super().__init__()
+        signal.signal(signal.SIGHUP, self._on_hangup)
+
+    def take_reload(self) -> bool:
+        """Whether one is wanted. To be called whenever the descriptor is readable."""
+        with suppress(BlockingIOError):
+            os.read(self.descriptor, 4096)
+        wanted = self._reload
+        if wanted:
+            self._reload = False
+        return wanted and not self.received
+
+    def _on_hangup(self, *_: object) -> None:
+        if self._ends_with_terminal and not _has_terminal():
+            self.received = True
+        else:
+            self._reload = True
+
+
+def _has_terminal() -> bool:
+    try:
+        os.close(os.open("/dev/tty", os.O_RDONLY | os.O_NONBLOCK))
+    except OSError:
+        return False
+    return True
 
 
 def run_supervised(serve: Callable[[Home], None], arguments: list[str]) -> NoReturn:

@@ -61,6 +61,31 @@ class Done(Struct):
     message: str
 
 
+class Reload(_Request):
+    """The broker reads its config.toml again. Answered with Reconfigured."""
+
+
+class ReloadNode(_Request):
+    """That node's agent does the same."""
+
+    node: NodeName
+
+
+class SettingChange(Struct, frozen=True):
+    key: str  # such as `broker.max_time`
+    old: str | None  # None where it has no value
+    new: str | None
+
+    @property
+    def section(self) -> str:
+        return self.key.partition(".")[0]
+
+
+class Reconfigured(Struct):
+    applied: list[SettingChange] = []
+    need_restart: list[SettingChange] = []
+
+
 class ListMembers(_Request):
     pass
 
@@ -101,5 +126,5 @@ class BackupChunk(Struct):
     size: int | None = None  # of the whole; None until it is made
 
 
-AdminCommand = Invite | Join | Revoke | Drain | Prune
+AdminCommand = Invite | Join | Revoke | Drain | Prune | Reload | ReloadNode
 AdminQuery = ListMembers | Backup

@@ -138,6 +138,11 @@ class NodeUndrained(NodeEvent, frozen=True, tag="undrained"):
     gpu: int | None = None
 
 
+class NodeReloaded(NodeEvent, frozen=True, tag="node_reloaded"):
+    by: str | None  # or else by a signal
+    changed: tuple[str, ...]  # keys alone, since every user sees it
+
+
 class NodeRemoved(NodeEvent, frozen=True, tag="node_removed"):
     pass
 
@@ -196,6 +201,11 @@ class LedgerRestored(_Event, frozen=True, tag="restored"):
     jobs_held: int
 
 
+class Reloaded(_Event, frozen=True, tag="reloaded"):
+    by: str | None  # or else by a signal
+    changed: dict[str, str | None]  # each key's new value
+
+
 Event = (
     JobSubmitted
     | JobHeld
@@ -219,6 +229,7 @@ Event = (
     | NodeProblem
     | NodeDrained
     | NodeUndrained
+    | NodeReloaded
     | NodeRemoved
     | GpuChanged
     | UnknownAttemptFound
@@ -230,6 +241,7 @@ Event = (
     | MemberRevoked
     | JobsPruned
     | LedgerRestored
+    | Reloaded
 )
 
 

@@ -42,6 +42,7 @@ _DISPENSABLE = {
 # What a node does beyond the fields of a job: `Launch.lease`, and `Stop.grace`.
 LEASE, SHORT_GRACE = "lease", "short_grace"
 NOTICES = "notices"  # `Deliver`
+RELOAD = "reload"  # `ReloadConfig`
 # What a relay does: `ArrayShape.limit`.
 ARRAY_LIMIT = "array_limit"
 # What a broker does: dependencies of these kinds, and `Dependency.alternative`.

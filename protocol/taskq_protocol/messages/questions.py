@@ -43,10 +43,14 @@ class CheckMachine(_Question):
     """Answered with a Checkup."""
 
 
+class ReloadConfig(_Question):
+    """Read config.toml again. Answered with Reconfigured, or refused with nothing changed."""
+
+
 class SendTest(_Question):
     """Answered with the problem, or None."""
 
     letter: Letter
 
 
-Question = SendTest | OpenRelay | CloseRelay | CheckRelay | CheckMachine | Attend
+Question = SendTest | OpenRelay | CloseRelay | CheckRelay | CheckMachine | ReloadConfig | Attend

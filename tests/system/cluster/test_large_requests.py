@@ -14,7 +14,7 @@ from taskq_broker.ledger.store import Ledger
 from taskq_broker.model.instant import Instant
 from taskq_broker.model.members import Member
 from taskq_broker.server.broker import Broker
-from taskq_protocol.host.config import BrokerConfig
+from taskq_protocol.host.config import Config
 from taskq_protocol.messages import requests
 from taskq_protocol.messages.administration import Revoke
 from taskq_protocol.messages.specs import ArraySpec, Dependency
@@ -54,7 +54,7 @@ class Head:
 
     def restart(self):
         pace = steps.Pace(count().__next__ if self._hurried else lambda: 0)
-        self.broker = Broker(self.ledger, BrokerConfig(), Instant(0, 0), pace=pace)
+        self.broker = Broker(self.ledger, Config(), Instant(0, 0), pace=pace)
 
     def close(self):
         self.ledger.close()

@@ -14,7 +14,7 @@ from taskq_broker.model.instant import Instant
 from taskq_broker.server.broker import Broker
 from taskq_protocol import limits
 from taskq_protocol.errors import InvalidInput, Refused
-from taskq_protocol.host.config import BrokerConfig
+from taskq_protocol.host.config import Config
 from taskq_protocol.messages.requests import Cancel, Ping, Retry
 from taskq_protocol.messages.specs import ArraySpec, Dependency
 from taskq_protocol.wire import codec
@@ -80,7 +80,7 @@ def test_unfinished_jobs_are_limited_for_each_user(tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "PENDING_JOBS_A_USER", 10)
     path, carol = tmp_path / "ledger.db", Caller("carol")
     with closing(Ledger(open_database(path), path)) as ledger:
-        cluster = Broker(ledger, BrokerConfig(), Instant(0, 0)).cluster
+        cluster = Broker(ledger, Config(), Instant(0, 0)).cluster
 
         def submit(caller, count):
             array = ArraySpec(list(range(count)))
@@ -103,7 +103,7 @@ def test_dependents_come_back_only_within_the_limit(tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "PENDING_JOBS_A_USER", 10)
     path, carol = tmp_path / "ledger.db", Caller("carol")
     with closing(Ledger(open_database(path), path)) as ledger:
-        cluster = Broker(ledger, BrokerConfig(), Instant(0, 0)).cluster
+        cluster = Broker(ledger, Config(), Instant(0, 0)).cluster
 
         def submit(count, **options):
             array = ArraySpec(list(range(count)))

@@ -1,0 +1,46 @@
+"""The one way in which a running broker takes new settings.
+
+Most keys are read from `cluster.settings` where they are used. This brings the rest into line.
+"""
+
+from msgspec.structs import replace
+
+from taskq_broker.core.cluster import Cluster
+from taskq_protocol.host.config import Config
+from taskq_protocol.host.config_changes import outcome
+from taskq_protocol.messages import events
+from taskq_protocol.messages.administration import Reconfigured
+
+SECTIONS = frozenset(Config.__struct_fields__) - {"agent"}
+FIXED = frozenset({"broker.listen"})
+
+
+def on_reload(cluster: Cluster, read: Config, by: str | None) -> Reconfigured:
+    """`by` is None for a signal, whose sender is not known."""
+    result = outcome(cluster.settings, read, SECTIONS, FIXED)
+    # What stays in force is kept, so that each reload names it until there has been a restart.
+    settings = replace(read, broker=replace(read.broker, listen=cluster.config.listen))
+    reconfigure(cluster, settings)
+    cluster.record(events.Reloaded(by, {each.key: each.new for each in result.applied}))
+    return result
+
+
+def reconfigure(cluster: Cluster, settings: Config) -> None:
+    before = cluster.config
+    cluster.settings, cluster.config = settings, settings.broker
+    cluster.services.linger = cluster.config.service_linger
+    cluster.scheduler.set_quota(cluster.config.max_gpus_per_user)
+    if cluster.config.admins != before.admins:
+        _confine_anew(cluster)
+    cluster.scheduler.reconsider()
+
+
+def _confine_anew(cluster: Cluster) -> None:
+    """What a node queued for a new administrator may no longer run beside the broker."""
+    backlog = cluster.scheduler.backlog
+    for submission in (each for each in cluster.submissions.values() if each.template.vouched_by):
+        waiting = [job for job in submission.jobs.values() if job.waiting]
+        backlog.leave_all(submission, waiting)
+        cluster.confine(submission)
+        submission.forget_demands()
+        backlog.enter_all(submission, waiting)
