@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from taskq_protocol.errors import ConfigError
-from taskq_protocol.host.config import AgentConfig, Config, load_config
+from taskq_protocol.host.config import AgentConfig, Config, ProjectConfig, load_config
 from taskq_protocol.host.home import Home
 
 EXAMPLE = """
@@ -41,6 +41,12 @@ def test_settings_are_read_with_their_units(load, encoding):
     assert config.agent == AgentConfig(cpus=64, mem=1536 << 20, exclude_gpus=(0,), kill_grace=90)
 
 
+def test_projects_keep_the_order_of_the_file(load):
+    config = load("[projects.z]\nmembers = 'ann, @domain users'\ngpu_hours = '1.5'\n[projects.a]")
+    assert list(config.projects) == ["z", "a"]
+    assert config.projects["z"] == ProjectConfig(("ann", "@domain users"), gpu_hours=1.5)
+
+
 @pytest.mark.parametrize(
     ("text", "words"),
     [
@@ -71,6 +77,19 @@ def test_settings_are_read_with_their_units(load, encoding):
         ("[agent]\nmem = \u201c10G\u201d", ["line 2", "left double quotation mark"]),
         ("[agent]\ncpus \uff1d 2", ["line 2", "fullwidth equals sign"]),
         ("[broker]\nadmins = ['alice bob']", ["no user 'alice bob'"]),
+        ("[project.a]\ngpus = 2", ["did you mean [projects]"]),
+        ("[projects]\ngpus = 2", ["directly under [projects]", "[projects.NAME]"]),
+        ("[[projects.a]]\ngpus = 2", ["directly under [projects]"]),
+        ("[projects.a]\ngpu = 2", ["'gpu' in [projects.a]", "did you mean 'gpus'"]),
+        ("[projects.a]\ngpus = -1", ["projects.a.gpus"]),
+        ("[projects.a]\nweight = 0", ["projects.a.weight"]),
+        ("[projects.a]\ngpu_hours = nan", ["projects.a.gpu_hours"]),
+        ("[projects.a]\ngpus = 4\nmax_gpus = 2", ["projects.a", "more than max_gpus"]),
+        ("[projects.a]\nmembers = ['%lab']", ["projects.a.members", "not a user's name"]),
+        ("[projects.'a b']", ["cannot be named 'a b'"]),
+        ("[users.ann.lee]\nmax_gpus = 2", ['[users."ann.lee"]']),
+        ("[users.'@lab']\nmax_gpus = 2", ["for one user"]),
+        ("[broker]\ngpu_hours = 2", ["'gpu_hours' in [projects.NAME]"]),
         ("[broker]\nadmins = ['%wheel']", ["not a user's name"]),
         ('[broker]\nadmins = ["LAB\\bob"]', ["not a user's name"]),
     ],

@@ -34,6 +34,7 @@ class Demand(NamedTuple):
     keeps: frozenset[int] = frozenset()  # the services whose end waits for it
     beside: tuple[str, ...] = ()  # the nodes of those that it can reach only from there
     name: str | None = None  # if its run time is known: a short job must not queue behind a long
+    project: str | None = None
 
     @property
     def shares(self) -> bool:

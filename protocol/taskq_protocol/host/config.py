@@ -4,7 +4,7 @@ import difflib
 import pwd
 import re
 import tomllib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
@@ -14,7 +14,7 @@ from msgspec import Meta, Struct
 
 from taskq_protocol import limits
 from taskq_protocol.errors import ConfigError, InvalidInput
-from taskq_protocol.messages.specs import Count, Positive, ResourceName
+from taskq_protocol.messages.specs import PROJECT_NAME, Count, Positive, ResourceName
 from taskq_protocol.values.lookalikes import INVISIBLE, SPACES, described, plain
 from taskq_protocol.values.text import decode_text
 from taskq_protocol.values.units import format_size, parse_age, parse_duration, parse_size
@@ -24,6 +24,7 @@ GpuNames = Literal["auto", "numbers", "uuids"]
 Logins = Literal["allowed", "no-gpus"]
 ContainerRuntime = Literal["auto", "apptainer", "podman", "none"]
 
+_USER_NAME = r"\w[\w.@\\+ -]*\$?"
 _FOR_EVER = f"{limits.DURATION_YEARS}y"
 
 
@@ -94,12 +95,35 @@ class AgentConfig(Struct, frozen=True):
             raise ValueError("upload_dir goes into jobs' commands, so it takes no space or quote")
 
 
+class ProjectConfig(Struct, frozen=True):
+    members: tuple[str, ...] = ()  # users, and groups with @ before them
+    gpus: Count = 0  # guaranteed
+    max_gpus: Count | None = None
+    gpu_hours: Annotated[float, Meta(ge=0, le=limits.NUMBER)] | None = None  # a month
+    weight: Annotated[float, Meta(ge=1e-6, le=1e6)] = 1
+
+    def __post_init__(self) -> None:
+        if self.max_gpus is not None and self.gpus > self.max_gpus:
+            raise ValueError(f"gpus is {self.gpus}, which is more than max_gpus allows")
+
+
+class UserConfig(Struct, frozen=True):
+    max_gpus: Count | None = None
+
+
 class Config(Struct, frozen=True):
     broker: BrokerConfig = BrokerConfig()
     agent: AgentConfig = AgentConfig()
+    projects: dict[str, ProjectConfig] = {}  # in the file's order
+    users: dict[str, UserConfig] = {}
 
 
-_KEYS = {field.name: field.type.__struct_fields__ for field in msgspec.structs.fields(Config)}
+# These have a section for each name, as in [projects.vision].
+_NAMED: dict[str, type[Struct]] = {"projects": ProjectConfig, "users": UserConfig}
+_KEYS = {
+    field.name: _NAMED.get(field.name, field.type).__struct_fields__
+    for field in msgspec.structs.fields(Config)
+}
 
 
 def load_config(path: Path) -> Config:
@@ -107,7 +131,9 @@ def load_config(path: Path) -> Config:
     try:
         table = _parse(_read(path), path)
         _check_keys(table, path)
-        return msgspec.convert(_in_one_form(table, path), Config, dec_hook=_read_unit)
+        _in_one_form(table, path)
+        _check_named_values(table)
+        return msgspec.convert(table, Config, dec_hook=_read_unit)
     except FileNotFoundError:
         return Config()
     except OSError as error:
@@ -154,15 +180,57 @@ def _check_keys(table: dict[str, Any], path: Path) -> None:
         if section not in _KEYS:
             nearest = difflib.get_close_matches(section.lower(), _KEYS, 1, 0)[0]
             raise ConfigError(f"{path}: unknown section [{section}]", f"did you mean [{nearest}]?")
-        for key in settings:
-            if key not in _KEYS[section]:
-                raise ConfigError(f"{path}: unknown key {key!r} in [{section}]", _nearest_key(key))
+        for name in settings if section in _NAMED else ():
+            _check_name(section, name, settings[name], path)
+    for section, title, settings in _sections(table):
+        for key in (key for key in settings if key not in _KEYS[section]):
+            hint = _nearest_key(key, section)
+            if section in _NAMED and isinstance(settings[key], dict):
+                name = f"{title.partition('.')[2]}.{key}"
+                hint = f'a name with a dot needs quotes: [{section}."{name}"]'
+            raise ConfigError(f"{path}: unknown key {key!r} in [{title}]", hint)
 
 
-def _nearest_key(key: str) -> str:
+def _check_name(section: str, name: str, settings: object, path: Path) -> None:
+    if not isinstance(settings, dict):
+        raise ConfigError(
+            f"{path}: {name!r} is directly under [{section}]",
+            f"give each a section of its own, [{section}.NAME], with {', '.join(_KEYS[section])}",
+        )
+    if section == "projects" and not re.match(PROJECT_NAME, name):
+        hint = "use up to 64 letters, digits and . _ -"
+        raise ConfigError(f"{path}: a project cannot be named {name!r}", hint)
+    if section == "users" and not re.fullmatch(_USER_NAME, name):
+        hint = "[users.NAME] is for one user; a project can limit a group"
+        raise ConfigError(f"{path}: {name!r} is not a user's name", hint)
+
+
+def _sections(table: dict[str, Any]) -> Iterator[tuple[str, str, dict[str, Any]]]:
+    """The kind, the title and the settings of each."""
+    for section, settings in table.items():
+        if section in _NAMED:
+            yield from ((section, f"{section}.{name}", its) for name, its in settings.items())
+        else:
+            yield section, section, settings
+
+
+def _check_named_values(table: dict[str, Any]) -> None:
+    """Of the whole file, msgspec would not say under which name the fault is."""
+    for section, title, settings in (each for each in _sections(table) if each[0] in _NAMED):
+        try:
+            msgspec.convert(settings, _NAMED[section])
+        except msgspec.ValidationError as error:
+            what, _, key = str(error).partition(" - at `$")
+            raise ValueError(f"{what} - at `{title}{key or '`'}") from None
+
+
+def _nearest_key(key: str, within: str | None = None) -> str:
+    if within in _NAMED:
+        return f"did you mean {difflib.get_close_matches(key.lower(), _KEYS[within], 1, 0)[0]!r}?"
     sections = {known: section for section, keys in _KEYS.items() for known in keys}
     nearest = difflib.get_close_matches(key.lower(), sections, 1, 0)[0]
-    return f"did you mean {nearest!r} in [{sections[nearest]}]?"
+    section = sections[nearest]
+    return f"did you mean {nearest!r} in [{section}{'.NAME' * (section in _NAMED)}]?"
 
 
 def _read_unit(kind: type, value: object) -> object:
@@ -172,14 +240,13 @@ def _read_unit(kind: type, value: object) -> object:
         raise ValueError(str(error)) from None
 
 
-def _in_one_form(table: dict[str, Any], path: Path) -> dict[str, Any]:
-    for section, settings in table.items():
+def _in_one_form(table: dict[str, Any], path: Path) -> None:
+    for _, section, settings in _sections(table):
         for key in settings.keys() & _READERS.keys():
             try:
                 settings[key] = _READERS[key](settings[key])
             except InvalidInput as error:
                 raise ConfigError(f"{path}: {section}.{key}: {error.message}", error.hint) from None
-    return table
 
 
 def _items(value: object) -> list[object]:
@@ -195,11 +262,19 @@ def _items(value: object) -> list[object]:
 def _users(value: object) -> list[object]:
     users = _items(value)
     for user in users:
-        if isinstance(user, str) and not re.fullmatch(r"\w[\w.@\\+ -]*\$?", user):
+        if isinstance(user, str) and not re.fullmatch(_USER_NAME, user):
             raise InvalidInput(f"{user!r} is not a user's name", 'write ["alice", "bob"]')
         if isinstance(user, str) and " " in user and not _is_a_user(user):
             raise InvalidInput(f"there is no user {user!r}", 'write ["alice", "bob"]')
     return users
+
+
+def _members(value: object) -> list[object]:
+    members = _items(value)
+    for member in members:
+        if not (isinstance(member, str) and re.fullmatch(f"@{_USER_NAME}", member)):
+            _users([member])
+    return members
 
 
 def _is_a_user(name: str) -> bool:
@@ -224,6 +299,11 @@ def _indices(value: object) -> list[object]:
 
 def _count(value: object) -> object:
     return int(plain(value)) if isinstance(value, str) and plain(value).isdecimal() else value
+
+
+def _number(value: object) -> object:
+    is_text = isinstance(value, str) and re.fullmatch(r"\d*\.?\d+", plain(value))
+    return float(plain(str(value))) if is_text else value
 
 
 def _percent(value: object) -> object:
@@ -288,6 +368,9 @@ _READERS: dict[str, Callable[[object], object]] = {
     **dict.fromkeys(("keep_jobs", "keep_logs"), partial(_patience, parse=parse_age)),
     **dict.fromkeys(("warn_idle_after", "end_idle_after", "end_straying_after"), _off_or_duration),
     **dict.fromkeys(("max_gpus_per_user", "cpus"), _count),
+    "members": _members,
+    **dict.fromkeys(("gpus", "max_gpus"), _count),
+    **dict.fromkeys(("gpu_hours", "weight"), _number),
     "exclude_gpus": _indices,
     "address": _address,
     **dict.fromkeys(("log_dir", "image_dir", "upload_dir"), _trimmed),

@@ -86,6 +86,7 @@ class JobInfo(Struct, kw_only=True):
     id: str
     name: str
     user: str
+    project: str | None = None
     state: JobState
     reason: str | None = None
     message: str | None = None

@@ -21,6 +21,7 @@ Folder = Annotated[tuple[str, ...], Meta(max_length=2)]
 
 RESOURCE_NAME = r"\A[A-Za-z_][A-Za-z0-9._-]{0,63}\Z"
 ResourceName = Annotated[str, Meta(pattern=RESOURCE_NAME)]
+PROJECT_NAME = r"\A[A-Za-z0-9_][A-Za-z0-9._-]{0,63}\Z"
 Resources = tuple[tuple[ResourceName, Positive], ...]
 
 Image = Annotated[str, Meta(pattern=r"\A[\w/][^\0]{0,4095}\Z")]
@@ -136,6 +137,7 @@ class JobSpec(Execution, frozen=True, kw_only=True):
     notify: Targets | None = None  # secrets: see values/targets.py
     notify_on: Occasions | None = None
     requeue: bool = False
+    project: Annotated[str, Meta(max_length=limits.NAME_LENGTH)] | None = None  # settled at submit
 
 
 class Variation(Struct, frozen=True, omit_defaults=True):

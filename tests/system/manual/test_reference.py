@@ -72,7 +72,8 @@ def test_reference_has_every_json_field(report):
 @pytest.mark.parametrize("section", msgspec.structs.fields(Config), ids=lambda each: each.name)
 def test_configuration_has_every_key_and_no_other(section):
     table = text_of("configuration.md").partition(f"## {section.name}\n")[2].partition("\n## ")[0]
-    assert set(re.findall(r"(?m)^\| `(\w+)`", table)) == set(section.type.__struct_fields__)
+    struct = (section.type, *get_args(section.type))[-1]  # of a section for each name, too
+    assert set(re.findall(r"(?m)^\| `(\w+)`", table)) == set(struct.__struct_fields__)
 
 
 @pytest.mark.parametrize("kind", get_args(Event), ids=lambda kind: kind.__name__)

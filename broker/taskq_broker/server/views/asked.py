@@ -18,6 +18,7 @@ def as_submitted(submission: Submission, spec: JobSpec, state: JobState) -> JobI
         id=str(submission.number),
         name=spec.name,
         user=submission.user,
+        project=spec.project,
         state=state,
         command=list(submission.shown_command_of(None)),
         cwd=rehomed(spec.cwd, spec.away_home, "~"),

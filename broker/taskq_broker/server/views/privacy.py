@@ -21,7 +21,7 @@ _OF_A_JOB = (
     *("submitted_at", "started_at", "ended_at", "time_limit_seconds"),
     *("expected_start", "expected_end", "estimated", "blocked_by", "blocking"),
     *("service", "ready", "needs"),
-    *("begin_at", "unneeded", "stopping", "task_number", "singleton"),
+    *("begin_at", "unneeded", "stopping", "task_number", "singleton", "project"),
     *("priority", "preemptible", "retries", "retry_delay_seconds", "requeue", "interactive"),
     *("gpus", "gpu_mem_mib", "min_gpu_mem_mib", "gpu_models", "cpus", "mem_mib", "resources"),
     *("nodes", "node", "gpu_indices", "usage", "fewest_gpus", "max_running"),
