@@ -18,6 +18,10 @@ from taskq_cli.stdin import given_input, inherited_input
 F = TypeVar("F", bound=Callable[..., None])
 T = TypeVar("T")
 
+Overtime = Annotated[
+    bool, typer.Option("--force", help="As an administrator, exceed the longest --time.")
+]
+
 
 class JobOrder(NamedTuple):
     ctx: typer.Context
@@ -111,6 +115,7 @@ def job_command(
             str | None,
             typer.Option("-c", "--command", metavar="TEXT", help="Run TEXT with the shell."),
         ] = None,
+        force: Overtime = False,
         **options: Any,
     ) -> None:
         if text is not None and words:
@@ -119,7 +124,7 @@ def job_command(
                 "put the whole command in the quotes",
             )
         its_own = {each.name: options.pop(each.name) for each in own}
-        action(JobOrder(ctx, words or text, options), **its_own)
+        action(JobOrder(ctx, words or text, options | {"force": force}), **its_own)
 
     app = new_app()
     app.command(name or action.__name__, cls=cls, help=action.__doc__)(command)

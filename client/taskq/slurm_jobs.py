@@ -66,8 +66,10 @@ class SlurmJobs:
         check_job(request.spec, request.array)
         return Latest(self._connection).submit(request)
 
-    def submit(self, request: Submit) -> Job:
+    def submit(self, request: Submit, *, quiet: bool = False) -> Job:
         submitted = sending.send(self._connection, request, snapshot=False)
+        if submitted.default_limit and not quiet:
+            self._notify(f"job {submitted.id}: {submitted.default_limit}")
         return Job(submitted.id, self._connection, self._notify)
 
     def check(self, request: Submit) -> Preview:

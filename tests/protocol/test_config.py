@@ -57,6 +57,12 @@ def test_projects_keep_the_order_of_the_file(load):
         ("[agent]\nlogins = false", ["agent.logins", 'write "allowed" or "no-gpus"']),
         ("[agent]\ngpu_names = 'index'", ['write "auto", "numbers" or "uuids"']),
         ("[agent]\ncpus = 0", ["agent.cpus"]),
+        ("[broker]\nmax_time = 60", ["broker.max_time", '"12h"']),
+        ("[broker]\nmax_shell_time = '0s'", ["broker.max_shell_time", '"forever"']),
+        (
+            "[broker]\ndefault_time = '2d'\nmax_time = '1d'",
+            ["default_time is longer than max_time"],
+        ),
         ("[agent]\nkill_grace = 30", ["agent.kill_grace", "give a unit"]),
         ("[agent]\nmem = 'lots'", ["agent.mem", "not a size"]),
         ("[agent]\nprobe_timeout = '0s'", ["probe_timeout", "more than zero"]),

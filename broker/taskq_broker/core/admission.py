@@ -7,12 +7,13 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from taskq_broker.core import beginning, blocking, checks, lineage
+from taskq_broker.core import beginning, blocking, checks, lineage, time_limits
 from taskq_broker.core.cluster import Cluster
 from taskq_broker.core.relay_requests import relay_keeps_limit
 from taskq_broker.core.selection import unknown_job
 from taskq_broker.core.service_checks import ServiceChecks
 from taskq_broker.core.steps import Steps, Unfinished, in_lots, step
+from taskq_broker.core.time_limits import Limit
 from taskq_broker.core.visibility import kept_to_visible_gpus
 from taskq_broker.model.callers import Caller
 from taskq_broker.model.demand import Demand
@@ -113,7 +114,8 @@ def prepare(
         submitted_at=cluster.now.wall,
     )
     cluster.confine(submission)
-    demands = yield from _make_jobs(cluster, submission, array, held=request.hold)
+    limit = time_limits.of_a_new_job(cluster, caller, spec, force=request.force)
+    demands = yield from _make_jobs(cluster, submission, array, limit, held=request.hold)
     yield from checks.check_correspondence(cluster, submission, submission.template.edges)
     for demand in demands:
         checks.check_demand(cluster, spec, demand, wait_for_node=request.wait_for_node)
@@ -202,8 +204,10 @@ def _admit(cluster: Cluster, prepared: Prepared, *, in_bulk: bool) -> Submitted:
     changes = cluster.changes
     changes.created[submission.number] = changes.updated[submission.number] = submission
     tasks = len(submission.jobs) if submission.template.is_array else None
-    held = next(iter(submission.jobs.values())).held
-    cluster.record(events.JobSubmitted(JobId(submission.number), submission.user, tasks, held))
+    id, first = JobId(submission.number), next(iter(submission.jobs.values()))
+    cluster.record(events.JobSubmitted(id, submission.user, tasks, first.held))
+    if first.limit_origin == "granted":
+        cluster.record(events.JobAdministered(id, submission.user, "submit"))
     obstacle = None
     if in_bulk:
         cluster.adopt_unlinked(submission)
@@ -218,7 +222,11 @@ def receipt(cluster: Cluster, submission: Submission, obstacle: str | None) -> S
     relayed = any(cluster.relay(submission.user, name) for name in submission.spec.on)
     has_gpus = bool(cluster.scheduler.fleet.gpus) and not relayed
     return Submitted(
-        str(submission.number or ""), has_gpus, obstacle, _note_on(cluster, submission.spec)
+        str(submission.number or ""),
+        has_gpus,
+        obstacle,
+        _note_on(cluster, submission.spec),
+        time_limits.note_on_default(cluster, submission.user, submission.spec),
     )
 
 
@@ -229,7 +237,7 @@ def _note_on(cluster: Cluster, spec: JobSpec) -> str | None:
 
 
 def _make_jobs(
-    cluster: Cluster, submission: Submission, array: ArraySpec | None, *, held: bool
+    cluster: Cluster, submission: Submission, array: ArraySpec | None, limit: Limit, *, held: bool
 ) -> Steps[Counter[Demand]]:
     spec, demands = submission.spec, Counter[Demand]()
     for lot in in_lots(enumerate(array.indices if array else [None])):
@@ -238,7 +246,8 @@ def _make_jobs(
                 task=task,
                 variation=array.variations[position] if array and array.variations else None,
                 priority=spec.priority,
-                time_limit=spec.time_limit,
+                time_limit=limit.seconds,
+                limit_origin=limit.origin,
                 held=held,
             )
             submission.tally.count(job)

@@ -1,6 +1,7 @@
 """What users do to jobs that exist: cancel, hold, release and reorder."""
 
 from taskq_broker.core import attempts, blocking, lineage
+from taskq_broker.core.auditing import Audit
 from taskq_broker.core.changing import (
     NOTES_SHOWN,
     apply,
@@ -15,7 +16,7 @@ from taskq_broker.core.cluster import Cluster
 from taskq_broker.core.steps import Steps
 from taskq_broker.model.callers import Caller
 from taskq_broker.model.jobs import Job
-from taskq_protocol.errors import NotReady
+from taskq_protocol.errors import NotReady, Refused
 from taskq_protocol.messages.features import SHORT_GRACE
 from taskq_protocol.messages.reasons import EndReason
 from taskq_protocol.messages.requests import (
@@ -56,21 +57,32 @@ def on_cancel(cluster: Cluster, caller: Caller, request: Cancel) -> Steps[Change
                 unhurried.add(node.shown_name)
         return None
 
-    if request.ids:
+    if request.ids and request.user is None:
         chosen = yield from choose(cluster, caller, request)
     else:
-        own = (each for each in cluster.submissions.values() if each.user == caller.user)
-        chosen = [JobId(submission.number) for submission in own if request.states]
+        chosen = _all_of_a_user(cluster, caller, request)
+    audit = Audit(cluster, caller, "cancel").among(chosen)
     # A job that has ended is as the caller wants it, so that is no reason to refuse.
     if request.tree:
-        changed = yield from lineage.apply_to_trees(cluster, chosen, cancel)
+        changed = yield from lineage.apply_to_trees(cluster, chosen, audit.of(cancel))
     else:
-        changed = yield from take_out(cluster, chosen, cancel)
+        changed = yield from take_out(cluster, chosen, audit.of(cancel))
     changed.notes = changed.notes if request.ids else []
     if unhurried:
         where = ", ".join(sorted(unhurried)[:NOTES_SHOWN])
         changed.notes.append(f"--kill does not reach a relay or an older agent, as on {where}")
     return changed
+
+
+def _all_of_a_user(cluster: Cluster, caller: Caller, request: Cancel) -> list[JobId]:
+    user = caller.user if request.user is None else request.user
+    if request.ids:
+        raise Refused("--user cannot be combined with ids", "give one or the other")
+    if user != caller.user and not (caller.admin and request.force):
+        hint = "add --force" if caller.admin else "only an administrator can cancel another's"
+        raise Refused(f"those jobs belong to {user}", hint)
+    theirs = (each for each in cluster.submissions.values() if each.user == user)
+    return [JobId(submission.number) for submission in theirs if request.states]
 
 
 @blocking.in_steps
@@ -93,7 +105,8 @@ def on_hold(cluster: Cluster, caller: Caller, request: Hold) -> Steps[Changed]:
         return None if job.waiting or (job.held and not job.ended) else state_of(job)
 
     chosen = yield from choose(cluster, caller, request)
-    changed = yield from take_out(cluster, chosen, hold)
+    audit = Audit(cluster, caller, "hold").among(chosen)
+    changed = yield from take_out(cluster, chosen, audit.of(hold))
     if any(abs(cluster.now.wall - at) < _HAND_BACK_SECONDS for at in lined_up):
         raise NotReady("some of the jobs are on their way back from a node")
     if lined_up:
@@ -113,7 +126,8 @@ def on_release(cluster: Cluster, caller: Caller, request: Release) -> Steps[Chan
 
     chosen = yield from choose(cluster, caller, request)
     yield from check_voucher(cluster, caller, chosen)
-    return require((yield from apply(cluster, chosen, release)), _ONLY_WAITING)
+    audit = Audit(cluster, caller, "release").among(chosen)
+    return require((yield from apply(cluster, chosen, audit.of(release))), _ONLY_WAITING)
 
 
 @blocking.in_steps
@@ -125,4 +139,5 @@ def on_set_priority(cluster: Cluster, caller: Caller, request: SetPriority) -> S
         return None
 
     chosen = yield from choose(cluster, caller, request)
-    return require((yield from apply(cluster, chosen, set_priority)))
+    audit = Audit(cluster, caller, "priority", even_own=request.force).among(chosen)
+    return require((yield from apply(cluster, chosen, audit.of(set_priority))))

@@ -58,6 +58,8 @@ def _of_job(event: events.JobEvent) -> str | None:
     match event:
         case events.JobPreempted(job, for_job):
             return f"job {job} is preempted for job {for_job}"
+        case events.JobAdministered(job, by, act):
+            return f"job {job}: {act} by {by}, as an administrator"
         case events.JobCancelling(job, _, waste) if waste:
             return f"job {job} is cancelled: {waste}"
         case events.AttemptAborted(job, _, outcome) if outcome.reason == EndReason.LOST:

@@ -8,7 +8,8 @@ import heapq
 from collections.abc import Callable, Collection, Iterable
 from typing import get_args
 
-from taskq_broker.core import blocking
+from taskq_broker.core import blocking, time_limits
+from taskq_broker.core.auditing import Audit
 from taskq_broker.core.changing import NOTES_SHOWN, apply_to_each, look_up
 from taskq_broker.core.cluster import Cluster
 from taskq_broker.core.revoked_users import predates_revocation
@@ -37,9 +38,11 @@ class Followers:
         *,
         downstream: bool = False,
         asker: JobId | None = None,
+        audit: Audit | None = None,
     ) -> None:
         self._cluster, self._may_rerun, self._downstream = cluster, may_rerun, downstream
         self._asker = asker  # an alert that retries its job must not do so for ever
+        self._audit = audit
         self._reopened: dict[int, set[int | None]] = {}
         self._reach: dict[int, frozenset[str]] = {}
         self._notes: dict[int, str] = {}
@@ -50,6 +53,10 @@ class Followers:
         with self._cluster.editing(job):
             job.enter("pending")
             job.held = job.held and job.reason == EndReason.DEPENDENCY
+            if job.reason != EndReason.DEPENDENCY and (
+                note := time_limits.renew(self._cluster, job)
+            ):
+                self._notes.setdefault(job.number, note)
             job.reason = job.message = job.ended_at = job.cancelled_by = job.waste = None
             job.revoked = job.unneeded = False
             job.start_afresh()
@@ -157,6 +164,8 @@ class Followers:
             return obstacle
         had_run = job.reason != EndReason.DEPENDENCY and bool(job.started or job.attempt)
         self._count += job.ended or had_run
+        if had_run and self._audit:
+            self._audit.note(job)
         if job.ended:
             self.reopen(job)
         elif had_run:

@@ -76,11 +76,11 @@ def uses_of(cluster: Cluster, needs: Iterable[int], nodes: list[Node]) -> dict[i
 def launch_order(cluster: Cluster, job: Job, attempt: Attempt, placement: Placement) -> Launch:
     submission = cluster.submissions[job.number]
     node = cluster.nodes[placement.node]
-    spec, time_limit = submission.spec_of(job), job.time_limit
+    spec, time_limit = submission.spec_of(job), job.limit_in_force
     if spec.batch:
         spec = submission.as_it_stands(job)
         spec = without_batch(spec) if node.relay else replace(spec, batch=refitted(spec))
-        time_limit = spec.time_limit
+        time_limit = spec.time_limit if node.relay else time_limit
     packed = cluster.changes.environments.get(submission.environment)
     packed = packed or cluster.archive.environment(submission.environment)
     assert packed is not None

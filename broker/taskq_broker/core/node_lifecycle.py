@@ -132,8 +132,8 @@ def _repeat_orders(cluster: Cluster, node: Node, key: str) -> None:
                 placement.gone = False
         cluster.order(node.name, attempts.stop_order(attempt))
     else:
-        if job.time_limit is not None:
-            cluster.order(node.name, SetTimeLimit(key, job.time_limit))
+        if job.limit_in_force is not None:
+            cluster.order(node.name, SetTimeLimit(key, job.limit_in_force))
         if len(attempt.placements) > 1 and attempt.committed:
             cluster.order(node.name, Go(key))
     if attempt and node.name == attempt.placements[0].node:

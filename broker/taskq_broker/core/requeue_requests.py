@@ -4,6 +4,7 @@ A job that asks for this itself is not stopped until the program that asked has 
 """
 
 from taskq_broker.core import attempts, blocking
+from taskq_broker.core.auditing import Audit
 from taskq_broker.core.changing import apply, check_voucher, choose, require, state_of
 from taskq_broker.core.cluster import Cluster
 from taskq_broker.core.followers import Followers, lack_of_room
@@ -38,7 +39,8 @@ def on_requeue(cluster: Cluster, caller: Caller, request: Requeue) -> Steps[Chan
 
     chosen = yield from choose(cluster, caller, request)
     yield from check_voucher(cluster, caller, chosen)
-    changed = require((yield from apply(cluster, chosen, requeue)))
+    audit = Audit(cluster, caller, "requeue").among(chosen)
+    changed = require((yield from apply(cluster, chosen, audit.of(requeue))))
     yield from followers.follow(reopened)
     return changed
 

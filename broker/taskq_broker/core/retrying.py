@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from graphlib import TopologicalSorter
 
 from taskq_broker.core import attempts, blocking, lineage
+from taskq_broker.core.auditing import Audit
 from taskq_broker.core.changing import (
     NOTES_SHOWN,
     apply_by_submission,
@@ -19,6 +20,7 @@ from taskq_broker.core.cluster import Cluster
 from taskq_broker.core.followers import Followers, lack_of_room, own_obstacle
 from taskq_broker.core.revising import Reviser, check_rights
 from taskq_broker.core.steps import Steps
+from taskq_broker.core.time_limits import TooLong
 from taskq_broker.model.callers import Caller
 from taskq_broker.model.jobs import Job, Placement, Requirements
 from taskq_broker.model.submissions import Submission
@@ -45,6 +47,7 @@ def on_retry(cluster: Cluster, caller: Caller, request: Retry) -> Steps[Changed]
     retry = _Retry(cluster, caller, request)
     chosen = sorted((yield from choose(cluster, caller, request)), key=lambda id: id.number)
     yield from check_voucher(cluster, caller, chosen)
+    retry.audit.among(chosen)
     order = yield from retry.checked_and_in_order(chosen)
     changed = yield from apply_by_submission(cluster, chosen, retry.treat, order)
     require(changed, retry.hint)
@@ -63,8 +66,9 @@ class _Retry:
         self.warnings: list[str] = []
         self.hint: str | None = _WHAT_IT_TAKES
         asker = lineage.calling_job(cluster, caller, request.origin)
+        self.audit = Audit(cluster, caller, "retry", even_own=request.force)
         self.followers = Followers(
-            cluster, self._may_rerun, downstream=request.downstream, asker=asker
+            cluster, self._may_rerun, downstream=request.downstream, asker=asker, audit=self.audit
         )
 
     def checked_and_in_order(self, chosen: list[JobId]) -> Steps[list[JobId]]:
@@ -88,9 +92,17 @@ class _Retry:
     def treat(
         self, submission: Submission, jobs: Sequence[Job], whole: bool
     ) -> Steps[list[str | None]]:
-        reviser = Reviser(self._cluster, submission, self._changes, whole=whole, tasks=len(jobs))
+        reviser = Reviser(
+            self._cluster,
+            self._caller,
+            submission,
+            self._changes,
+            force=self._request.force,
+            whole=whole,
+            tasks=len(jobs),
+        )
         excuses = yield from apply_to_each(
-            self._cluster, submission, jobs, lambda job: self._retry(reviser, job)
+            self._cluster, submission, jobs, self.audit.of(lambda job: self._retry(reviser, job))
         )
         reviser.tidy()
         return excuses
@@ -145,9 +157,9 @@ class _Retry:
             if self._changes:
                 reviser.revise(job)
         except (Refused, InvalidInput) as objection:
-            self.hint = (
-                objection.hint if isinstance(objection, InvalidInput) else "see `taskq nodes`"
-            )
+            # The hints about nodes name options that `retry` does not take.
+            is_apt = isinstance(objection, InvalidInput | TooLong)
+            self.hint = objection.hint if is_apt else "see `taskq nodes`"
             return f"cannot run: {objection.message}"
         return None
 

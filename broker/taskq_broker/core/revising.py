@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from taskq_broker.core import checks
+from taskq_broker.core import checks, time_limits
 from taskq_broker.core.changing import is_beyond_voucher, submitted_elsewhere
 from taskq_broker.core.cluster import Cluster
 from taskq_broker.core.requeueing import check_time_limit
 from taskq_broker.core.service_checks import ServiceChecks
+from taskq_broker.core.time_limits import Limit
 from taskq_broker.model.callers import Caller
 from taskq_broker.model.demand import Demand
 from taskq_broker.model.jobs import Job, Requirements
@@ -63,6 +64,7 @@ class _Plan(NamedTuple):
     after: JobSpec
     effective: JobSpec  # with what the job holds itself
     needs: Requirements | None
+    limit: Limit
 
 
 class Reviser:
@@ -71,9 +73,11 @@ class Reviser:
     def __init__(
         self,
         cluster: Cluster,
+        caller: Caller,
         submission: Submission,
         changes: Changes,
         *,
+        force: bool,
         whole: bool,
         tasks: int,
         wait_for_node: bool = False,
@@ -85,6 +89,7 @@ class Reviser:
         self.submission = submission
         self.demands: set[Demand] = set()  # that the jobs checked so far would make
         self._cluster, self._changes, self._confine = cluster, changes, confine
+        self._caller, self._force = caller, force
         self._whole = whole or not submission.template.is_array
         self._tasks, self._wait_for_node = tasks, wait_for_node
         self._plans: dict[object, _Plan | Refused | InvalidInput] = {}
@@ -108,7 +113,8 @@ class Reviser:
             if not submission.template.is_array:
                 cluster.revise(submission, replace(submission.template, spec=plan.after))
             job.revision, job.needs = revision, plan.needs
-            job.priority, job.time_limit = plan.effective.priority, plan.effective.time_limit
+            job.priority = plan.effective.priority
+            job.time_limit, job.limit_origin = plan.limit
             if not self._changes.keys() <= WHILE_RUNNING:
                 job.unfit_nodes = {}
             for attempt in job.attempts if plan.after.output != plan.before.output else ():
@@ -133,7 +139,8 @@ class Reviser:
     def _plan(self, job: Job) -> _Plan:
         before = self.submission.spec_of(job)
         gpus = job.variation and job.variation.gpus
-        key = job.revision, job.needs, job.time_limit, job.priority, gpus, bool(job.attempt)
+        stage = bool(job.attempt), job.ended
+        key = job.revision, job.needs, Limit.of(job), job.priority, gpus, stage
         plan = self._plans.get(key)
         if plan is None or (isinstance(plan, _Plan) and plan.before is not before):
             self._revisions.pop(id(plan), None)
@@ -157,8 +164,12 @@ class Reviser:
         after = replace(effective, **{name: getattr(base, name) for name in _ON_THE_JOB})
         needs = Requirements(*(getattr(effective, name) for name in _REQUIREMENTS))
         is_implied = needs == submission.requirements_of(replace(job, needs=None), after)
-        plan = _Plan(before, after, effective, None if is_implied else needs)
         check_durations(effective)
+        retimed = "time_limit" in changes
+        limit = time_limits.of_a_changed_job(
+            self._cluster, self._caller, job, effective, retimed=retimed, force=self._force
+        )
+        plan = _Plan(before, after, effective, None if is_implied else needs, limit)
         if not changes.keys() <= {*EACH_JOBS_OWN}:
             self._check_spec(effective)
             self._check_room(plan)
@@ -181,7 +192,7 @@ class Reviser:
         submission, cluster, spec = self.submission, self._cluster, plan.effective
         old = submission.demand_with(job, plan.before)
         new = submission.demand_with(
-            replace(job, needs=plan.needs, time_limit=spec.time_limit), plan.after
+            replace(job, needs=plan.needs, time_limit=plan.limit.seconds), plan.after
         )
         if not self._changes.keys() <= WHILE_RUNNING:
             # A job that was queued with --wait-for-node need not say so again for nothing.

@@ -1,6 +1,7 @@
 """`scancel --signal`. A signal is stored with its attempt, so that it outlives a restart."""
 
 from taskq_broker.core import blocking
+from taskq_broker.core.auditing import Audit
 from taskq_broker.core.changing import apply, choose, require, state_of
 from taskq_broker.core.cluster import Cluster
 from taskq_broker.core.steps import Steps
@@ -30,4 +31,5 @@ def on_signal(cluster: Cluster, caller: Caller, request: SignalJobs) -> Steps[Ch
         return None
 
     chosen = yield from choose(cluster, caller, request)
-    return require((yield from apply(cluster, chosen, signal)))
+    audit = Audit(cluster, caller, "signal").among(chosen)
+    return require((yield from apply(cluster, chosen, audit.of(signal))))

@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from msgspec import UNSET
 from msgspec.structs import replace
 
-from taskq_broker.core import beginning, blocking, checks, rewiring, singletons
+from taskq_broker.core import beginning, blocking, checks, rewiring, singletons, time_limits
+from taskq_broker.core.auditing import Audit
 from taskq_broker.core.changing import (
+    NOTES_SHOWN,
     apply_by_submission,
     apply_to_each,
     check_voucher,
@@ -83,6 +85,8 @@ class _Update:
         self._begin = beginning.by_our_clock(cluster, amendment.begin or None)
         self._edges: tuple[Edge, ...] = ()
         self._rewired: set[int] = set()
+        self._audit = Audit(cluster, caller, "update", even_own=request.force)
+        self._defaulted: dict[int, str] = {}
         self._tasks_left_running = self._retries_needed = 0
 
     def look_up_dependencies(self, numbers: set[int]) -> Steps[None]:
@@ -110,7 +114,9 @@ class _Update:
     def carry_out(self, chosen: list[JobId]) -> Steps[Changed]:
         cluster = self._cluster
         require((yield from apply_by_submission(cluster, chosen, self._check)), self._hint)
+        self._audit.among(chosen)
         changed = require((yield from apply_by_submission(cluster, chosen, self._change)))
+        changed.notes += list(self._defaulted.values())[:NOTES_SHOWN]
         if count := self._tasks_left_running:
             changed.notes.append(f"{counted(count, 'task')} under way stayed unchanged")
         if self._rewired:
@@ -229,7 +235,7 @@ class _Update:
             self._follow_up(job, changes)
             return None
 
-        excuses = yield from apply_to_each(cluster, submission, jobs, change)
+        excuses = yield from apply_to_each(cluster, submission, jobs, self._audit.of(change))
         reviser.tidy()
         return excuses
 
@@ -237,6 +243,12 @@ class _Update:
         cluster, hold = self._cluster, self._amendment.hold
         if "priority" in changes:
             give_priority(cluster, job, job.priority, for_all=self._caller.admin and self._force)
+        is_defaulted = job.limit_origin == "default" and changes.keys() & {"time_limit", "on"}
+        if is_defaulted and job.number not in self._defaulted:
+            submission = cluster.submissions[job.number]
+            spec = submission.as_it_stands(job)
+            if note := time_limits.note_on_default(cluster, submission.user, spec):
+                self._defaulted[job.number] = f"job {job.number}: {note}"
         if hold is not None and job.waiting:
             with cluster.editing(job):
                 job.held = hold
@@ -285,8 +297,10 @@ class _Update:
 
         return Reviser(
             self._cluster,
+            self._caller,
             submission,
             self._changes_for(submission),
+            force=self._force,
             whole=whole,
             tasks=len(jobs),
             wait_for_node=self._amendment.wait_for_node,

@@ -1,5 +1,7 @@
 """Jobs and their attempts. The ledger stores these as they are: add fields, and change none."""
 
+from typing import Literal
+
 from msgspec import Struct
 
 from taskq_protocol.messages.attempts import Allocation, Endpoint, LogExtent, Outcome, SendSignal
@@ -126,6 +128,10 @@ class Requirements(Struct, frozen=True, omit_defaults=True):
     mem: int | None = None
 
 
+# The lab's default, or more than its maximum by an administrator's word.
+LimitOrigin = Literal["default", "granted"]
+
+
 class Job(Struct, kw_only=True, omit_defaults=True):
     number: int = 0
     task: int | None = None
@@ -133,6 +139,7 @@ class Job(Struct, kw_only=True, omit_defaults=True):
     priority: int
     tier: int = DEFAULT_PRIORITY  # an administrator's priority, which counts across users
     time_limit: float | None = None
+    limit_origin: LimitOrigin | None = None  # unless its owner simply asked for it
     needs: Requirements | None = None  # once they differ from its spec's
     revision: str = ""  # see revisions.py
 
@@ -169,6 +176,17 @@ class Job(Struct, kw_only=True, omit_defaults=True):
     def attempt(self) -> Attempt | None:
         """The attempt that is under way."""
         return self.attempts[-1] if self.attempts and self.attempts[-1].outcome is None else None
+
+    @property
+    def stated_limit(self) -> float | None:
+        """A default says nothing of how long this job takes, so nothing is planned by one."""
+        return None if self.limit_origin == "default" else self.time_limit
+
+    @property
+    def limit_in_force(self) -> float | None:
+        """A relay's scheduler has defaults of its own."""
+        is_relayed = self.attempts and self.attempts[-1].relayed and not self.waiting
+        return self.stated_limit if is_relayed else self.time_limit
 
     @property
     def stopping(self) -> bool:

@@ -100,6 +100,11 @@ class Node:
             return float("inf")
         return self.gone_by(attempt.started_at or now, job.time_limit, attempt.grace)
 
+    def stated_end_of(self, key: str, now: float) -> float:
+        """A reservation that went by a long default would let long jobs in ahead of its own."""
+        job = self.tenants[key].job
+        return self.end_of(key, now) if job and job.stated_limit else float("inf")
+
     def cleared_by(self, now: float) -> float:
         """When its preemptible jobs are sure to have left, if they are told to now."""
         attempts = (self.tenants[key].attempt for key in self.preemptible)

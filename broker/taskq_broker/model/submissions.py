@@ -182,7 +182,9 @@ class Submission:
     def as_it_stands(self, job: Job) -> JobSpec:
         """With those too."""
         needs = asdict(self.requirements_of(job))
-        return replace(self.spec_of(job), priority=job.priority, time_limit=job.time_limit, **needs)
+        return replace(
+            self.spec_of(job), priority=job.priority, time_limit=job.stated_limit, **needs
+        )
 
     def number_of(self, job: Job) -> int | None:
         """Of a batch array's task. As in Slurm, the last has the array's own."""

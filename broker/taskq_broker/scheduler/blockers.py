@@ -74,8 +74,8 @@ class Holdup:
             return 0.0
         run = self._scheduler.run_times.of(cluster.submissions[job.number], job)
         age = cluster.now.wall - (attempt.started_at or cluster.now.wall)
-        if job.time_limit and age >= run.longest:
-            return job.time_limit - age
+        if job.stated_limit and age >= run.longest:
+            return job.stated_limit - age
         return run.left_after(age) if age < run.longest < NEVER else NEVER
 
     def _nodes(self) -> Iterator[Node]:
@@ -115,7 +115,7 @@ def _to_leave(demand: Demand, node: Node, now: float) -> list[Job | None]:
     emptied = Projection(node, known, settled=True).free_capacity()
     if unavailability(node) or shortage(demand, node.name, emptied):
         return []
-    known.sort(key=lambda key: node.end_of(key, now))
+    known.sort(key=lambda key: node.stated_end_of(key, now))
     eligible = fitting_gpus(demand, node.name, emptied)
     leaving = clear(demand, Projection(node, settled=True), known, eligible).leaving
     return [node.tenants[key].job for key in leaving]
@@ -126,6 +126,6 @@ def _worst_first(jobs: Iterable[Job | None]) -> list[Job]:
 
     def rank(job: Job) -> tuple[bool, bool, float]:
         since = job.attempt and job.attempt.started_at
-        return job.stopping, job.time_limit is not None, since or NEVER
+        return job.stopping, job.stated_limit is not None, since or NEVER
 
     return sorted({job.id: job for job in jobs if job}.values(), key=rank)

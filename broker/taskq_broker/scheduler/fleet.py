@@ -86,8 +86,8 @@ class Fleet:
         self.last_time_limit.pop(name, None)
         if node and node.preemptible:
             self.hosting_preemptible[name] = None
-        if node and any(job and job.time_limit for _, job, _ in node.tenants.values()):
-            self.last_time_limit[name] = max(node.end_of(key, now) for key in node.tenants)
+        if node and any(job and job.stated_limit for _, job, _ in node.tenants.values()):
+            self.last_time_limit[name] = max(node.stated_end_of(key, now) for key in node.tenants)
         if group := self._group_of.pop(name, None):
             del self.available[name], group.nodes[name]
             if not group.nodes:

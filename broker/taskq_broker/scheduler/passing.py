@@ -148,8 +148,12 @@ class Passing:
             submission = cluster.submissions[job.number]
             run = self._scheduler.run_times.of(submission, job)
             age = max(0.0, now - (attempt.started_at or now))
-            left = 0.0 if job.stopping else min(run.left_after(age), node.end_of(key, now) - now)
-            unpredictable = not (job.stopping or job.time_limit or age < run.longest < math.inf)
+            left = (
+                0.0
+                if job.stopping
+                else min(run.left_after(age), node.stated_end_of(key, now) - now)
+            )
+            unpredictable = not (job.stopping or job.stated_limit or age < run.longest < math.inf)
             misled_by = submission.user if run.is_belied_by(age) else None
             blockers.append(_Blocker(age, left, unpredictable, misled_by))
         return blockers

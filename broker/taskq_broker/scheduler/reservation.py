@@ -141,7 +141,7 @@ class Reservation:
 
 def _gone_by(moment: float, node: Node, now: float) -> set[str]:
     keys = node.tenants if moment < NEVER else ()
-    return {key for key in keys if node.end_of(key, now) <= moment}
+    return {key for key in keys if node.stated_end_of(key, now) <= moment}
 
 
 def could_reserve(demand: Demand, node: Node, promised: Sequence[Allocation]) -> bool:
@@ -172,7 +172,7 @@ def _reserve(
     passers = earlier.passers.intersection(others) if earlier else frozenset[str]()
     # The room is chosen as if none had passed, so that passers cannot lead it astray.
     absent = passers.union(preemptible)
-    ends = {key: node.end_of(key, now) for key in others}
+    ends = {key: node.stated_end_of(key, now) for key in others}
     spot, leaving = clear(
         demand,
         Projection(node, absent, promised, settled=True),

@@ -34,7 +34,7 @@ class Runs(Struct, array_like=True):
 
     def vouch_for(self, job: Job) -> bool:
         """A trial run says nothing of the real one, to which its owner has given more time."""
-        return self.time_limit is not None and (job.time_limit or 0) <= self.time_limit
+        return self.time_limit is not None and (job.stated_limit or 0) <= self.time_limit
 
 
 class Kind(NamedTuple):
@@ -68,7 +68,7 @@ class RunTimes:
         self._unsaved: set[str] = set()
 
     def of(self, submission: Submission, job: Job) -> RunTime:
-        limit = (job.time_limit or math.inf) + (submission.spec_of(job).grace or 0)
+        limit = (job.stated_limit or math.inf) + (submission.spec_of(job).grace or 0)
         kinds = _kinds(submission, job)
         # A service lasts as long as it is given users, whatever it did before.
         if not submission.spec.service and (runs := self._closest(submission.user, kinds)):
@@ -76,7 +76,7 @@ class RunTimes:
                 return RunTime(min(runs.mean, limit), limit)
             longest = runs.mean + _DEVIATIONS * math.sqrt(runs.variance)
             return RunTime(min(runs.mean, limit), min(longest, limit), learned=True)
-        if job.time_limit:
+        if job.stated_limit:
             return RunTime(limit, limit)
         similar = self._among(submission.user, kinds) + self._among(EVERYONE, kinds)
         return RunTime(similar[0].mean if similar else _FIRST_GUESS, math.inf)
@@ -101,7 +101,7 @@ class RunTimes:
         for each in told + (self._use(EVERYONE, kinds[2:]) if is_first else []):
             each.add(seconds)
             if is_whole:
-                each.time_limit = job.time_limit or 0
+                each.time_limit = job.stated_limit or 0
 
     def take_unsaved(self) -> dict[str, History]:
         users, self._unsaved = self._unsaved, set()

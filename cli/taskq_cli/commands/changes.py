@@ -10,7 +10,7 @@ from taskq.selection import job_states
 from taskq.submit.options import options_of
 from taskq.text import note
 from taskq_cli.commands.submit import DryRun, report_submitted
-from taskq_cli.job_options import with_options
+from taskq_cli.job_options import Overtime, with_options
 from taskq_cli.output import print_json
 from taskq_cli.parameters import JobIdOrLast, JobIds, Json, States, job_ids, open_client
 from taskq_protocol.values.ids import LAST
@@ -144,6 +144,7 @@ def resubmit(
     id: JobIdOrLast = LAST,
     unset: Unset = None,
     dry_run: DryRun = False,
+    force: Overtime = False,
     json: Json = False,
     **options: Any,
 ) -> None:
@@ -152,7 +153,7 @@ def resubmit(
     It has the old one's command, folder, environment and snapshot. What you give replaces what
     that asked for, and the rest stays.
     """
-    again = partial(open_client(ctx).resubmit, id, unset=unset, **_given(options))
+    again = partial(open_client(ctx).resubmit, id, unset=unset, force=force, **_given(options))
     report_submitted(again(dry_run=True) if dry_run else again(), json=json)
 
 

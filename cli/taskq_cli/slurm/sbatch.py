@@ -49,7 +49,7 @@ def run(arguments: list[str]) -> int:
         if "test-only" in options:
             say(_forecast(client, request))
             return 0
-        job = client.slurm.submit(request)
+        job = client.slurm.submit(request, quiet="quiet" in options)
         if "quiet" not in options:
             print(job.id if "parsable" in options else f"Submitted batch job {job.id}", flush=True)
         return _wait(client, job) if "wait" in options else 0

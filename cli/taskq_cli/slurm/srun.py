@@ -70,6 +70,8 @@ def _in_a_new_job(typed: Settings, command: list[str], variables: dict[str, str]
         "srun",
         patience_of(asked),
         lambda id: inform(f"job {id} queued and waiting for resources"),
+        quiet="quiet" in typed,
+        on_terminal="pty" in asked,
     ) as allocation:
         if allocation.waited:
             inform(f"job {allocation.number} has been allocated resources")

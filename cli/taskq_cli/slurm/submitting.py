@@ -11,6 +11,7 @@ from taskq_protocol.slurm.known_options import FLAGS, KNOWN, SHORT, TAKE_VALUE, 
 from taskq_protocol.slurm.sbatch import Sbatch, set_option
 
 _LETTERS = {name: f"{letter}," for letter, name in SHORT.items()}
+_TOO_LONG = "Requested time limit is invalid (missing or exceeds some limit)"
 _ABOUT_NODES = ("no node ", "it needs ")
 
 
@@ -42,6 +43,8 @@ def slurms_errors(failed: str = "Batch job submission failed") -> Iterator[None]
     except Refused as error:
         if error.message.startswith(_ABOUT_NODES):  # its hint would name taskq's options
             raise Failure(error.message, f"{failed}: {NO_SUCH_NODES}") from None
+        if error.message.startswith("the time limit of "):
+            raise Failure(error.message, f"{failed}: {_TOO_LONG}") from None
         if error.message.startswith("bad dependency"):
             raise Failure(error.message, f"{failed}: Job dependency problem") from None
         raise Failure(f"{failed}: {error}") from None

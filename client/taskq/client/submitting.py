@@ -31,6 +31,7 @@ class Submitting(ClientBase):
         command: Command | None = None,
         *,
         dry_run: Literal[False] = False,
+        force: bool = False,
         **options: Unpack[SubmitOptions],
     ) -> Job: ...
     @overload
@@ -39,6 +40,7 @@ class Submitting(ClientBase):
         command: Command | None = None,
         *,
         dry_run: Literal[True],
+        force: bool = False,
         **options: Unpack[SubmitOptions],
     ) -> Preview: ...
     def submit(
@@ -46,12 +48,14 @@ class Submitting(ClientBase):
         command: Command | None = None,
         *,
         dry_run: bool = False,
+        force: bool = False,
         **options: Unpack[SubmitOptions],
     ) -> Job | Preview:
         """Queues a job, and returns once it is on disk.
 
         A string goes to the shell, and a sequence is the argv. The keywords are the options of
         `taskq submit`, as `SubmitOptions` lists them. A `dry_run` returns what would be queued.
+        With `force`, here and below, an administrator can exceed the lab's longest time limit.
         """
         request = build_submission(
             command,
@@ -61,6 +65,7 @@ class Submitting(ClientBase):
             nodes=self._list_nodes,
         )
         request = self._prepared(Latest(self._connection), request, command)
+        request.force = switch("--force", force)
         return self._send(request, options, dry_run)
 
     def submit_many(self, jobs: "Iterable[Drafted]", **options: Unpack[SubmitOptions]) -> list[Job]:
@@ -93,6 +98,7 @@ class Submitting(ClientBase):
         *,
         unset: Texts = None,
         dry_run: Literal[False] = False,
+        force: bool = False,
         **options: Unpack[SubmitOptions],
     ) -> Job: ...
     @overload
@@ -102,6 +108,7 @@ class Submitting(ClientBase):
         *,
         unset: Texts = None,
         dry_run: Literal[True],
+        force: bool = False,
         **options: Unpack[SubmitOptions],
     ) -> Preview: ...
     def resubmit(
@@ -110,6 +117,7 @@ class Submitting(ClientBase):
         *,
         unset: Texts = None,
         dry_run: bool = False,
+        force: bool = False,
         **options: Unpack[SubmitOptions],
     ) -> Job | Preview:
         """Queues a job like one of one's own, with its command, folder and environment.
@@ -126,6 +134,7 @@ class Submitting(ClientBase):
         )
         upload = switch("--upload", options.get("upload"))
         wishes = SubmitOptions(snapshot=snapshot, upload=upload, gpus=request.spec.gpus)
+        request.force = switch("--force", force)
         return self._send(request, wishes, dry_run)
 
     def _prepared(
@@ -165,6 +174,7 @@ class Submitting(ClientBase):
         command: Command | None = None,
         *,
         keep_detached: Duration | None = None,
+        force: bool = False,
         **options: Unpack[SubmitOptions],
     ) -> JobInfo:
         """Waits for a GPU, and runs $SHELL or `command` in this terminal.
@@ -173,4 +183,11 @@ class Submitting(ClientBase):
         """
         from taskq.shell.session import run_shell
 
-        return run_shell(self._connection, self._notify, command, options, keep_detached)
+        return run_shell(
+            self._connection,
+            self._notify,
+            command,
+            options,
+            keep_detached,
+            force=switch("--force", force),
+        )

@@ -48,9 +48,12 @@ def run_shell(
     command: Command | None,
     options: SubmitOptions,
     keep_detached: Duration | None,
+    *,
+    force: bool,
 ) -> JobInfo:
     keep = None if keep_detached is None else duration("--keep-detached", keep_detached)
     request = Latest(connection).submit(_request(command, options, away_home(connection)))
+    request.force = force
     tree = bool(options.get("upload"))
     request = with_upload(connection, request, notify, tree=tree, payload=None, dry_run=False)
     nodes = connection.call(ListNodes(), NodeList).nodes
@@ -71,7 +74,7 @@ def _run_here(connection: Connection, notify: Callable[[str], None], request: Su
     with listener, Guard(connection.route) as guard:
         host = tuple(own_command("taskq.shell.host", name))
         request.spec = replace(request.spec, terminal_host=host)
-        job = _submit(connection, request, guard)
+        job = _submit(connection, notify, request, guard)
         link = _await_turn(connection, notify, job, listener)
         guard.dismiss()  # from here on, the job itself sees its caller go
     if link:
@@ -85,7 +88,7 @@ def _run_anywhere(
     connection: Connection, notify: Callable[[str], None], request: Submit
 ) -> JobInfo:
     with Guard(connection.route) as guard:
-        job, notes = _submit(connection, request, guard), PendingNotes(notify)
+        job, notes = _submit(connection, notify, request, guard), PendingNotes(notify)
         while (info := connection.call_patiently(ShowJob(job), JobInfo)).state == "pending":
             notes.tell(info)
             turn = Wait(ids=[job], seconds=_EXPLAIN_SECONDS, to_start=True)
@@ -100,11 +103,15 @@ def _run_anywhere(
     return await_end(connection, notify, job)
 
 
-def _submit(connection: Connection, request: Submit, guard: Guard) -> str:
+def _submit(
+    connection: Connection, notify: Callable[[str], None], request: Submit, guard: Guard
+) -> str:
     connection.prepare_to_submit([request])
-    job = connection.call(request, Submitted).id
-    guard.watch([job])
-    return job
+    submitted = connection.call(request, Submitted)
+    guard.watch([submitted.id])
+    if submitted.default_limit:
+        notify(f"job {submitted.id}: {submitted.default_limit}")
+    return submitted.id
 
 
 def _request(command: Command | None, options: SubmitOptions, away: str | None) -> Submit:

@@ -19,6 +19,8 @@ class Remarks:
             yield f"{job} {'is' if submitted.id else 'would be'} cancelled: {submitted.obstacle}"
         if submitted.note:
             yield f"{job}: {submitted.note}"
+        if submitted.default_limit and self._is_new(submitted.default_limit):
+            yield f"{job}: {submitted.default_limit}"
         if (folder := borrowed_folder(request)) and self._is_new("folder"):
             yield (
                 f"{job} uses {folder}, which is deleted when this job ends; "

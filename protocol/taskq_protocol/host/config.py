@@ -44,6 +44,9 @@ class BrokerConfig(Struct, frozen=True):
     admins: tuple[str, ...] = ()
     show_commands: bool = False
     max_gpus_per_user: Positive | None = None
+    default_time: Duration | None = None
+    max_time: Duration | None = None
+    max_shell_time: Duration | None = None
     keep_jobs: Duration = Duration(365 * 86400)
     upload_quota: Size = Size(10 << 30)
     partitions: dict[ResourceName, tuple[str, ...]] = {}  # nodes, or ALL
@@ -53,6 +56,10 @@ class BrokerConfig(Struct, frozen=True):
     warn_idle_after: Duration = Duration(1800)
     end_idle_after: Duration = Duration(0)
     end_straying_after: Duration = Duration(0)
+
+    def __post_init__(self) -> None:
+        if self.default_time and self.max_time and self.default_time > self.max_time:
+            raise ValueError("default_time is longer than max_time")
 
 
 class AgentConfig(Struct, frozen=True):
@@ -332,6 +339,16 @@ def _patience(value: object, parse: Callable[[str], float] = parse_duration) -> 
     return value
 
 
+def _time_limit(value: object) -> object:
+    """Slurm reads a bare number as minutes, and has its own words for no limit."""
+    text = plain(str(value)).lower()
+    if text in ("never", "forever", "none", "unlimited", "infinite"):
+        return None
+    if re.fullmatch(r"[\d.]+", text) or not parse_duration(str(value)):
+        raise InvalidInput(f"{text} is no time limit", 'write "30m", "12h", "7d" or "forever"')
+    return value
+
+
 def _is_never(value: object) -> bool:
     return isinstance(value, str) and plain(value).lower() in ("never", "forever")
 
@@ -365,6 +382,7 @@ _READERS: dict[str, Callable[[object], object]] = {
     "partitions": _partitions,
     "backup_every": _off_or_duration,
     "lost_after": _patience,
+    **dict.fromkeys(("default_time", "max_time", "max_shell_time"), _time_limit),
     **dict.fromkeys(("keep_jobs", "keep_logs"), partial(_patience, parse=parse_age)),
     **dict.fromkeys(("warn_idle_after", "end_idle_after", "end_straying_after"), _off_or_duration),
     **dict.fromkeys(("max_gpus_per_user", "cpus"), _count),

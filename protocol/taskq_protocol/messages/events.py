@@ -82,6 +82,13 @@ class JobSignalled(JobEvent, frozen=True, tag="signalled"):
     signal: int
 
 
+class JobAdministered(JobEvent, frozen=True, tag="administered"):
+    """Only an administrator could have done it. One stands for a whole array, if that was named."""
+
+    by: str
+    act: str  # the command, such as `hold`
+
+
 class AttemptWithdrawn(JobEvent, frozen=True, tag="withdrawn"):
     """It never started, so the next attempt has the same number."""
 
@@ -219,6 +226,7 @@ Event = (
     | JobPreempted
     | JobRequeueing
     | JobSignalled
+    | JobAdministered
     | AttemptWithdrawn
     | AttemptAborted
     | JobRequeued

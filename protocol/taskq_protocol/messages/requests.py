@@ -50,6 +50,7 @@ class Submit(_Request, kw_only=True):
     wait_for_node: bool = False
     visible_devices: str | None = None  # the caller's CUDA_VISIBLE_DEVICES
     origin: Origin | None = None
+    force: bool = False  # an administrator's, to exceed the longest time limit
 
 
 class Submitted(Struct):
@@ -57,6 +58,7 @@ class Submitted(Struct):
     cluster_has_gpus: bool = False
     obstacle: str | None = None  # the dependency for which all of it was cancelled at once
     note: str | None = None
+    default_limit: str | None = None  # in words, if one applies
 
 
 class CheckSubmit(_Request):
@@ -100,6 +102,7 @@ class Cancel(JobChange, kw_only=True):
     states: list[JobState] = []
     kill: bool = False  # with no grace
     tree: bool = False  # and the jobs that they submitted, at any depth
+    user: str | None = None  # in the place of the caller, where no `ids` are given
 
 
 class Hold(JobChange, kw_only=True):

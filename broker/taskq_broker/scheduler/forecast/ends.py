@@ -22,6 +22,6 @@ def likely_end(job: Job, attempt: Attempt, run: RunTime, now: float) -> float:
     start = min(attempt.started_at or now, now)
     age = now - start
     end = max(start + round(age + run.left_after(age)), now + SOON)
-    if job.time_limit is None:
+    if (limit := job.limit_in_force) is None:
         return end
-    return min(end, start + job.time_limit) if age < job.time_limit else now + SOON
+    return min(end, start + limit) if age < limit else now + SOON

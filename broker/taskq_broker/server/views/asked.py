@@ -56,7 +56,7 @@ def say_what_it_asks(info: JobInfo, submission: Submission, job: Job) -> None:
     needs = submission.requirements_of(job)
     info.gpus, info.mem_mib = needs.gpu_fraction or needs.gpus, _mib(needs.mem)
     info.gpu_mem_mib, info.min_gpu_mem_mib = _mib(needs.gpu_mem), _mib(needs.min_gpu_mem)
-    info.priority, info.time_limit_seconds = job.priority, job.time_limit
+    info.priority, info.time_limit_seconds = job.priority, job.limit_in_force
     info.from_file = job.variation is not None
 
 

@@ -89,6 +89,7 @@ def _progress(cluster: Cluster, job: Job) -> str:
     if attempt is None or job.stopping:
         return "stopping"
     limit = f"--time {format_duration(job.time_limit)}" if job.time_limit else "no --time"
+    limit += " by default" * (job.limit_origin == "default")
     if attempt.started_at is None:
         return f"starting, {limit}"
     age = cluster.now.wall - attempt.started_at

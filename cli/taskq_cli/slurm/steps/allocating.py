@@ -66,15 +66,20 @@ def allocated(
     made_by: Maker,
     patience: float | None,
     on_waiting: Callable[[str], None],
+    *,
+    quiet: bool = False,
+    on_terminal: bool = False,
 ) -> Iterator[Allocation]:
     """It is cancelled when the block ends, or this process does, unless it is over by then."""
     name = "interactive" if made_by == "salloc" else None  # by which Lightning knows it
     with Client() as client:
         with slurms_errors(_FAILED):
             request = client.slurm.request(options, command, made_by=made_by, name=name)
+        if on_terminal and request.spec.batch:  # by which the broker knows it for a shell
+            request.spec.batch.options["pty"] = "true"
         with Guard(client.route) as guard:
             with slurms_errors(_FAILED):
-                job = client.slurm.submit(request)
+                job = client.slurm.submit(request, quiet=quiet or "quiet" in options)
             guard.watch([job.id])
             yield Allocation(client, job, guard, _await_turn(job, patience, on_waiting))
 
