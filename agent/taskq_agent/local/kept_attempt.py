@@ -13,10 +13,10 @@ from taskq_agent.local import setup
 from taskq_agent.local.account_login import AccountLogin
 from taskq_agent.local.agent_link import AgentLink
 from taskq_agent.local.confinement import Confinement
-from taskq_agent.local.devices.naming import needs_numbers
 from taskq_agent.local.dossier import Dossier
+from taskq_agent.local.first_process import first_process
 from taskq_agent.local.job_log import JobLog
-from taskq_agent.local.programs import LaunchFailure, find_program, spawn
+from taskq_agent.local.programs import LaunchFailure
 from taskq_agent.local.supervision import WAKE, WAKE_SECONDS, Supervision
 from taskq_agent.local.surroundings import adjustments, open_stdin, usable_environment
 from taskq_agent.local.temporary_folder import TemporaryFolder
@@ -24,10 +24,8 @@ from taskq_agent.local.termination import Termination
 from taskq_agent.local.terms import LAUNCH_SECONDS, PATH_SECONDS, deadlines
 from taskq_agent.local.user_files import Files
 from taskq_agent.local.visits.after_setup import AfterSetup
-from taskq_agent.local.visits.interior import Interior
 from taskq_agent.local.visits.reception import Reception
 from taskq_agent.local.watchdog import TICK_SECONDS, Touch, Watchdog
-from taskq_protocol.values.job_variables import VISIBLE_DEVICES
 
 if TYPE_CHECKING:
     from taskq_agent.local.batch.keeping import BatchAttempt
@@ -113,6 +111,38 @@ class KeptAttempt:
         claim, execution, touch = self._dossier.claim, self._dossier.execution, self._watchdog.touch
         assert self._files is not None
         self._check_orders()
+        self._enter_folder()
+        log = self._log = JobLog(self._files, claim, touch)
+        first = first_process(self._dossier, self._container, self._batch, touch, self._bide)
+        touch("its folder for temporary files", "unfit")
+        environment = usable_environment(claim["environment"]) | self._temporary.make(claim)
+        environment |= first.variables(environment, self._temporary.path)
+        steps = adjustments(execution.get("conditions"))
+        with ExitStack() as opened:
+            stdin = open_stdin(self._files, execution, claim["key"], touch)
+            opened.callback(os.close, stdin)
+            if execution.get("setup"):
+                self._after_setup = AfterSetup(self._temporary.path)
+            first.open(environment)
+            if self._terms.wait:
+                self._await_go()
+            opened.callback(os.close, stdout := log.open_input())
+            streams = [stdin, stdout]
+            if (stderr := log.open_errors()) is not None:
+                opened.callback(os.close, stderr)
+                streams.append(stderr)
+            steps += opened.enter_context(self._confinement.passed_on(claim))
+            self._note_starting()
+            interior = first.venue.interior
+            reception = Reception(self._dossier, self._confinement, interior, self._after_setup)
+            pid = first.start(streams, steps, reception)
+            started = self._note_start(pid, log)
+        return Supervision(
+            pid, started, log, self._dossier, self._watchdog, self._ending, reception, self._batch
+        )
+
+    def _enter_folder(self) -> None:
+        claim, execution, touch = self._dossier.claim, self._dossier.execution, self._watchdog.touch
         if execution.get("away_home") or (execution.get("batch") or {}).get("login"):
             touch("the account's home folder", "unfit")
             claim["environment"] = self._login.variables(claim, self._bide) | claim["environment"]
@@ -125,69 +155,25 @@ class KeptAttempt:
             failure = LaunchFailure.of(error, what, "unfit")
             hint = _FROM_AWAY if execution.get("away_home") else ""
             raise LaunchFailure(f"{failure}{hint}", failure.cause) from None
-        log = self._log = JobLog(self._files, claim, touch)
-        container, batch = self._container, self._batch
-        touch("its folder for temporary files", "unfit")
-        environment = usable_environment(claim["environment"]) | self._temporary.make(claim)
-        if batch:
-            environment |= batch.prepare(environment, self._temporary.path, touch)
-        name, only_holds = claim["command"][0], batch is not None and not batch.runs_script
-        touch(f"the program {name}, or a folder in its PATH,", "unfit")
-        program = name if container or only_holds else find_program(name, environment)
-        steps = adjustments(execution.get("conditions"))
-        with ExitStack() as opened:
-            stdin = open_stdin(self._files, execution, claim["key"], touch)
-            opened.callback(os.close, stdin)
-            if execution.get("setup"):
-                self._after_setup = AfterSetup(self._temporary.path)
-            if numbers := claim.get("gpu_numbers"):
-                touch("a script that it names, or its Python environment,", "unfit")
-                unseen = bool(container or execution.get("setup"))  # its software may be any
-                if needs_numbers(program, claim["command"], environment, in_image=unseen):
-                    environment[VISIBLE_DEVICES] = numbers
-            if container:
-                container.open(environment, self._bide)
-                touch(f"the program {name}, in its image,", "unfit")
-                if only_holds:
-                    claim["command"][:] = ["/bin/sh"]
-                container.find_command(environment)
-            if self._terms.wait:
-                self._await_go()
-            opened.callback(os.close, stdout := log.open_input())
-            streams = [stdin, stdout]
-            if (stderr := log.open_errors()) is not None:
-                opened.callback(os.close, stderr)
-                streams.append(stderr)
-            steps += opened.enter_context(self._confinement.passed_on(claim))
-            self._touch_spool()
-            try:
-                self._dossier.mark_starting()
-            except OSError as error:
-                raise LaunchFailure.of(error, "cannot write the spool", "spool") from None
-            self._check_orders()
-            # It may be running by the time that we give up, so this counts as an attempt.
-            touch(f"the program {name}, or its interpreter,", "launch")
-            interior = container.interior if container else Interior(environment, None)
-            reception = Reception(self._dossier, self._confinement, interior, self._after_setup)
-            if batch:
-                pid = batch.start_steward(interior, streams[-1], steps)
-            if execution.get("keep_detached") is not None:
-                command = container.command if container else [program, *claim["command"][1:]]
-                pid = reception.start_host(command, stdout, steps)
-            elif container and not only_holds:
-                pid = container.spawn(streams, steps)
-            elif not only_holds:
-                pid = spawn(program, claim["command"], environment, streams, steps)
-            if batch and batch.runs_script:
-                batch.on_script(pid)
-            self._watchdog.rest()
-            self._started = time.monotonic()
-            self._dossier.add("started", process=processes.child(pid), log=log.extent)
-            self._touch_spool()
-            self._dossier.write_last()
-        return Supervision(
-            pid, self._started, log, self._dossier, self._watchdog, self._ending, reception, batch
-        )
+
+    def _note_starting(self) -> None:
+        self._touch_spool()
+        try:
+            self._dossier.mark_starting()
+        except OSError as error:
+            raise LaunchFailure.of(error, "cannot write the spool", "spool") from None
+        self._check_orders()
+        # It may be running by the time that we give up, so this counts as an attempt.
+        program = self._dossier.claim["command"][0]
+        self._watchdog.touch(f"the program {program}, or its interpreter,", "launch")
+
+    def _note_start(self, pid: int, log: JobLog) -> float:
+        self._watchdog.rest()
+        self._started = time.monotonic()
+        self._dossier.add("started", process=processes.child(pid), log=log.extent)
+        self._touch_spool()
+        self._dossier.write_last()
+        return self._started
 
     def _check_orders(self) -> None:
         self._take_orders()
