@@ -5,6 +5,7 @@ from taskq_agent.local.attendants.starting import Attendants
 from taskq_agent.local.executor import LocalExecutor
 from taskq_agent.notices.couriers import Couriers
 from taskq_agent.relays.hosting import Relays
+from taskq_agent.settings import Settings
 from taskq_protocol.errors import Refused, TaskqError
 from taskq_protocol.messages.attempts import Answer, Ask
 from taskq_protocol.messages.questions import (
@@ -12,6 +13,7 @@ from taskq_protocol.messages.questions import (
     CheckRelay,
     CloseRelay,
     OpenRelay,
+    ReloadConfig,
     SendTest,
 )
 from taskq_protocol.messages.refusals import Refusal
@@ -26,6 +28,7 @@ def answer(
     relays: Relays,
     couriers: Couriers,
     attendants: Attendants,
+    settings: Settings,
 ) -> None:
     """The reply may come later, with a result or with a TaskqError."""
 
@@ -45,6 +48,8 @@ def answer(
                 relays.check(ask.user, ask.question, reply)
             case CheckMachine():
                 node.examine(reply)
+            case ReloadConfig():
+                reply(settings.reload())
             case SendTest():
                 couriers.test(ask.user, ask.question.letter, reply)
             case Attend(purpose="exec" | "attach"):

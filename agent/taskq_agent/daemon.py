@@ -20,13 +20,14 @@ from taskq_agent.relays.hosting import Relays
 from taskq_agent.session.forwarder import Forwarder
 from taskq_agent.session.reporter import BrokerFrame, Reporter
 from taskq_agent.session.uplink import Destination, Uplink
+from taskq_agent.settings import Settings
 from taskq_agent.state import Identity, check_name, load_identity
 from taskq_agent.systemd_tools import is_going_down
 from taskq_protocol import __version__
-from taskq_protocol.errors import Refused
+from taskq_protocol.errors import ConfigError, Refused
 from taskq_protocol.host.config import load_config
 from taskq_protocol.host.daemons import (
-    StopSignal,
+    ReloadSignal,
     make_public_folder,
     mark_managed,
     run_supervised,
@@ -35,7 +36,7 @@ from taskq_protocol.host.daemons import (
 from taskq_protocol.host.files import write_durably
 from taskq_protocol.host.home import Home
 from taskq_protocol.host.systemd import STILL_TRYING, Notifier
-from taskq_protocol.messages.attempts import Goodbye
+from taskq_protocol.messages.attempts import Goodbye, Reloaded
 from taskq_protocol.wire import codec, joining, sockets
 from taskq_protocol.wire.keys import Credentials, load_credentials
 
@@ -72,11 +73,11 @@ def retire() -> None:
 def serve(
     home: Home, *, token: str | None = None, name: str | None = None, personal: bool = False
 ) -> None:
-    """Runs the agent of `home` until SIGTERM or SIGINT."""
+    """Runs the agent of `home` until SIGTERM or SIGINT. SIGHUP reloads its settings."""
     config = load_config(home.config_file).agent
     if token:  # first, so that a bad token leaves the home as it was
         enrol(home, token=token, name=name)
-    systemd, stop = Notifier(), StopSignal()
+    systemd, stop = Notifier(), ReloadSignal()
     take_role(home, "agent")
     # A personal server's broker is copied with its agent, so the two make a cluster of their own.
     identity = load_identity(home.agent_state, name) if personal else enrol(home, name=name)
@@ -88,11 +89,15 @@ def serve(
     log.info("taskq %s runs node %s", __version__, identity.name)
 
     loop = Loop()
-    loop.watch(stop.descriptor, lambda: None)
     loop.every(1.0, children.reap)
     cgroups = Cgroups(identity.state_id, isolation=config.isolation)
-    machine = describe_machine(home, config, cgroups.allowance, credentials, personal=personal)
-    executor = LocalExecutor(loop, home, config, identity, machine, cgroups)
+    allowance = cgroups.allowance
+    settings = Settings(
+        home,
+        config,
+        lambda it: describe_machine(home, it, allowance, credentials, personal=personal),
+    )
+    executor = LocalExecutor(loop, home, settings, identity, cgroups)
     destination = _destination(home, credentials)
     uplink = Uplink(loop, destination, codec.Decoder[BrokerFrame](BrokerFrame))
     reporter = Reporter(identity, executor, uplink, lambda: os.urandom(8).hex())
@@ -111,7 +116,10 @@ def serve(
     reporter.on_delivery = couriers.obey
     broker = credentials.address if credentials else str(home.broker_socket)
     attendants = Attendants(loop, broker, identity.name)
-    reporter.on_ask = lambda ask: answer(ask, reporter.tell, executor, relays, couriers, attendants)
+    reporter.on_ask = lambda ask: answer(
+        ask, reporter.tell, executor, relays, couriers, attendants, settings
+    )
+    loop.watch(stop.descriptor, lambda: _on_signal(stop, settings, reporter))
     if credentials:
         uplink.on_reconnect = Forwarder(loop, home.agent_socket, destination).reconnect
 
@@ -136,7 +144,6 @@ def serve(
     while not stop.received:
         turn()
     if going_down := executor.busy and is_going_down(home):
-        loop.unwatch(stop.descriptor)  # it stays readable, so no turn would wait
         executor.shut_down()
         while executor.busy:
             systemd.still_stopping()
@@ -160,6 +167,14 @@ def _destination(home: Home, credentials: Credentials | None) -> Destination:
     if credentials:
         return Destination(credentials.address, credentials)
     return Destination(sockets.ipc_address(home.broker_socket))
+
+
+def _on_signal(signals: ReloadSignal, settings: Settings, reporter: Reporter) -> None:
+    if signals.take_reload():
+        try:
+            reporter.tell(Reloaded(tuple(each.key for each in settings.reload().applied)))
+        except ConfigError as error:
+            log.error("nothing was reloaded: %s", error)
 
 
 def _check_link(reporter: Reporter, uplink: Uplink[BrokerFrame], address: str) -> None:

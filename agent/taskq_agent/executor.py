@@ -50,3 +50,6 @@ class Executor(Protocol):
     def fetch_log(self, order: FetchLog) -> None: ...
 
     def drop_logs(self, order: DropLogs) -> None: ...
+
+    def drop_copies(self, user: str, names: list[str]) -> None:
+        """Of that user's uploads, with what jobs wrote there."""

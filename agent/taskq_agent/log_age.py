@@ -7,6 +7,7 @@ from pathlib import Path
 
 from taskq_agent.errands import Lane
 from taskq_agent.loop import Loop
+from taskq_agent.settings import Settings
 from taskq_protocol.host.clock import SteadyClock, read_uptime
 from taskq_protocol.host.files import write_durably
 from taskq_protocol.wire.codec import Malformed, pack, unpack
@@ -17,8 +18,8 @@ _SAVE_SECONDS = 3600.0
 
 
 class LogAge:
-    def __init__(self, loop: Loop, state: Path, keep_logs: float) -> None:
-        self._path, self._keep_logs = state / "clock", keep_logs
+    def __init__(self, loop: Loop, state: Path, settings: Settings) -> None:
+        self._path, self._settings = state / "clock", settings
         self._clock = self._load(state)
         self._lane = Lane(str(state), _ANSWER_SECONDS)
         self._next_save = 0.0
@@ -28,7 +29,7 @@ class LogAge:
     def __float__(self) -> float:
         """In seconds, as of now."""
         self._read()
-        return self._clock.apparent_age(self._keep_logs)
+        return self._clock.apparent_age(self._settings.config.keep_logs)
 
     def _load(self, state: Path) -> SteadyClock:
         with suppress(OSError, Malformed):

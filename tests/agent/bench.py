@@ -8,8 +8,9 @@ from taskq_agent.local.cgroups import Cgroups
 from taskq_agent.local.executor import LocalExecutor
 from taskq_agent.local.machine import describe_machine
 from taskq_agent.loop import Loop
+from taskq_agent.settings import Settings
 from taskq_agent.state import load_identity
-from taskq_protocol.host.config import AgentConfig
+from taskq_protocol.host.config import load_config
 from taskq_protocol.host.home import Home
 from taskq_protocol.messages.attempts import Allocation, Ended, HandedBack, Launch
 from tests.harness.accounts import ME
@@ -24,11 +25,15 @@ class Bench:
         sandbox.cleanups.callback(self.crash)
 
     def start(self):
-        config, self.news, self._loop = AgentConfig(), [], Loop()
+        config, self.news, self._loop = load_config(self.home.config_file).agent, [], Loop()
         identity = load_identity(self.home.agent_state, "node1")
         cgroups = Cgroups(identity.state_id)
-        machine = describe_machine(self.home, config, cgroups.allowance, None, personal=True)
-        self.executor = LocalExecutor(self._loop, self.home, config, identity, machine, cgroups)
+        self.settings = Settings(
+            self.home,
+            config,
+            lambda it: describe_machine(self.home, it, cgroups.allowance, None, personal=True),
+        )
+        self.executor = LocalExecutor(self._loop, self.home, self.settings, identity, cgroups)
         self.executor.recover(self.news.append)
         self._loop.every(0.02, lambda: None)
 

@@ -2,6 +2,7 @@
 
 import errno
 import os
+from unittest.mock import Mock
 
 import pytest
 
@@ -64,7 +65,9 @@ def spool(tmp_path):
 
 
 def launcher_of(steps, spool):
-    return Launcher(steps, spool, Identity("gpu1", "state", "boot"), grace=1.0)
+    return Launcher(
+        steps, spool, Identity("gpu1", "state", "boot"), Mock(machine=Mock(kill_grace=1.0))
+    )
 
 
 def store(spool, claim):

@@ -6,6 +6,8 @@ from msgspec.structs import replace
 
 from taskq_agent.gpus.readings import DeviceFile, Reading, Sample
 
+EXCLUDED = "excluded in config.toml"
+
 
 def from_zero(count: int) -> str:
     return ",".join(map(str, range(count)))
@@ -15,7 +17,7 @@ class Inventory:
     """Remembers each GPU, so that one that is lost, or a driver that hangs, hides none."""
 
     def __init__(self, excluded: Collection[int], visible_devices: str | None) -> None:
-        self._excluded = excluded
+        self.excluded = excluded
         self._visible_devices = visible_devices
         self._known: dict[int, Reading] = {}
         self._ordinals: dict[int, int] = {}
@@ -74,8 +76,8 @@ class Inventory:
         return ",".join(str(self._places[each]) if self._numbers_hold else each for each in ordered)
 
     def exclusion(self, gpu: Reading) -> str | None:
-        if gpu.index in self._excluded:
-            return "excluded in config.toml"
+        if gpu.index in self.excluded:
+            return EXCLUDED
         if gpu.forbidden:
             return "closed to the agent, which may not open it"
         if not self._is_visible(gpu):

@@ -4,20 +4,23 @@ Which job holds a GPU is the broker's business, so one with only its job on it i
 """
 
 import logging
+import math
 import os
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Protocol
+
+from msgspec.structs import replace
 
 from taskq_agent import directory, inspection, processes
 from taskq_agent.gpus.bystanders import Programs, Role
-from taskq_agent.gpus.inventory import Inventory
+from taskq_agent.gpus.inventory import EXCLUDED, Inventory
 from taskq_agent.gpus.locks import lock_holder
 from taskq_agent.gpus.probe import Probe
 from taskq_agent.gpus.readings import ProcessReading, Reading, Sample, Xid
 from taskq_agent.gpus.unexplained import unexplained_use
 from taskq_agent.loop import Callback, Loop
-from taskq_protocol.host.config import AgentConfig
+from taskq_agent.settings import Settings
 from taskq_protocol.messages.nodes import GpuInfo, GpuProcess
 from taskq_protocol.values.job_variables import VISIBLE_DEVICES
 from taskq_protocol.values.units import MIB, format_duration
@@ -33,27 +36,31 @@ class LocalJobs(Protocol):
     def jobs_holding(self, uuid: str) -> list[str]: ...
     def job_of(self, pid: int) -> str | None: ...
     def left_on(self, uuid: str) -> str | None: ...
-    def on_sample(self, gpus: dict[str, GpuInfo]) -> None: ...
 
 
 class GpuMonitor:
     def __init__(
-        self, loop: Loop, config: AgentConfig, memory: int, jobs: LocalJobs, changed: Callback
+        self,
+        loop: Loop,
+        settings: Settings,
+        jobs: LocalJobs,
+        sampled: Callable[[dict[str, GpuInfo]], None],
+        changed: Callback,
     ) -> None:
-        """`memory` is the node's, which a GPU without any of its own shares."""
         self.gpus: dict[str, GpuInfo] = {}
         self.driver: str | None = None
         self.problem: str | None = None
         self.probing = True
-        self.inventory = Inventory(config.exclude_gpus, os.environ.get(VISIBLE_DEVICES))
-        self.probe = Probe(loop, config.probe_timeout, self._on_sample)
-        self._loop, self._config, self._jobs, self._changed = loop, config, jobs, changed
-        self._ram_mib = memory // MIB
+        self.inventory = Inventory(settings.config.exclude_gpus, os.environ.get(VISIBLE_DEVICES))
+        self.probe = Probe(loop, lambda: settings.config.probe_timeout, self._on_sample)
+        self._loop, self._settings, self._jobs = loop, settings, jobs
+        self._sampled, self._changed = sampled, changed
         self._programs = Programs()
         self._last_job: dict[str, tuple[str, float]] = {}
         self._xids: dict[int, Xid] = {}
         self._outsiders: dict[str, str] = {}
         self._cooldowns: dict[str, tuple[str, float]] = {}
+        settings.on_change(self._on_new_settings)
 
     def note_release(self, uuid: str, job: str) -> None:
         self._last_job[uuid] = job, time.monotonic()
@@ -73,6 +80,17 @@ class GpuMonitor:
 
         self.probe.refresh(check)
 
+    def _on_new_settings(self) -> None:
+        """A GPU that is now excluded is so in the next report, however long the driver takes."""
+        config = self._settings.config
+        self.inventory.excluded = config.exclude_gpus
+        self.gpus = self.gpus | {
+            uuid: replace(gpu, state="excluded", message=EXCLUDED)
+            for uuid, gpu in self.gpus.items()
+            if gpu.index in config.exclude_gpus
+        }
+        self.probe.hurry(0)
+
     def _on_sample(self, sample: Sample) -> None:
         before = self.gpus, self.driver, self.problem, self.probing
         self._xids |= {gpu.index: gpu.xid for gpu in sample.gpus if gpu.xid}
@@ -85,7 +103,7 @@ class GpuMonitor:
         self._log_health(gpus, sample.problem)
         self.gpus = {gpu.uuid: gpu for gpu in gpus}
         self.driver, self.problem, self.probing = sample.driver, sample.problem, False
-        self._jobs.on_sample(self.gpus)
+        self._sampled(self.gpus)
         if any(gpu.state == "settling" for gpu in gpus):
             self.probe.hurry(_AFTERMATH_PERIOD_SECONDS)
         if before != (self.gpus, self.driver, self.problem, self.probing):
@@ -95,6 +113,7 @@ class GpuMonitor:
         uuid = str(reading.uuid)
         holders, recent = self._jobs.jobs_holding(uuid), self._recent_job(uuid)
         roles = self._programs.roles(reading)
+        ram_mib = self._settings.machine.memory // MIB  # which a GPU without its own shares
         gpu = GpuInfo(
             index=reading.index,
             uuid=uuid,
@@ -105,7 +124,7 @@ class GpuMonitor:
             exclusive=reading.exclusive,
             unified=reading.unified,
             state="free",
-            memory_total_mib=self._ram_mib if reading.unified else reading.memory_total_mib,
+            memory_total_mib=ram_mib if reading.unified else reading.memory_total_mib,
             memory_used_mib=reading.memory_used_mib,
             utilization=reading.utilization,
             temperature=reading.temperature,
@@ -163,23 +182,22 @@ class GpuMonitor:
         if strays := [each.job for each in workers if each.job not in (None, recent, *holders)]:
             return f"used by job {strays[0]}, which does not hold it"
         if left := self._outsiders.pop(gpu.uuid, None):
-            self._cooldowns[gpu.uuid] = left, now + self._config.foreign_cooldown
-        who, until = self._cooldowns.get(gpu.uuid, ("", 0.0))
-        if now < until:
-            cooldown = format_duration(self._config.foreign_cooldown)
-            return f"kept {cooldown} for {who}, who just used it outside taskq"
+            self._cooldowns[gpu.uuid] = left, now
+        who, left_at = self._cooldowns.get(gpu.uuid, ("", -math.inf))
+        if now - left_at < (cooldown := self._settings.config.foreign_cooldown):
+            return f"kept {format_duration(cooldown)} for {who}, who just used it outside taskq"
         return None
 
     def _leftover_use(self, gpu: GpuInfo, reading: Reading, roles: dict[int, Role]) -> str | None:
         """Use that no outsider's process explains, on a GPU that no job holds."""
         if gpu.workers:
             return "used by a job that has ended"
-        return unexplained_use(reading, roles, self._config)
+        return unexplained_use(reading, roles, self._settings.config)
 
     def _recent_xid(self, index: int) -> str | None:
         """No event tells of a reset, so a GPU returns once it has been quiet for long."""
         xid = self._xids.get(index)
-        if xid is None or time.monotonic() - xid.at > self._config.xid_cooldown:
+        if xid is None or time.monotonic() - xid.at > self._settings.config.xid_cooldown:
             return None
         return f"Xid {xid.number}, {xid.meaning}; it needs a reset"
 

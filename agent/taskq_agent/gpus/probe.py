@@ -23,7 +23,9 @@ _MOST_STUCK_PROBES = 3
 
 
 class Probe:
-    def __init__(self, loop: Loop, timeout: float, on_sample: Callable[[Sample], None]) -> None:
+    def __init__(
+        self, loop: Loop, timeout: Callable[[], float], on_sample: Callable[[Sample], None]
+    ) -> None:
         self._loop, self._timeout, self._on_sample = loop, timeout, on_sample
         self._child: Child | None = None
         self._killed: list[Process] = []
@@ -66,7 +68,7 @@ class Probe:
             return
         self._child.send(b"sample")
         self._asked_at = time.monotonic()
-        self._set_timer(self._timeout, self._on_late)
+        self._set_timer(self._timeout(), self._on_late)
 
     def _on_message(self, message: bytes) -> None:
         try:
@@ -89,9 +91,9 @@ class Probe:
         self._deliver(sample)
 
     def _on_late(self) -> None:
-        problem = f"the NVIDIA driver has not answered in {format_duration(self._timeout)}"
-        self._late = True
-        self._set_timer(self._timeout * (_KILL_AFTER_TIMEOUTS - 1), lambda: self._fail(problem, 0))
+        problem = f"the NVIDIA driver has not answered in {format_duration(self._timeout())}"
+        self._late, rest = True, self._timeout() * (_KILL_AFTER_TIMEOUTS - 1)
+        self._set_timer(rest, lambda: self._fail(problem, 0))
         self._await_this += self._await_next
         self._await_next = []
         self._deliver(Sample(problem=problem))

@@ -8,6 +8,7 @@ from taskq_agent.local.attempts import LocalAttempt
 from taskq_agent.local.spool import Claim, End, Spool, parse_entry
 from taskq_agent.local.steps.step import Draft, Step
 from taskq_agent.processes import NO_PROCESS
+from taskq_agent.settings import Settings
 from taskq_agent.state import Identity
 from taskq_protocol.messages.attempts import Launch
 from taskq_protocol.messages.nodes import Enforcement
@@ -21,10 +22,10 @@ class Launcher:
     """Steps are prepared in their order, and released in the reverse."""
 
     def __init__(
-        self, steps: Sequence[Step], spool: Spool, identity: Identity, grace: float
+        self, steps: Sequence[Step], spool: Spool, identity: Identity, settings: Settings
     ) -> None:
         self._steps, self._spool = steps, spool
-        self._identity, self._grace = identity, grace
+        self._identity, self._settings = identity, settings
 
     def launch(
         self, launch: Launch, account: Account, changed: Callable[[LocalAttempt], None]
@@ -72,7 +73,7 @@ class Launcher:
             command=launch.command,
             environment={**launch.environment, ATTEMPT_KEY: launch.key},
             execution=Execution(**launch.execution_fields()),
-            grace=float(self._grace) if launch.grace is None else launch.grace,
+            grace=self._settings.machine.kill_grace if launch.grace is None else launch.grace,
             time_limit=launch.time_limit,
             wait=launch.rank is not None,
             lease=launch.lease,

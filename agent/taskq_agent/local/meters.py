@@ -13,6 +13,7 @@ from taskq_agent.local.attempts import LocalAttempt
 from taskq_agent.local.cgroups.memory import in_use
 from taskq_agent.local.spool import Claim, End, Spool
 from taskq_agent.processes import Status
+from taskq_agent.settings import Settings
 from taskq_protocol.messages.attempts import Measured
 from taskq_protocol.messages.nodes import EMPTY_GPU_MIB, GpuInfo
 from taskq_protocol.messages.usage import Consumption
@@ -76,8 +77,8 @@ class _Meter:
 class Meters:
     """The figures are kept in the spool, so that a restart of the agent loses only its gap."""
 
-    def __init__(self, spool: Spool, idle_below: float) -> None:
-        self._spool, self._idle_below = spool, idle_below
+    def __init__(self, spool: Spool, settings: Settings) -> None:
+        self._spool, self._settings = spool, settings
         self._meters: dict[str, _Meter] = {}
         self._at_rest: dict[str, int] = {}  # the MiB in use when each GPU was last free
         self._surveyed_at = 0.0
@@ -93,7 +94,8 @@ class Meters:
                 self._at_rest[uuid] = gpu.compute_memory_mib
         for attempt in attempts:
             if _age(attempt, now) >= _TOO_SHORT_SECONDS:
-                self._meter(attempt).on_gpus(gpus, self._at_rest, self._idle_below, now)
+                idle_below = self._settings.config.idle_load_percent
+                self._meter(attempt).on_gpus(gpus, self._at_rest, idle_below, now)
 
     def survey(self, attempts: Collection[LocalAttempt], tell: Tell) -> None:
         now = time.monotonic()

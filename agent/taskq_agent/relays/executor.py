@@ -179,7 +179,11 @@ class RelayExecutor:
 
     def drop_logs(self, order: DropLogs) -> None:
         with suppress(Declined):
-            self._queue(order.user).drop_logs(filter(LOG_NAME.fullmatch, order.names), order.copies)
+            self._queue(order.user).drop_logs(filter(LOG_NAME.fullmatch, order.names))
+
+    def drop_copies(self, user: str, names: list[str]) -> None:
+        with suppress(Declined):
+            self._queue(user).drop_copies(names)
 
     def _hand_back(self, news: HandedBack) -> None:
         self._declined[news.key] = news

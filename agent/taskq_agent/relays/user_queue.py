@@ -97,9 +97,12 @@ class UserQueue:
         attempt.record.forgotten = attempt.record.result is not None
         self._wake(_GATHER_SECONDS)
 
-    def drop_logs(self, names: Iterable[str], copies: Iterable[str]) -> None:
+    def drop_logs(self, names: Iterable[str]) -> None:
         self._tidying.logs_to_drop += names
-        self._tidying.copies_to_drop += copies
+        self._wake(_GATHER_SECONDS)
+
+    def drop_copies(self, names: Iterable[str]) -> None:
+        self._tidying.copies_to_drop += names
         self._wake(_GATHER_SECONDS)
 
     def redefine(self, definition: Definition) -> None:

@@ -7,7 +7,7 @@ job. One that is not reached in a moment is handed back, so that the broker deci
 from typing import NamedTuple
 
 from taskq_agent.executor import Executor, Tell
-from taskq_protocol.messages.attempts import Ended, HandedBack, Held, Launch, News
+from taskq_protocol.messages.attempts import Ended, HandedBack, Held, Launch, News, Report
 
 _PATIENCE_SECONDS = 0.25
 
@@ -61,6 +61,8 @@ class Lineup:
     def note(self, news: News) -> None:
         if isinstance(news, Ended | HandedBack):
             self._cpus_taken.pop(news.key, None)
+        elif isinstance(news, Report):  # a reload may have changed them
+            self._cpus = news.report.cpus
 
     def advance(self, now: float) -> None:
         while self._waiting:

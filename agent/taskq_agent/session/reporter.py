@@ -192,6 +192,8 @@ class Reporter:
                 self._executor.forget(order.key)
             case FetchLog():
                 self._executor.fetch_log(order)
+            case DropLogs() if order.copies:  # one order for both, which older nodes know
+                self._executor.drop_copies(order.user, order.copies)
             case DropLogs():
                 self._executor.drop_logs(order)
             case Ask():

@@ -19,9 +19,11 @@ from taskq_protocol.messages.attempts import (
     Order,
     Probed,
     Relayed,
+    Reloaded,
     Report,
     Sync,
 )
+from taskq_protocol.messages.events import NodeReloaded
 from taskq_protocol.messages.relays import shown_name
 from taskq_protocol.wire import codec
 from taskq_protocol.wire.sessions import (
@@ -158,6 +160,8 @@ class Links:
                 attempts.on_relayed(self._cluster, node, news)
             case LogData() | Answer() | Delivered():
                 self._on_answer(link.node, news)
+            case Reloaded():
+                self._cluster.record(NodeReloaded(node.name, None, news.changed))
             case Goodbye():
                 self._close(link, "its agent was stopped")
             case _:

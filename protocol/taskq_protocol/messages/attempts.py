@@ -95,6 +95,7 @@ class Launch(Execution, frozen=False, tag=True, kw_only=True):  # type: ignore[m
     job: str
     attempt: int
     user: str
+    project: str | None = None
     command: tuple[str, ...]
     cwd: str
     umask: int  # always sent, since agents require it
@@ -301,6 +302,12 @@ class LogData(_Message, kw_only=True):
     times: list[tuple[Count, Annotated[int, Meta(ge=0, lt=2**32)]]] | None = None
 
 
+class Reloaded(_Message):
+    """A signal has had the agent read its settings again."""
+
+    changed: tuple[Annotated[str, Meta(pattern=r"\A[ -~]{1,200}\Z")], ...]  # keys
+
+
 class Goodbye(_Message):
     """The agent is stopping. Its jobs run on."""
 
@@ -319,5 +326,15 @@ Order = (
     | ForgetDelivery
 )
 News = (
-    Sync | Report | Relayed | Progress | Measured | Probed | LogData | Answer | Delivered | Goodbye
+    Sync
+    | Report
+    | Relayed
+    | Progress
+    | Measured
+    | Probed
+    | LogData
+    | Answer
+    | Delivered
+    | Reloaded
+    | Goodbye
 )

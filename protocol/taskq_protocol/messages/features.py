@@ -80,7 +80,8 @@ def _defaults(kind: type[Struct]) -> dict[str, object]:
 
 
 def of_a_node() -> tuple[str, ...]:
-    return (*_defaults(Execution), LEASE, SHORT_GRACE, NOTICES, *map(of_attending, PURPOSES))
+    beyond_jobs = (LEASE, SHORT_GRACE, NOTICES, RELOAD)
+    return (*_defaults(Execution), *beyond_jobs, *map(of_attending, PURPOSES))
 
 
 def of_a_broker() -> tuple[str, ...]:

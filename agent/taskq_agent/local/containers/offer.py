@@ -18,12 +18,15 @@ _KINDS = {
 }
 _CDI_FOLDERS = ("/etc/cdi", "/var/run/cdi")
 _USER_NAMESPACES = ("user/max_user_namespaces", "kernel/unprivileged_userns_clone")
-_RESTART = "then restart the agent"
+_RELOAD = "then run `taskq reload`"
 
 
 class Offer:
     def __init__(self, choice: str) -> None:
-        """`choice` is the setting `container_runtime`."""
+        self.choose(choice)
+
+    def choose(self, choice: str) -> None:
+        """`choice` is the setting `container_runtime`. What is installed is looked for anew."""
         self._choice = choice
         found = {name: shutil.which(name) for name in _KINDS if choice in ("auto", name)}
         self.programs = {name: str(Path(path).absolute()) for name, path in found.items() if path}
@@ -47,7 +50,7 @@ class Offer:
         if not self.programs:
             if self._choice in _KINDS:
                 message = f"container_runtime is {self._choice}, which {node} does not have"
-                yield Finding("containers", "fault", message, f"install it, {_RESTART}")
+                yield Finding("containers", "fault", message, f"install it, {_RELOAD}")
             else:
                 why = (
                     "is set to run none" if self._choice == "none" else "has no Apptainer or Podman"
@@ -63,7 +66,7 @@ class Offer:
                 "containers",
                 "warning",
                 f"Podman on {node} knows of no GPU, so it runs only jobs that need none",
-                f"`sudo nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml`, {_RESTART}",
+                f"`sudo nvidia-ctk cdi generate --output=/etc/cdi/nvidia.yaml`, {_RELOAD}",
             )
 
 

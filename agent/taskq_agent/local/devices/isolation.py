@@ -12,6 +12,7 @@ from taskq_agent.local import cgroups
 from taskq_agent.local.devices.cases import Case, Outcome, Verdict, impossible
 from taskq_agent.local.devices.prover import Prover
 from taskq_agent.loop import Callback, Loop
+from taskq_agent.settings import Settings
 from taskq_protocol.host.config import AgentConfig
 from taskq_protocol.messages.nodes import GpuInfo
 
@@ -30,14 +31,14 @@ class GpuIsolation:
     def __init__(
         self,
         loop: Loop,
-        config: AgentConfig,
+        settings: Settings,
         monitor: GpuMonitor,
         tree: cgroups.Cgroups,
         changed: Callback,
     ) -> None:
         self._loop, self._monitor, self._tree, self._changed = loop, monitor, tree, changed
-        self._seconds = config.probe_timeout * _DEADLINE_TIMEOUTS
-        self.verdict = _ruled_out(config)
+        self._settings = settings
+        self.verdict = _ruled_out(settings.config)
         self._wanted = self.verdict is None
         self._subject: object = None  # what the verdict is of
         self._prover: Prover | None = None
@@ -101,7 +102,8 @@ class GpuIsolation:
                 self._conclude(impossible(why))
             elif cgroup := self._tree.create():
                 cases, self._last_cgroup = self._cases(gpus), cgroup
-                self._prover = Prover(self._loop, cgroup, cases, self._seconds, self._on_verdict)
+                seconds = self._settings.config.probe_timeout * _DEADLINE_TIMEOUTS
+                self._prover = Prover(self._loop, cgroup, cases, seconds, self._on_verdict)
                 self._changed()
             elif self._last_cgroup:
                 raise OSError(0, "no cgroup can be made")

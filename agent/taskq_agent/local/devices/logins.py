@@ -6,9 +6,9 @@ from pathlib import Path
 
 from taskq_agent.local import cgroups
 from taskq_agent.local.devices import device_filter
-from taskq_agent.loop import Callback, Loop
+from taskq_agent.loop import Callback, Loop, Timer
+from taskq_agent.settings import Settings
 from taskq_protocol.host import systemd
-from taskq_protocol.host.config import AgentConfig
 from taskq_protocol.host.home import Home
 from taskq_protocol.messages.nodes import Enforcement
 
@@ -19,22 +19,31 @@ _CHECK_SECONDS = 2.0
 class Logins:
     """A machine has one such filter, so only its installed agent sets or lifts it."""
 
-    def __init__(self, loop: Loop, home: Home, config: AgentConfig, changed: Callback) -> None:
+    def __init__(self, loop: Loop, home: Home, settings: Settings, changed: Callback) -> None:
         self.enforcement: Enforcement | None = None
-        self._changed = changed
+        self._loop, self._home, self._settings, self._changed = loop, home, settings, changed
         self._filtered: int | None = None  # the cgroup's inode, which no later one has
-        if config.logins == "allowed":
-            if home.is_system:
+        self._timer: Timer | None = None
+        self._apply()
+        settings.on_change(self._apply)
+
+    def _apply(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+        if self._settings.config.logins == "allowed":
+            self.enforcement = self._filtered = None
+            if self._home.is_system:
                 open_gpus_to_logins()
-        elif why := _obstacle(home):
+        elif why := _obstacle(self._home):
             self.enforcement = _failure(why)
         else:
             self._slice = Path(cgroups.mount() or "", _SLICE)
             self.enforcement = self._close()
-            loop.every(_CHECK_SECONDS, self._check)
+            self._timer = self._loop.later(_CHECK_SECONDS, self._check)
 
     def _check(self) -> None:
         """systemd removes the cgroup with its filter if the slice is stopped."""
+        self._timer = self._loop.later(_CHECK_SECONDS, self._check)
         if (enforcement := self._close()) != self.enforcement:
             self.enforcement = enforcement
             self._changed()

@@ -27,7 +27,8 @@ def main(arguments: list[str]) -> None:
         problem: str | None = f"health_check cannot be run: {error.strerror}"
     else:
         problem = _problem(status, _first_line(output), shown_seconds)
-    socket.socket(fileno=0).send(json.dumps({"problem": problem}).encode())
+    with suppress(OSError):  # a reload has replaced it
+        socket.socket(fileno=0).send(json.dumps({"problem": problem}).encode())
 
 
 def _run(text: str, deadline: float) -> tuple[int | None, bytes]:

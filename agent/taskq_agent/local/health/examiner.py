@@ -62,6 +62,13 @@ class Examiner:
         self._began = time.monotonic()
         self._conclude_in(seconds + _START_SECONDS, Verdict(f"{self._name} does not answer"))
 
+    def abandon(self) -> None:
+        """No verdict comes of the check that is under way. It ends by its own deadline."""
+        self._timer.cancel()
+        if self._child:
+            self._child.dismiss()
+        self._child = None
+
     def _on_message(self, message: bytes) -> None:
         verdict = Verdict(**json.loads(message))
         if verdict.unless_in is None:

@@ -6,7 +6,7 @@ import logging
 from taskq_agent.local.health.faults import Faults
 from taskq_agent.local.health.site_check import SiteCheck
 from taskq_agent.loop import Callback, Loop
-from taskq_protocol.host.config import AgentConfig
+from taskq_agent.settings import Settings
 from taskq_protocol.host.home import Home
 
 log = logging.getLogger(__name__)
@@ -17,15 +17,14 @@ class NodeHealth:
         self,
         loop: Loop,
         home: Home,
-        config: AgentConfig,
-        only_user: str | None,
+        settings: Settings,
         state_devices: tuple[int, ...],
         changed: Callback,
     ) -> None:
-        logs = home.log_folder(config.log_dir)
+        logs, only_user = home.log_folder(settings.config.log_dir), settings.machine.only_user
         arguments = [str(home.spool), str(logs), only_user or "", json.dumps(state_devices)]
         self.faults = Faults(loop, arguments, self._on_change)
-        self._site = SiteCheck(loop, config, self._on_change)
+        self._site = SiteCheck(loop, settings, self._on_change)
         self._changed = changed
         self._going_down: str | None = None
         self.problem = self._site.problem

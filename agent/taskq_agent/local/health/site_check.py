@@ -3,8 +3,8 @@
 import os
 
 from taskq_agent.local.health.examiner import Examiner, Verdict
-from taskq_agent.loop import Callback, Loop
-from taskq_protocol.host.config import AgentConfig
+from taskq_agent.loop import Callback, Loop, Timer
+from taskq_agent.settings import Settings
 from taskq_protocol.values.units import format_duration
 
 _WHILE_FAILING_SECONDS = 5.0
@@ -12,23 +12,38 @@ _SYSTEMDS = ("NOTIFY_SOCKET", "WATCHDOG_PID", "WATCHDOG_USEC")
 
 
 class SiteCheck:
-    def __init__(self, loop: Loop, config: AgentConfig, changed: Callback) -> None:
+    def __init__(self, loop: Loop, settings: Settings, changed: Callback) -> None:
         self.problem: str | None = None
-        self._loop, self._config, self._changed = loop, config, changed
+        self._loop, self._settings, self._changed = loop, settings, changed
         self._examiner = Examiner(loop, "taskq_agent.local.health.command", "health_check")
-        if config.health_check:
-            self.problem = "health_check has yet to pass"
-            loop.later(0, self._run)
+        self._text: str | None = None
+        self._next: Timer | None = None  # None while a check runs, or if there is none
+        self._follow_settings()
+        settings.on_change(self._on_new_settings)
+
+    def _on_new_settings(self) -> None:
+        self._follow_settings()
+        self._changed()
+
+    def _follow_settings(self) -> None:
+        text = self._settings.config.health_check
+        is_new, self._text = text != self._text, text
+        if is_new:
+            self._examiner.abandon()
+            self.problem = "health_check has yet to pass" if text else None
+        if self._next:
+            self._next.cancel()
+        self._next = self._loop.later(0, self._run) if text and (is_new or self._next) else None
 
     def _run(self) -> None:
-        seconds = float(self._config.health_check_timeout)
-        arguments = [str(self._config.health_check), str(seconds), format_duration(seconds)]
+        self._next, seconds = None, float(self._settings.config.health_check_timeout)
+        arguments = [str(self._text), str(seconds), format_duration(seconds)]
         environment = {k: v for k, v in os.environ.items() if k not in _SYSTEMDS}
         self._examiner.run(arguments, self._on_verdict, environment, seconds)
 
     def _on_verdict(self, verdict: Verdict) -> None:
-        pause = float(self._config.health_check_interval)
-        self._loop.later(
+        pause = float(self._settings.config.health_check_interval)
+        self._next = self._loop.later(
             min(pause, _WHILE_FAILING_SECONDS) if verdict.problem else pause, self._run
         )
         self.problem = verdict.problem

@@ -13,6 +13,7 @@ from taskq_agent.local.containers.offer import Offer
 from taskq_agent.local.containers.plan import Plan
 from taskq_agent.local.steps.step import Draft, Step
 from taskq_agent.local.user_folders import make_user_folder
+from taskq_agent.settings import Settings
 from taskq_protocol.host.home import Home
 from taskq_protocol.messages.attempts import ContainerFacts
 from taskq_protocol.values import images
@@ -22,12 +23,12 @@ _ANSWER_SECONDS = 2.0
 
 
 class ContainerStep(Step):
-    def __init__(self, offer: Offer, home: Home, configured: str | None) -> None:
-        self._offer = offer
-        self._folder = home.image_folder(configured)
-        if not configured and not is_local(home.state.stat().st_dev):  # overlays need a local disk
-            self._folder = Path(f"/var/tmp/taskq-images-{os.geteuid()}")
+    def __init__(self, offer: Offer, home: Home, settings: Settings) -> None:
+        self._offer, self._home, self._settings = offer, home, settings
+        self._state_is_local = is_local(home.state.stat().st_dev)
         self._lane = Lane("it", _ANSWER_SECONDS)
+        self._choose_folder()
+        settings.on_change(self._choose_folder)
 
     def prepare(self, draft: Draft) -> None:
         launch, claim = draft.launch, draft.claim
@@ -53,6 +54,12 @@ class ContainerStep(Step):
             **asdict(facts),
         )
         claim.cwd = images.outside_path(launch.cwd, map(Mount.parse, launch.mount or ()))
+
+    def _choose_folder(self) -> None:
+        configured = self._settings.config.image_dir
+        self._folder = self._home.image_folder(configured)
+        if not configured and not self._state_is_local:  # overlays need a local disk
+            self._folder = Path(f"/var/tmp/taskq-images-{os.geteuid()}")
 
     def _storage_of(self, account: Account) -> str:
         make_user_folder(own := self._folder / str(account.uid), account.uid)

@@ -7,6 +7,7 @@ from taskq_agent.local import cgroups, numa
 from taskq_agent.local.cgroups.lodging import MOST_WEIGHT, USUAL_WEIGHT
 from taskq_agent.local.spool import Claim, End
 from taskq_agent.local.steps.step import Draft, Step
+from taskq_agent.settings import Settings
 from taskq_protocol.messages.nodes import Enforcement
 
 _NICE_STEP = 1.25  # what the kernel makes of each, but only within one cgroup
@@ -15,11 +16,9 @@ _NICE_STEP = 1.25  # what the kernel makes of each, but only within one cgroup
 class CpuStep(Step):
     """A weight leaves no CPU idle, as a quota would."""
 
-    def __init__(
-        self, tree: cgroups.Cgroups, gpus: GpuMonitor, cpus: int, *, isolation: bool
-    ) -> None:
-        self._tree, self._gpus, self._isolation = tree, gpus, isolation
-        self._weight_of_one = min(USUAL_WEIGHT, MOST_WEIGHT / cpus)
+    def __init__(self, tree: cgroups.Cgroups, gpus: GpuMonitor, settings: Settings) -> None:
+        self._tree, self._gpus, self._settings = tree, gpus, settings
+        self._isolation = settings.config.isolation
         self._staying: dict[str, Claim] = {}
 
     def enforcement(self) -> list[Enforcement]:
@@ -30,7 +29,8 @@ class CpuStep(Step):
         claim, conditions = draft.claim, draft.claim.execution.conditions
         cpus = claim.allocation.cpus or len(claim.allocation.gpus) or 1
         nice = max(0, conditions.nice) if conditions else 0
-        draft.keeper.lodging.weigh(round(self._weight_of_one * cpus / _NICE_STEP**nice))
+        weight_of_one = min(USUAL_WEIGHT, MOST_WEIGHT / self._settings.machine.cpus)
+        draft.keeper.lodging.weigh(round(weight_of_one * cpus / _NICE_STEP**nice))
         if self._isolation and claim.allocation.gpus and (near := self._near(claim)):
             claim.near_cpus, claim.stays_near = tuple(sorted(near)), self._fits(claim, near)
             self.recover(claim)

@@ -7,13 +7,13 @@ from taskq_agent.gpus.monitor import GpuMonitor
 from taskq_agent.local.devices.isolation import GpuIsolation
 from taskq_agent.local.spool import Claim, End
 from taskq_agent.local.steps.step import Draft, Step
-from taskq_protocol.host.config import GpuNames
+from taskq_agent.settings import Settings
 from taskq_protocol.values.job_variables import DEVICE_ORDER, GPU_UUIDS, VISIBLE_DEVICES
 
 
 class GpuStep(Step):
-    def __init__(self, monitor: GpuMonitor, isolation: GpuIsolation, names: GpuNames) -> None:
-        self._monitor, self._isolation, self._names = monitor, isolation, names
+    def __init__(self, monitor: GpuMonitor, isolation: GpuIsolation, settings: Settings) -> None:
+        self._monitor, self._isolation, self._settings = monitor, isolation, settings
         self._locks = GpuLocks()
         self._holders: dict[str, Claim] = {}
 
@@ -44,14 +44,15 @@ class GpuStep(Step):
 
     def _name_gpus(self, claim: Claim) -> None:
         inventory, uuids = self._monitor.inventory, claim.allocation.gpus
+        names = self._settings.config.gpu_names
         by_uuid, numbers = ",".join(inventory.in_order(uuids)), from_zero(len(uuids))
-        devices = by_uuid if self._names == "uuids" else inventory.visible_devices(uuids)
-        if self._names != "uuids" and self._isolation.proved and devices != numbers:
+        devices = by_uuid if names == "uuids" else inventory.visible_devices(uuids)
+        if names != "uuids" and self._isolation.proved and devices != numbers:
             devices = by_uuid
             # A common MPS server is outside the filter, and has numbers of its own.
             unsure = inventory.has_mps or any(map(inventory.parent, uuids))
             if self._isolation.renumbers and not unsure:
-                if self._names == "numbers":
+                if names == "numbers":
                     devices = numbers
                 else:
                     claim.gpu_numbers = numbers

@@ -42,20 +42,24 @@ class Copies:
     def place(self, user: str, job: str, upload: Upload) -> str:
         return f"{self._folder}/{user}/{upload.name(job)}"
 
-    def settled(
-        self, launch: Launch, account: Account, then: Callable[[Word], None]
-    ) -> Launch | None:
-        """As it is to run, or None if it must wait until `then`. Raises OSError."""
+    def ready(self, launch: Launch, account: Account, or_else: Callable[[Word], None]) -> bool:
+        """Whether it has its copy, or needs none. If not, `or_else` is called. Raises OSError."""
         if launch.upload is None:
-            return launch
+            return True
         place = self.place(launch.user, launch.job, launch.upload)
         if place in self._seen_at and time.monotonic() - self._seen_at[place] < _TRUSTED_SECONDS:
-            return in_its_copy(launch, place)
+            return True
         if place not in self._under_way:
             self._under_way[place] = _Unpacking(self._start(launch.upload, place, account))
-        self._under_way[place].waiting[launch.key] = then
+        self._under_way[place].waiting[launch.key] = or_else
         self._tell(Relayed(launch.key, message=self._under_way[place].message))
-        return None
+        return False
+
+    def settled(self, launch: Launch) -> Launch:
+        """As it is to run."""
+        if launch.upload is None:
+            return launch
+        return in_its_copy(launch, self.place(launch.user, launch.job, launch.upload))
 
     def word_on(self, key: str) -> Relayed | None:
         waited_for = (each for each in self._under_way.values() if key in each.waiting)

@@ -1,0 +1,124 @@
+"""All that this node has for running attempts, put together from its settings, and its report."""
+
+from collections.abc import Mapping
+
+from msgspec.structs import replace
+
+from taskq_agent.gpus.monitor import GpuMonitor
+from taskq_agent.local import cgroups, lifetime
+from taskq_agent.local.attempts import LocalAttempt
+from taskq_agent.local.channels import Channels
+from taskq_agent.local.containers.offer import Offer
+from taskq_agent.local.devices.isolation import GpuIsolation
+from taskq_agent.local.devices.logins import Logins
+from taskq_agent.local.gpu_users import GpuUsers
+from taskq_agent.local.health.node_health import NodeHealth
+from taskq_agent.local.keepers import Keepers
+from taskq_agent.local.launcher import Launcher
+from taskq_agent.local.leases import LastHeard
+from taskq_agent.local.machine import state_devices
+from taskq_agent.local.meters import Meters
+from taskq_agent.local.spool import Spool
+from taskq_agent.local.steps.away import AwayStep
+from taskq_agent.local.steps.batch import BatchStep
+from taskq_agent.local.steps.conditions import ConditionsStep
+from taskq_agent.local.steps.container import ContainerStep
+from taskq_agent.local.steps.cpus import CpuStep
+from taskq_agent.local.steps.devices import DeviceStep
+from taskq_agent.local.steps.docker import DockerStep
+from taskq_agent.local.steps.folder import FolderStep
+from taskq_agent.local.steps.gpus import GpuStep
+from taskq_agent.local.steps.group import GroupStep
+from taskq_agent.local.steps.keeper import KeeperStep
+from taskq_agent.local.steps.lease import LeaseStep
+from taskq_agent.local.steps.memory import MemoryStep
+from taskq_agent.local.steps.port import PortStep
+from taskq_agent.local.steps.temporary import TemporaryStep
+from taskq_agent.local.sweepers import Sweepers
+from taskq_agent.local.users import Users
+from taskq_agent.loop import Callback, Loop
+from taskq_agent.settings import Settings
+from taskq_agent.state import Identity
+from taskq_protocol.host.home import Home
+from taskq_protocol.messages.nodes import GpuInfo, NodeReport
+
+
+class Equipment:
+    def __init__(
+        self,
+        loop: Loop,
+        home: Home,
+        settings: Settings,
+        identity: Identity,
+        tree: cgroups.Cgroups,
+        attempts: Mapping[str, LocalAttempt],
+        changed: Callback,
+    ) -> None:
+        """`attempts` are those that keepers have. `changed` is called when the report has."""
+        self._settings, self._tree, self._attempts = settings, tree, attempts
+        only_user, devices = settings.machine.only_user, state_devices(home)
+        self.logs = home.log_folder(settings.config.log_dir)
+        self.users = Users(identity.name, settings, str(self.logs))
+        self.spool = Spool(home.spool)
+        self.meters = Meters(self.spool, settings)
+        self.channels = Channels(home.spool, identity.name)
+        self.keepers = Keepers(loop, tree, self.channels)
+        self.heard, self.sweepers = LastHeard(), Sweepers(loop)
+        docker = DockerStep(lambda: self._gpus.gpus)
+        users = GpuUsers(attempts, docker)
+        self._gpus: GpuMonitor = GpuMonitor(loop, settings, users, self._on_sample, changed)
+        self.isolation = GpuIsolation(loop, settings, self._gpus, tree, changed)
+        self.offer = Offer(settings.config.container_runtime)
+        settings.on_change(lambda: self.offer.choose(settings.config.container_runtime))
+        steps = [
+            LeaseStep(self.heard),
+            AwayStep(home),
+            PortStep(),
+            GpuStep(self._gpus, self.isolation, settings),
+            GroupStep(),
+            ConditionsStep(serves_all=home.is_system),
+            FolderStep(devices),
+            BatchStep(self._gpus),
+            ContainerStep(self.offer, home, settings),
+            TemporaryStep(self.sweepers, serves_all=only_user is None),
+            KeeperStep(self.keepers, tree),
+            DeviceStep(self._gpus, self.isolation, Logins(loop, home, settings, changed)),
+            MemoryStep(tree, isolation=settings.config.isolation),
+            CpuStep(tree, self._gpus, settings),
+            docker,
+        ]
+        self._lifetime = lifetime.arrange(home, only_user)
+        self.launcher = Launcher(steps, self.spool, identity, settings)
+        self.health = NodeHealth(loop, home, settings, devices, changed)
+
+    def report(self) -> NodeReport:
+        gpus, machine = self._gpus, self._settings.machine
+        return replace(
+            machine,
+            gpus=list(gpus.gpus.values()),
+            driver=gpus.driver,
+            gpu_problem=gpus.problem,
+            probing=gpus.probing,
+            problem=self.health.problem,
+            features=machine.features + self.offer.features,
+            container_runtimes=tuple(self.offer.programs),
+            enforcement=self.launcher.enforcement() + self._lifetime,
+        )
+
+    def tidy(self) -> None:
+        self.keepers.dismiss_idle()
+        self.spool.do_chores()
+        in_use = self.keepers.cgroups | {self.isolation.cgroup_in_use}
+        for attempt in self._attempts.values():
+            in_use |= {attempt.claim.cgroup, attempt.claim.memory_cgroup}
+        self._tree.remove_unused(in_use)
+
+    def close(self) -> None:
+        self.isolation.abandon_proof()
+        self.keepers.close()
+        self.tidy()
+        self._tree.close()
+
+    def _on_sample(self, gpus: dict[str, GpuInfo]) -> None:
+        self.isolation.on_sample()
+        self.meters.on_gpus(self._attempts.values(), gpus)
