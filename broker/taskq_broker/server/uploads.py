@@ -32,7 +32,9 @@ class Uploads:
         try:
             ours, theirs = socket.socketpair()
             with ours, theirs:
-                self._send(Serve(caller.user, far, cluster.config.upload_quota), [theirs.fileno()])
+                self._send(
+                    Serve(caller.user, far, int(cluster.config.upload_quota)), [theirs.fileno()]
+                )
                 self._switchboard.on_knock(far.number, ours)
         except OSError as error:
             self._switchboard.withdraw(near)
