@@ -45,6 +45,12 @@ def sandbox(tools, monkeypatch):
 
 
 @pytest.fixture
+def fresh_starts(sandbox):
+    """For a test that measures a process's memory: no `taskq` is a fork, which maps less of it."""
+    sandbox.may_fork = False
+
+
+@pytest.fixture
 def cluster(sandbox):
     """A running broker with no nodes yet."""
     return Cluster(sandbox)

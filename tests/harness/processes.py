@@ -11,7 +11,9 @@ import psutil
 from taskq_protocol.host.spawning import adopt_orphans
 from tests.harness.waiting import eventually
 
-__all__ = ["adopt_orphans", "alive", "descendants", "end", "end_descendants"]
+__all__ = ["adopt_orphans", "alive", "descendants", "end", "end_descendants", "spared"]
+
+spared = set()  # the pids of the harness's own processes, which serve many tests
 
 
 def alive(process):
@@ -30,7 +32,7 @@ def descendants(name=None, *, of=None):
     found = []
     for process in (of or psutil.Process()).children(recursive=True):
         with suppress(psutil.NoSuchProcess):
-            if alive(process) and name in (None, process.name()):
+            if process.pid not in spared and alive(process) and name in (None, process.name()):
                 found.append(process)
     return found
 

@@ -50,6 +50,7 @@ class Sandbox:
         self.work = self.folder("work", mode=0o777)  # where commands and jobs run
         self.cleanups = ExitStack()
         self.leftovers = []  # cgroups, to remove once every process has ended
+        self.may_fork = not os.environ.get("FRESH_TEST_STARTS")  # see forking.py
         self._numbers = count(1)
 
     def folder(self, name, *, mode=0o755, owner=None):

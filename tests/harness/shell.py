@@ -7,6 +7,8 @@ import sys
 from pathlib import Path
 from subprocess import DEVNULL, PIPE
 
+from tests.harness import forking
+
 TASKQ = Path(sys.executable).with_name("taskq")
 
 _SECONDS = 90
@@ -16,6 +18,7 @@ class Shell:
     """Runs commands against one home, as this user or as `account`."""
 
     def __init__(self, sandbox, home, *, account=None, executable=None):
+        self._sandbox = sandbox
         self.home = home
         self.cwd = sandbox.work
         self.account = account
@@ -33,7 +36,9 @@ class Shell:
         if self.account:
             defaults |= {"user": self.account.uid, "group": self.account.gid, "extra_groups": []}
         words = [word if isinstance(word, bytes) else str(word) for word in arguments]
-        return subprocess.Popen(
+        is_usual = self.executable == (self.account.taskq if self.account else TASKQ)
+        may_fork = self._sandbox.may_fork and is_usual and not self.machine
+        return (forking.start if may_fork else subprocess.Popen)(
             [*(self.machine.prefix if self.machine else ()), self.executable, *words],
             env=variables,
             **{"start_new_session": True} | defaults | options,

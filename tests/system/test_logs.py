@@ -32,6 +32,7 @@ def peak_memory(process):
 
 
 @pytest.mark.timeout(300)
+@pytest.mark.usefixtures("fresh_starts")
 def test_gigabyte_log_costs_the_daemons_nothing(cluster, node, gate):
     job = cluster.submit(f"yes {'x' * 127} | head -c {GIB}; echo last; {gate.wait}; echo goodbye")
     gate.reached()

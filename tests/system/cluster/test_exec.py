@@ -55,6 +55,7 @@ def test_command_finds_all_that_the_job_did(sandbox, gate, alice):
     eventually(lambda: not processes.alive(program))
 
 
+@pytest.mark.usefixtures("fresh_starts")
 def test_bytes_statuses_and_signals_pass_through(cluster, node, gate, sandbox):
     job, data = cluster.submit(gate.command, env={"HISTFILE": "/dev/null"}), os.urandom(5_000_000)
     until(job, state="running")

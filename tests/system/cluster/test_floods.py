@@ -52,6 +52,7 @@ def with_files(sandbox, soft, hard):
 
 @pytest.mark.parametrize("door", UNIX_DOORS)
 @pytest.mark.parametrize("size", [0, MIB])
+@pytest.mark.usefixtures("fresh_starts")
 def test_endless_multipart_message_is_not_kept(lab, door, size):
     node = lab.join_node("gpu1")
     path, daemon = behind(door, lab, node)
@@ -64,6 +65,7 @@ def test_endless_multipart_message_is_not_kept(lab, door, size):
 
 
 @pytest.mark.parametrize(("size", "count"), [(MIB, 256), (0, 500_000)])
+@pytest.mark.usefixtures("fresh_starts")
 def test_long_multipart_message_under_curve_is_not_read(lab, size, count):
     """Its connection is closed twenty seconds later, which this does not wait for."""
     carol, key = lab.log_in("carol")
@@ -80,6 +82,7 @@ def test_long_multipart_message_under_curve_is_not_read(lab, size, count):
 
 
 @pytest.mark.parametrize("door", UNIX_DOORS)
+@pytest.mark.usefixtures("fresh_starts")
 def test_unfinished_frames_share_their_users_memory(lab, door):
     node = lab.join_node("gpu1")
     path, daemon = behind(door, lab, node)
@@ -97,6 +100,7 @@ def test_unfinished_frames_share_their_users_memory(lab, door):
     eventually(lambda: wire.send(new_call(large)) or wire.receive().result)
 
 
+@pytest.mark.usefixtures("fresh_starts")
 def test_peers_without_a_key_hold_nothing_and_keep_no_one_out(lab):
     lab.shell.executable = with_files(lab.sandbox, 1024, 1024)
     lab.broker.restart()
@@ -201,6 +205,7 @@ def test_busy_broker_does_not_spend_a_round_on_each_piece_of_a_request(lab, busy
     assert large.receive().result
 
 
+@pytest.mark.usefixtures("fresh_starts")
 def test_agent_holds_little_for_a_broker_that_does_not_read(lab):
     node = lab.join_node("gpu1")
     wire = Wire(lab.sandbox, node.home / "agent.sock")

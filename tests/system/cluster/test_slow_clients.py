@@ -9,6 +9,7 @@ from tests.system.cluster.floods import MIB, peak_memory
 
 
 @pytest.mark.parametrize("door", ["broker's socket", "agent's socket", "user's key"])
+@pytest.mark.usefixtures("fresh_starts")
 def test_unread_answers_are_dropped(lab, door):
     node = lab.join_node("gpu1")
     doors = {
