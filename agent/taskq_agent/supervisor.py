@@ -20,7 +20,7 @@ from taskq_protocol.values import rlimits
 
 log = logging.getLogger(__name__)
 
-_SIGNALS = {signal.SIGCHLD, signal.SIGTERM, signal.SIGINT}
+_SIGNALS = {signal.SIGCHLD, signal.SIGTERM, signal.SIGINT, signal.SIGHUP}
 _STEADY_SECONDS = 5.0
 _LONGEST_PAUSE = 30.0
 _LOG_BYTES = 4 << 20
@@ -46,6 +46,10 @@ class _Daemon:
                 own_command(f"taskq_{self._role}.daemon", *self._home.arguments),
                 preexec_fn=_prepare_daemon,
             )
+
+    def reload(self) -> None:
+        if self._process:
+            self._process.send_signal(signal.SIGHUP)
 
     def stop(self, systemd: Notifier) -> None:
         """At a shutdown, the agent takes as long as its jobs' grace."""
@@ -97,7 +101,7 @@ def main(arguments: list[str]) -> None:
     home = Home.from_arguments(arguments)
     lock_file = home.lock_file("server")
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    signal.pthread_sigmask(signal.SIG_SETMASK, {*_SIGNALS, signal.SIGHUP})
+    signal.pthread_sigmask(signal.SIG_SETMASK, _SIGNALS)
     lock = locks.acquire(lock_file)
     if lock is None:
         return
@@ -117,7 +121,10 @@ def main(arguments: list[str]) -> None:
         pause = min((daemon.due - now for daemon in daemons if daemon.due > now), default=2.0)
         systemd.alive()
         received = signal.sigtimedwait(_SIGNALS, pause)
-        if received and received.si_signo != signal.SIGCHLD:
+        if received and received.si_signo == signal.SIGHUP:
+            for daemon in daemons:
+                daemon.reload()
+        elif received and received.si_signo != signal.SIGCHLD:
             break
     os.ftruncate(lock, 0)
     for daemon in daemons:

@@ -24,10 +24,11 @@ from taskq_broker.server.broker import Broker
 from taskq_broker.server.parties import party_of
 from taskq_broker.tcp import CurveListener
 from taskq_protocol import __version__
-from taskq_protocol.errors import ConfigError, Refused
+from taskq_protocol.errors import ConfigError, InvalidInput, Refused
 from taskq_protocol.host import descriptors, locks
+from taskq_protocol.host.accounts import user_name
 from taskq_protocol.host.clock import read_uptime
-from taskq_protocol.host.config import load_config
+from taskq_protocol.host.config import Config, load_config
 from taskq_protocol.host.daemons import (
     ReloadSignal,
     make_public_folder,
@@ -70,7 +71,7 @@ def serve(home: Home, *, listen: str | None = None, personal: bool = False) -> N
         for_tcp = room * 3 // 4 if listen else 0
         tcp = CurveListener(listen, ledger.keys(), identify, for_tcp) if listen else None
         address = tcp.public_address if tcp else None
-        pace, reread = Pace(time.thread_time), partial(load_config, home.config_file)
+        pace, reread = Pace(time.thread_time), partial(_reread, home, personal)
         broker = Broker(ledger, settings, _now(), address, pace=pace, reread=reread)
         if not personal:
             mark_managed(home, "broker")
@@ -92,6 +93,19 @@ def serve(home: Home, *, listen: str | None = None, personal: bool = False) -> N
     log.info("stopped; jobs run on")
 
 
+def _reread(home: Home, personal: bool) -> Config:
+    """A file that is taken now must not keep the next start from working."""
+    settings = load_config(home.config_file)
+    try:
+        if settings.broker.listen and not personal:
+            parse_tcp(settings.broker.listen)
+    except InvalidInput as error:
+        raise ConfigError(
+            f"{home.config_file}: broker.listen: {error.message}", error.hint
+        ) from None
+    return settings
+
+
 def restore(home: Home, backup: Path | None) -> Restored:
     """Makes `backup` the ledger of `home`."""
     if backup is None or not backup.exists():
@@ -99,6 +113,7 @@ def restore(home: Home, backup: Path | None) -> Restored:
             f"there is no file {backup}" if backup else "name the backup to restore",
             f"run {restore_command(home.ledger)}",
         )
+    by = user_name(os.geteuid())
     with open(backup, "rb") as source:
         make_public_folder(home.state)
         home.broker_state.mkdir(mode=0o700, exist_ok=True)
@@ -110,7 +125,7 @@ def restore(home: Home, backup: Path | None) -> Restored:
         if locks.acquire(home.lock_file("broker")) is None:
             how = "systemctl stop taskq-broker" if home.is_system else "taskq server stop"
             raise Refused("the broker is running", f"stop it first, as with `{how}`")
-        return restore_backup(source, home.ledger)
+        return restore_backup(source, home.ledger, by)
 
 
 def main(arguments: list[str]) -> None:

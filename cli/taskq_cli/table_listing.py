@@ -2,8 +2,10 @@
 
 from taskq import Client, JobInfo
 from taskq.listing import ListOptions
+from taskq.selection import job_states
 from taskq_cli.drawing.job_table import job_table
 from taskq_cli.reports import Report
+from taskq_protocol.messages.jobs import ENDED_STATES, JOB_STATES
 
 _ENDED_ROWS = 30
 _ROWS = 200
@@ -24,7 +26,10 @@ def table_report(
     asked = options | ListOptions(recent=max(_ENDED_ROWS, most or 0), fold_arrays=not is_array)
     if latest:
         asked["sort"] = "-id"
-    jobs = client.jobs(state, user, _ROWS + 1 if capped else most, all, **asked)
+    if options.get("node") is not None and capped and not (searches or is_array or options["sort"]):
+        jobs = _current_and_recent(client, state, user, asked)
+    else:
+        jobs = client.jobs(state, user, _ROWS + 1 if capped else most, all, **asked)
 
     note = None
     if capped and len(jobs) > _ROWS:
@@ -39,6 +44,20 @@ def table_report(
         report = _with_columns(jobs, options)
         return report._replace(footnote="; ".join(filter(None, [report.footnote, note])))
     return Report(job_table(jobs), note)
+
+
+def _current_and_recent(
+    client: Client, state: list[str] | None, user: str | None, options: ListOptions
+) -> list[JobInfo]:
+    """For a filter that only narrows the usual table: no unfinished job gives way to ended ones."""
+    found: dict[str, JobInfo] = {}
+    for has_ended, most in ((True, _ENDED_ROWS), (False, _ROWS + 1)):
+        states = [it for it in job_states(state) or JOB_STATES if (it in ENDED_STATES) == has_ended]
+        jobs = (
+            client.jobs(states, user, most, **options | ListOptions(sort="-id")) if states else []
+        )
+        found |= {job.id: job for job in jobs}
+    return sorted(found.values(), key=lambda job: int(job.id))
 
 
 def _with_columns(jobs: list[JobInfo], options: ListOptions) -> Report:

@@ -3,7 +3,9 @@
 import os
 import re
 import time
+from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from taskq.connection import Connection
 from taskq.text import wire_text
@@ -12,14 +14,17 @@ from taskq_protocol.errors import InvalidInput
 from taskq_protocol.host.files import replacing
 from taskq_protocol.messages import administration as requests
 from taskq_protocol.messages.administration import USER_NAME, Done, MemberInfo
-from taskq_protocol.values.lookalikes import plain
 from taskq_protocol.values.paths import expand_path
+
+if TYPE_CHECKING:
+    from taskq.reloading import ReloadReport
 
 
 class Admin:
     """All but `prune` is for administrators, on the broker's machine."""
 
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Connection, notify: Callable[[str], None]) -> None:
+        self._connection, self._notify = connection, notify
         self._call = connection.call
 
     def invite(
@@ -52,9 +57,25 @@ class Admin:
     def revoke_invitations(self) -> str:
         return self._call(requests.Revoke(), Done).message
 
-    def drain(self, target: str, why: str | None = None) -> str:
+    def reload(self) -> "ReloadReport":
+        """The broker and then each node take their config.toml. A bad one on the head raises."""
+        from taskq.reloading import reload
+
+        return reload(self._connection)
+
+    def drain(self, target: str, why: str | None = None, *, wait: bool = False) -> str:
         """Starts no more jobs on `NODE` or `NODE:GPU`. Those that run there go on."""
-        return self._set_drained(target, True, why and wire_text("--reason", why)[:256])
+        done = self._set_drained(target, True, why and wire_text("--reason", why)[:256])
+        if wait:
+            self.wait_until_empty(target)
+        return done
+
+    def wait_until_empty(self, *targets: str, timeout: Duration | None = None) -> None:
+        """Returns when no job is left on these drained nodes and GPUs."""
+        from taskq.draining import Target, await_empty
+
+        seconds = None if timeout is None else duration("timeout", timeout)
+        await_empty(self._connection, self._notify, list(map(Target.parse, targets)), seconds)
 
     def undrain(self, target: str) -> str:
         return self._set_drained(target, False, None)
@@ -78,7 +99,8 @@ class Admin:
         return request.offset
 
     def _set_drained(self, target: str, drained: bool, why: str | None) -> str:
-        node, colon, gpu = plain(wire_text("the node", target)).partition(":")
-        index = whole_number("the GPU in NODE:GPU", gpu) if colon else None
+        from taskq.draining import Target
+
+        node, index = Target.parse(target)
         request = requests.Drain(node=node, gpu=index, drained=drained, why=why)
         return self._call(request, Done).message

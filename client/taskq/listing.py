@@ -14,18 +14,21 @@ from taskq_protocol import limits
 from taskq_protocol.errors import InvalidInput, Refused
 from taskq_protocol.messages.jobs import JobInfo
 from taskq_protocol.messages.requests import JobFilter, JobPage, ListJobs
+from taskq_protocol.values.lookalikes import plain
 
 RECENT_JOBS = 1000
+_FIRST_FILTERS = ("name", "folder", "since", "backwards")
 
 _Ask = Callable[[ListJobs, type[JobPage]], JobPage]
 
 
 class ListOptions(TypedDict, total=False):
-    """The keywords of `Client.jobs`. With `name`, `here` or `since`, no job is too old."""
+    """The keywords of `Client.jobs`. With any of the first four, no job is too old."""
 
     name: str | None  # a pattern, as in a shell
     here: bool  # submitted from the current folder
     since: date | Duration | None  # submitted since then
+    node: str | None  # that they run on, or ended on
     sort: str | Iterable[str] | None  # the keys; `-KEY` descends
     recent: int  # how many of the jobs and arrays that ended
     array: Id | None  # the tasks of that one alone
@@ -43,13 +46,14 @@ def find_jobs(
     name: str | None = None,
     here: bool = False,
     since: date | Duration | None = None,
+    node: str | None = None,
     sort: str | Iterable[str] | None = None,
     recent: int = RECENT_JOBS,
     array: Id | None = None,
     fold_arrays: bool = False,
     after: Id | None = None,
 ) -> Iterator[JobInfo]:
-    only = _job_filter(name, switch("here", here), since)
+    only = _job_filter(name, switch("here", here), since, node)
     request = ListJobs(
         states=job_states(state),
         user=None if user is None else wire_text("--user", user),
@@ -77,8 +81,10 @@ def _in_order(ask: _Ask, request: ListJobs, sort: str | Iterable[str]) -> Iterat
     return iter(sorted_jobs(jobs, keys, of_an_array=bool(request.array))[: request.limit])
 
 
-def _job_filter(name: str | None, here: bool, since: date | Duration | None) -> JobFilter | None:
-    only = JobFilter()
+def _job_filter(
+    name: str | None, here: bool, since: date | Duration | None, node: str | None
+) -> JobFilter | None:
+    only = JobFilter(node=None if node is None else plain(wire_text("--node", node)))
     if name is not None:
         only.name = wire_text("--name", name)
         if not 0 < len(only.name) <= limits.PATTERN_LENGTH:
@@ -97,14 +103,22 @@ def _job_filter(name: str | None, here: bool, since: date | Duration | None) -> 
     return None if only == JobFilter() else only
 
 
+def _ignored(only: JobFilter, page: JobPage) -> str:
+    known = page.filters or (_FIRST_FILTERS if page.filtered else ())
+    unknown = [name for name in only.__struct_fields__ if getattr(only, name) and name not in known]
+    if set(unknown) & set(_FIRST_FILTERS) - {"backwards"}:
+        return "--name, --here and --since"
+    return " and ".join(f"--{name}" for name in unknown if name not in _FIRST_FILTERS)
+
+
 def list_jobs(ask: _Ask, request: ListJobs) -> Iterator[JobInfo]:
     request = replace(request, share_dependencies=True)
     last: JobInfo | None = None
     while True:
         page = ask(request, JobPage)
-        if request.only and not page.filtered:
+        if request.only and (ignored := _ignored(request.only, page)):
             raise Refused(
-                "the broker is an older taskq, and would ignore --name, --here and --since",
+                f"the broker is an older taskq, and would ignore {ignored}",
                 "upgrade it; for your personal server, run `taskq server restart`",
             )
         for job in page.jobs:

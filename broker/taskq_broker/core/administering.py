@@ -21,7 +21,7 @@ from taskq_protocol.messages.administration import (
 )
 
 
-def on_invite(cluster: Cluster, request: Invite, key: str) -> None:
+def on_invite(cluster: Cluster, request: Invite, key: str, by: str) -> None:
     now = cluster.now.wall
     for expired in [key for key, member in cluster.members.items() if not member.valid(now)]:
         _set(cluster, expired, None)
@@ -33,7 +33,7 @@ def on_invite(cluster: Cluster, request: Invite, key: str) -> None:
         expires_at=now + min(request.seconds, 10 * 365 * 86400),
     )
     _set(cluster, key, invitation)
-    cluster.record(events.Invited(request.user, request.uses, request.seconds))
+    cluster.record(events.Invited(request.user, request.uses, request.seconds, by))
 
 
 def on_join(cluster: Cluster, invitation_key: str, request: Join) -> Joined:
@@ -59,28 +59,30 @@ def on_join(cluster: Cluster, invitation_key: str, request: Join) -> Joined:
     return Joined(name)
 
 
-def on_revoke(cluster: Cluster, request: Revoke) -> Done:
+def on_revoke(cluster: Cluster, request: Revoke, by: str | None = None) -> Done:
     event: events.InvitationsRevoked | events.MemberRevoked
     if request.name is None:
         keys = [key for key, member in cluster.members.items() if member.invitation]
         for key in keys:
             _set(cluster, key, None)
-        cluster.record(event := events.InvitationsRevoked(len(keys)))
+        cluster.record(event := events.InvitationsRevoked(len(keys), by))
     else:
         kind, name = _identify(cluster, request.name)
-        event = revoke(cluster, kind, name, keys_of(cluster, kind, name))
+        event = revoke(cluster, kind, name, keys_of(cluster, kind, name), by)
     return Done(describe_revocation(event))
 
 
-def revoke(cluster: Cluster, kind: MemberKind, name: str, keys: list[str]) -> events.MemberRevoked:
-    event = events.MemberRevoked(kind, name)
+def revoke(
+    cluster: Cluster, kind: MemberKind, name: str, keys: list[str], by: str | None = None
+) -> events.MemberRevoked:
+    event = events.MemberRevoked(kind, name, by=by)
     if kind == "user":
-        event = events.MemberRevoked(kind, name, 0, *revoked_users.count_jobs(cluster, name))
+        event = events.MemberRevoked(kind, name, 0, *revoked_users.count_jobs(cluster, name), by=by)
     elif node := cluster.nodes.get(name):
         if node.connected and not keys:
             raise Refused(f"{name} needs no key on the broker's machine", "stop its agent first")
         lost = node_lifecycle.remove(cluster, node, f"{name} was revoked")
-        event = events.MemberRevoked(kind, name, lost)
+        event = events.MemberRevoked(kind, name, lost, by=by)
     for key in keys:
         if not cluster.members[key].invitation:
             cluster.revocations[key] = Revocation(kind, name, cluster.last_number, kind == "user")

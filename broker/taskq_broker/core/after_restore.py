@@ -16,7 +16,7 @@ def on_revoked_since(cluster: Cluster, keys: set[str]) -> None:
         revoke(cluster, kind, name, own)
 
 
-def on_restored(cluster: Cluster) -> None:
+def on_restored(cluster: Cluster, by: str | None) -> None:
     """Holds every unfinished job, so that none runs a second time unless its owner says so."""
     on_revoke(cluster, Revoke())  # the invitations, which may have been used since
     jobs = [job for each in cluster.submissions.values() for job in each.jobs.values()]
@@ -27,4 +27,4 @@ def on_restored(cluster: Cluster) -> None:
             for placement in job.attempt.placements if job.attempt else ():
                 placement.may_have_run = True
     cluster.changes.restore_handled = True
-    cluster.record(events.LedgerRestored(len(jobs)))
+    cluster.record(events.LedgerRestored(len(jobs), by))

@@ -15,19 +15,21 @@ def log_line(event: events.Event) -> str | None:
             return _of_job(event)
         case events.NodeEvent():
             return _of_node(event)
-        case events.Invited(user, uses, seconds):
+        case events.Invited(user, uses, seconds, by):
             who = f"user {user}" if user else counted(uses, "node")
-            return f"invited {who} for {format_duration(seconds)}"
+            return _done_by(by, f"invited {who} for {format_duration(seconds)}")
         case events.MemberJoined(kind, name):
             return f"{kind} {name} joined"
         case events.InvitationsRevoked() | events.MemberRevoked():
-            return describe_revocation(event)
+            return _done_by(event.by, describe_revocation(event))
         case events.JobsPruned(count, None):
             return f"pruned {count} of the jobs that are older than keep_jobs"
         case events.JobsPruned():
             return f"{event.by} pruned {event.count:,} of the old jobs"
         case events.LedgerRestored(held):
             return f"restored from a backup; holding {counted(held, 'unfinished job')}"
+        case events.BackupTaken(by):
+            return f"{by} took a backup"
         case events.Reloaded(by, changed):
             return f"config.toml was {_reloaded(by, changed)}"
 
@@ -92,6 +94,10 @@ def _of_node(event: events.NodeEvent) -> str | None:
         case events.RelayRemoved(_, by):
             return f"{by} {describe_removal(event)}"
     return None
+
+
+def _done_by(by: str | None, act: str) -> str:
+    return f"{by} {act}" if by else act
 
 
 def _reloaded(by: str | None, changed: Iterable[str]) -> str:

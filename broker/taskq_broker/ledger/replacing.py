@@ -27,7 +27,7 @@ class Restored(NamedTuple):
     revoked: list[str] | None  # who has lost their key since the backup, if that is known
 
 
-def restore_backup(backup: BinaryIO, path: Path) -> Restored:
+def restore_backup(backup: BinaryIO, path: Path, by: str = "") -> Restored:
     """The caller holds the broker's lock."""
     draft = path.with_name("restore.tmp")
     try:
@@ -43,7 +43,7 @@ def restore_backup(backup: BinaryIO, path: Path) -> Restored:
         with closing(Ledger(sqlite3.connect(draft), draft)) as restored:
             restored.db.execute("PRAGMA journal_mode = DELETE")
             with restored.db as db:
-                db.execute(sql.PUT_SETTING, (sql.RESTORED, b""))
+                db.execute(sql.PUT_SETTING, (sql.RESTORED, os.fsencode(by)))
             facts, complete = _known_since(restored, path)
             skip_used_ids(restored, facts)
             members = restored.members()

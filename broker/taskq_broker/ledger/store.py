@@ -201,6 +201,9 @@ class Ledger:
     def was_restored(self) -> bool:
         return self._value(sql.SETTING, sql.RESTORED) is not None
 
+    def restored_by(self) -> str | None:
+        return os.fsdecode(self._value(sql.SETTING, sql.RESTORED) or b"") or None
+
     def live_submissions(self) -> Iterator[Submission]:
         for row in self.db.execute(sql.LIVE_SUBMISSIONS):
             yield self._with_jobs(_submission(row))

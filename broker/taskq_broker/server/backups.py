@@ -11,10 +11,13 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import BinaryIO
 
+from taskq_broker.core.cluster import Cluster
 from taskq_broker.ledger.backing_up import remove_draft, write_backup, write_backup_from
 from taskq_broker.ledger.store import Ledger
+from taskq_broker.model.callers import Caller
 from taskq_protocol.errors import Refused
 from taskq_protocol.messages.administration import Backup, BackupChunk
+from taskq_protocol.messages.events import BackupTaken
 
 _CHUNK_BYTES = 1 << 20
 _IDLE_SECONDS = 30.0
@@ -32,13 +35,17 @@ class Backups:
         self._worker = ThreadPoolExecutor(1)
         self._copies: dict[str, _Copy] = {}
 
-    def read(self, request: Backup, now: float, *, gone: bool) -> BackupChunk:
+    def read(self, cluster: Cluster, caller: Caller, request: Backup, *, gone: bool) -> BackupChunk:
+        now = cluster.now.monotonic
         if request.id not in self._copies:
             if request.offset:
                 raise Refused("the broker restarted during the backup", "run it again")
             self._copies[request.id] = _Copy(
                 self._salvage() if gone else self._worker.submit(self._make), now
             )
+            cluster.record(BackupTaken(caller.user))
+            if not gone:  # the next round stores that, before any of the copy leaves
+                return BackupChunk()
         copy = self._copies[request.id]
         copy.used_at = now
         if not copy.file.done():

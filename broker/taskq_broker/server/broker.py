@@ -80,7 +80,7 @@ class Broker:
         self._next_tick = now.monotonic
         self._load(now)
         if ledger.was_restored():
-            on_restored(self.cluster)
+            on_restored(self.cluster, ledger.restored_by())
             self._commit()
 
     @property

@@ -117,9 +117,9 @@ class RequestHandler:
         _require_admin(caller)
         match request:
             case administration.Invite():
-                return self._invite(cluster, request)
+                return self._invite(cluster, caller, request)
             case administration.Revoke():
-                revoked = administering.on_revoke(cluster, request)
+                revoked = administering.on_revoke(cluster, request, caller.user)
                 self.switchboard.tend(cluster)
                 return revoked
             case administration.Drain():
@@ -193,7 +193,7 @@ class RequestHandler:
                 call.answer(_members(cluster))
             case administration.Backup():
                 _require_admin(call.caller)
-                call.answer(self.backups.read(query, cluster.now.monotonic, gone=self.health.gone))
+                call.answer(self.backups.read(cluster, call.caller, query, gone=self.health.gone))
 
     def _own_jobs(self, cluster: Cluster, caller: Caller, query: FindOwn) -> OwnJobs:
         latest = self._ledger.latest(caller.user)
@@ -205,7 +205,7 @@ class RequestHandler:
             calling=str(calling) if calling else None,
         )
 
-    def _invite(self, cluster: Cluster, request: administration.Invite) -> object:
+    def _invite(self, cluster: Cluster, caller: Caller, request: administration.Invite) -> object:
         if self.address is None:
             raise Refused(
                 "this broker has no TCP port, so no one could use an invitation",
@@ -218,7 +218,7 @@ class RequestHandler:
             broker_key=self._ledger.keys().public,
             keys=KeyPair.generate(),
         )
-        administering.on_invite(cluster, request, invitation.keys.public)
+        administering.on_invite(cluster, request, invitation.keys.public, caller.user)
         return administration.Invitation(encode_token(invitation))
 
     def _prune(self, cluster: Cluster, caller: Caller, request: administration.Prune) -> object:

@@ -17,6 +17,7 @@ from taskq_broker.server.views.attempts import whole_result
 from taskq_broker.server.views.jobs import JobViews, telling_state
 from taskq_broker.server.views.notices import notice_views
 from taskq_broker.server.views.privacy import PublicViews, sees_all_of
+from taskq_protocol.errors import Refused
 from taskq_protocol.messages.jobs import JobInfo
 from taskq_protocol.messages.requests import JobFilter, JobPage, ListJobs
 from taskq_protocol.values.ids import JobId, parse_id
@@ -81,7 +82,7 @@ class JobReader:
         only = request.only
         jobs = self._search(request, only) if only else self._listing(request, most + 1)
         page = _fill_page(_sharing_dependencies(jobs) if request.share_dependencies else jobs, most)
-        page.filtered = only is not None
+        page.filtered, page.filters = only is not None, JobFilter.__struct_fields__ if only else ()
         return page
 
     def page_of(
@@ -104,7 +105,13 @@ class JobReader:
     def _sees_all_of(self, owner: str) -> bool:
         return sees_all_of(self._cluster, self._viewer, owner)
 
+    def _is_a_node(self, name: str) -> bool:
+        cluster, user = self._cluster, self._viewer.user if self._viewer else None
+        return ("/" not in name and name in cluster.nodes) or bool(cluster.relay(user, name))
+
     def _search(self, request: ListJobs, only: JobFilter) -> Iterator[JobInfo | Passed]:
+        if only.node is not None and not self._is_a_node(only.node):
+            raise Refused(f"there is no node named {only.node}", "see `taskq nodes`")
         for each in Search(self._ledger, request, only, self.submission, self._sees_all_of):
             if isinstance(each, Passed):
                 yield each

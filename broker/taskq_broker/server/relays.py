@@ -40,7 +40,8 @@ def on_add(cluster: Cluster, caller: Caller, request: AddRelay) -> AgentQuestion
     if not earlier and owned >= _RELAYS_A_USER:
         raise Refused(f"a user may have at most {_RELAYS_A_USER} relays", "remove some")
     question = OpenRelay(spec, in_use=bool(earlier and earlier.tenants))
-    return AgentQuestion(host, question, RelayOpened, partial(_on_opened, owner, spec.name, host))
+    conclude = partial(_on_opened, caller.user, owner, spec.name, host)
+    return AgentQuestion(host, question, RelayOpened, conclude)
 
 
 def on_remove(cluster: Cluster, caller: Caller, request: RemoveRelay) -> AgentQuestion | Done:
@@ -98,7 +99,7 @@ def _earlier(cluster: Cluster, name: str, host: str) -> Node | None:
 
 
 def _on_opened(
-    owner: str | None, name: str, host: str, cluster: Cluster, opened: RelayOpened
+    by: str, owner: str | None, name: str, host: str, cluster: Cluster, opened: RelayOpened
 ) -> RelayAdded:
     record = NodeRecord(
         name=relay_node(owner, name),
@@ -106,7 +107,7 @@ def _on_opened(
         relay=RelayRecord(owner, host, opened.profile),
     )
     relay = _earlier(cluster, record.name, host) or cluster.add_node(record)
-    with cluster.editing_node(relay, events.RelayAdded(relay.name, host)):
+    with cluster.editing_node(relay, events.RelayAdded(relay.name, host, by)):
         relay.record = replace(record, session=relay.record.session)
     return RelayAdded(_view(cluster, relay, None), opened.notes)
 
@@ -118,9 +119,11 @@ def _remove_leftover(cluster: Cluster, caller: Caller, question: CloseRelay) -> 
         hint = "an administrator can remove the shared one with --shared"
     unknown = Refused(f"you have no relay named {question.name}", hint)
 
-    def conclude(_: Cluster, existed: bool) -> Done:
+    def conclude(cluster: Cluster, existed: bool) -> Done:
         if not existed:
             raise unknown
+        name = relay_node(_owner(caller, question.shared), question.name)
+        cluster.record(events.RelayRemoved(name, caller.user))
         return Done(f"removed relay {question.name}")
 
     try:

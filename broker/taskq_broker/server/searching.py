@@ -9,6 +9,7 @@ from taskq_broker.ledger.store import NO_TASK, Ledger
 from taskq_broker.model.jobs import Job
 from taskq_broker.model.submissions import Outline, Submission
 from taskq_protocol import limits
+from taskq_protocol.messages.relays import shown_name
 from taskq_protocol.messages.requests import JobFilter, ListJobs
 from taskq_protocol.values.ids import JobId, parse_id
 
@@ -48,7 +49,7 @@ class Search:
                 yield Passed(id)
                 continue
             submission = self._submission(id)
-            if self._request.fold_arrays and self._takes(name):
+            if self._request.fold_arrays and self._takes(name) and self._only.node is None:
                 yield Found(submission, None)
             else:
                 resumed = after.task if after and after.number == number else None
@@ -75,7 +76,10 @@ class Search:
         states = self._request.states
         while jobs := self._ledger.jobs(submission.number, states, start, _TASKS_A_READ):
             for job in jobs:
-                if not (takes_all or self._takes(submission.name_of(job))):
+                if not (
+                    self._is_on_the_node(job)
+                    and (takes_all or self._takes(submission.name_of(job)))
+                ):
                     yield Passed(job.id)
                 elif self._request.fold_arrays:
                     yield Found(submission, None)
@@ -89,6 +93,12 @@ class Search:
     def _takes(self, name: str) -> bool:
         """A name with brackets in it can be given as it is."""
         return name == self._only.name or bool(self._pattern.match(name))
+
+    def _is_on_the_node(self, job: Job) -> bool:
+        if self._only.node is None:
+            return True
+        placements = job.attempts[-1].placements if job.attempts and not job.waiting else ()
+        return any(shown_name(each.node) == self._only.node for each in placements)
 
     def _takes_folder(self, user: str, outline: Outline) -> bool:
         if not self._only.folder:

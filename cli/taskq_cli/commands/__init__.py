@@ -35,6 +35,7 @@ COMMANDS = {
     "doctor": "doctor:doctor",
     "drain": "cluster:drain",
     "undrain": "cluster:undrain",
+    "reload": "reload:reload",
     "invite": "members:invite",
     "login": "members:login",
     "logout": "members:logout",

@@ -41,6 +41,10 @@ def cancel(
     ids: Annotated[list[str] | None, job_ids] = None,
     all: Annotated[bool, typer.Option("--all", help="All of your unfinished jobs.")] = False,
     state: States = None,
+    user: Annotated[
+        str | None,
+        typer.Option("-u", "--user", metavar="USER", help="All of this user's; takes --force."),
+    ] = None,
     kill: Annotated[bool, typer.Option("--kill", help="SIGKILL at once, with no grace.")] = False,
     tree: Annotated[
         bool, typer.Option("--tree", help="Also the jobs that these submitted, at any depth.")
@@ -53,9 +57,11 @@ def cancel(
     A running job gets SIGTERM, and SIGKILL after its grace period. Without ids, --state means all
     of your jobs in that state.
     """
-    if ids and all:
-        raise InvalidInput("--all cannot be combined with ids", "give one or the other")
-    if not (ids or all or state):
+    if ids and (all or user is not None):
+        raise InvalidInput(
+            f"{'--all' if all else '--user'} cannot be combined with ids", "give one or the other"
+        )
+    if not (ids or all or state or user is not None):
         raise InvalidInput("no job is named", "give ids, --all or --state STATE")
     if tree and not ids:
         raise InvalidInput("--tree takes ids", "name the jobs at the top of the trees")
@@ -63,7 +69,7 @@ def cancel(
     if ids:
         changed = client.cancel(ids, force, state=state, kill=kill, tree=tree)
     else:
-        changed = client.cancel_all(state, kill=kill)
+        changed = client.cancel_all(state, kill=kill, user=user, force=force)
     _report("cancelled", changed, json)
     if not state or "running" in job_states(state):
         try:

@@ -24,11 +24,16 @@ def drain(
     reason: Annotated[
         str | None, typer.Option("--reason", metavar="TEXT", help="Shown in `taskq nodes`.")
     ] = None,
+    wait: Annotated[bool, typer.Option("--wait", help="Return when its jobs have ended.")] = False,
 ) -> None:
     """Start no more jobs on a node or GPU. Those that run go on."""
     admin = open_client(ctx).admin
     for target in _checked(targets):
         print_result(admin.drain(target, reason))
+    if wait:
+        print(end="", flush=True)
+        admin.wait_until_empty(*targets)
+        print_result(f"no job is left on {', '.join(targets)}")
 
 
 def undrain(ctx: typer.Context, targets: Targets) -> None:

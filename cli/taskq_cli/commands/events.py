@@ -32,12 +32,18 @@ def events(
             print(end="", flush=follow)
 
 
+def _text(value: object) -> str:
+    if isinstance(value, dict):
+        value = [f"{key}:{'unset' if inner is None else inner}" for key, inner in value.items()]
+    return ",".join(map(str, value)) if isinstance(value, list) else str(value)
+
+
 def _line(event: EventInfo) -> str:
     subject = f"job {event.job} ({event.user})" if event.job else event.node
     details = (
-        f"{name}={','.join(map(str, value)) if isinstance(value, list) else value}"
+        f"{name}={_text(value)}"
         for name, value in sorted(event.details.items(), key=lambda pair: pair[0] == "message")
-        if value is not None and value is not False
+        if value is not None and value is not False and value not in ([], {})
     )
     when = f"{event.at.astimezone():%Y-%m-%d %H:%M:%S}"
     return "  ".join(filter(None, (str(event.cursor), when, event.type, subject, *details)))

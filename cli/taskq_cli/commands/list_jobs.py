@@ -23,6 +23,10 @@ def list_jobs(
     user: Annotated[
         str | None, typer.Option("-u", "--user", metavar="USER", help="Only this user's jobs.")
     ] = None,
+    node: Annotated[
+        str | None,
+        typer.Option("--node", metavar="NODE", help="Only jobs that run or ended on this node."),
+    ] = None,
     name: Annotated[
         str | None, typer.Option("--name", metavar="GLOB", help="Only these names: 'train*'.")
     ] = None,
@@ -57,7 +61,9 @@ def list_jobs(
         whole_number("--max", most, least=1)
     user = None if user is None else user_name(user)
     array = None if array is None else open_client(ctx).job(array).id  # --loop keeps to it
-    options = ListOptions(array=array, name=name, here=here, since=since, sort=sort or None)
+    options = ListOptions(
+        array=array, name=name, here=here, since=since, node=node, sort=sort or None
+    )
     if csv:
         from taskq_cli.csv_listing import print_csv
 

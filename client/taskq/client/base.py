@@ -48,7 +48,7 @@ class ClientBase:
         route = find_route(home, personal=personal)
         self._connection = Connection(route, timeout=timeout, notify=self._notify)
         self._connection.undoes_stop = undo_stop
-        self.admin = Admin(self._connection)
+        self.admin = Admin(self._connection, self._notify)
         self._patient = False
         self._remarks = Remarks()
         self._own_home = own_home(home)

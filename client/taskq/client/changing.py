@@ -1,12 +1,15 @@
 """The client's methods that change jobs."""
 
+import pwd
+from contextlib import suppress
 from typing import TYPE_CHECKING, Unpack
 
 from taskq.client.base import ClientBase
 from taskq.latest import Latest
 from taskq.selection import Ids, States, job_states, selectors
 from taskq.submit.options import SubmitOptions, Texts
-from taskq.values import whole_number
+from taskq.values import user_name, whole_number
+from taskq_protocol.errors import Refused
 from taskq_protocol.messages import requests
 from taskq_protocol.messages.requests import Changed
 
@@ -51,12 +54,32 @@ class Changing(ClientBase):
         self._connection.require_features([request])
         return self._change(request)
 
-    def cancel_all(self, state: States | None = None, *, kill: bool = False) -> Changed:
-        """Cancels all of one's own unfinished jobs, or those in `state`."""
+    def cancel_all(
+        self,
+        state: States | None = None,
+        *,
+        kill: bool = False,
+        user: str | None = None,
+        force: bool = False,
+    ) -> Changed:
+        """Cancels all of one's own or of `user`'s unfinished jobs, or those in `state`."""
         states = job_states(("pending", "running") if state is None else state)
-        request = requests.Cancel(states=states, kill=kill)
+        user = None if user is None else user_name(user)
+        request = requests.Cancel(states=states, kill=kill, user=user, force=force)
         self._connection.require_features([request])
-        return self._connection.call(request, Changed)
+        changed = self._connection.call(request, Changed)
+        if user and not changed.count and not self._knows(user):
+            raise Refused(f"there is no user {user}", "`taskq list` shows who has jobs")
+        return changed
+
+    def _knows(self, user: str) -> bool:
+        """A misspelt name must not pass for a user who has nothing left to cancel."""
+        with suppress(KeyError):
+            return bool(pwd.getpwnam(user))
+        query = requests.ListJobs(user=user, limit=1, fold_arrays=True)
+        if self._connection.call(query, requests.JobPage).jobs:
+            return True
+        return user == self._connection.call(requests.Ping(), requests.BrokerInfo).user
 
     def hold(self, ids: Ids, force: bool = False) -> Changed:
         """Keeps pending jobs from starting until they are released."""

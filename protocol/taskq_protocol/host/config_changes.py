@@ -25,6 +25,9 @@ def outcome(
 
 def differences(old: Config, new: Config) -> list[SettingChange]:
     before, after = dict(_settings("", old)), dict(_settings("", new))
+    shared = old.projects.keys() & new.projects.keys()
+    for table, config in ((before, old), (after, new)):  # their order settles each user's default
+        table["projects"] = tuple(name for name in config.projects if name in shared)
     return [
         SettingChange(key, _shown(before.get(key)), _shown(after.get(key)))
         for key in before | after

@@ -169,6 +169,7 @@ class UnknownAttemptFound(NodeEvent, frozen=True, tag="unknown_attempt"):
 
 class RelayAdded(NodeEvent, frozen=True, tag="relay_added"):
     host: str
+    by: str | None = None
 
 
 class RelayRemoved(NodeEvent, frozen=True, tag="relay_removed"):
@@ -180,10 +181,12 @@ class Invited(_Event, frozen=True, tag="invited"):
     user: str | None  # or else nodes
     uses: int
     seconds: float
+    by: str | None = None
 
 
 class InvitationsRevoked(_Event, frozen=True, tag="invitations_revoked"):
     count: int
+    by: str | None = None  # or else a restore
 
 
 class MemberJoined(_Event, frozen=True, tag="joined"):
@@ -197,6 +200,7 @@ class MemberRevoked(_Event, frozen=True, tag="revoked"):
     attempts_lost: int = 0
     jobs_cancelled: int = 0  # a user's, which waited
     jobs_running: int = 0
+    by: str | None = None  # or else it is done over, after a restore
 
 
 class JobsPruned(_Event, frozen=True, tag="pruned"):
@@ -206,6 +210,13 @@ class JobsPruned(_Event, frozen=True, tag="pruned"):
 
 class LedgerRestored(_Event, frozen=True, tag="restored"):
     jobs_held: int
+    by: str | None = None  # or else a backup was copied into place
+
+
+class BackupTaken(_Event, frozen=True, tag="backup_taken"):
+    """By hand. It holds the cluster's keys, and every job's environment."""
+
+    by: str
 
 
 class Reloaded(_Event, frozen=True, tag="reloaded"):
@@ -249,6 +260,7 @@ Event = (
     | MemberRevoked
     | JobsPruned
     | LedgerRestored
+    | BackupTaken
     | Reloaded
 )
 

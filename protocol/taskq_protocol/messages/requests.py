@@ -163,6 +163,7 @@ class JobFilter(Struct, kw_only=True, omit_defaults=True):
     name: Annotated[str, Meta(min_length=1, max_length=limits.PATTERN_LENGTH)] | None = None
     folder: Folder = ()  # that they were submitted from
     since: float | None = None  # when they were submitted
+    node: str | None = None  # that they run on, or ended on
     backwards: bool = False  # the latest submission first
 
 
@@ -184,6 +185,7 @@ class JobPage(Struct):
     jobs: list[JobInfo]
     next: str | None = None
     filtered: bool = False  # an older broker would ignore `only`
+    filters: tuple[str, ...] = ()  # the fields of `only` that this one knows
 
 
 class ShowJob(_Request):
