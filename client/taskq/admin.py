@@ -70,12 +70,11 @@ class Admin:
             self.wait_until_empty(target)
         return done
 
-    def wait_until_empty(self, *targets: str, timeout: Duration | None = None) -> None:
+    def wait_until_empty(self, *targets: str, timeout: float | None = None) -> None:
         """Returns when no job is left on these drained nodes and GPUs."""
         from taskq.draining import Target, await_empty
 
-        seconds = None if timeout is None else duration("timeout", timeout)
-        await_empty(self._connection, self._notify, list(map(Target.parse, targets)), seconds)
+        await_empty(self._connection, self._notify, list(map(Target.parse, targets)), timeout)
 
     def undrain(self, target: str) -> str:
         return self._set_drained(target, False, None)

@@ -50,7 +50,7 @@ ACTS = [
     requests.Update(ids=RUNNING, time_limit=60, force=True),
     requests.Retry(ids=FAILED, force=True),
     requests.Requeue(ids=RUNNING, force=True),
-    requests.SignalJobs(ids=RUNNING, signal=JobSignal(10), force=True),
+    requests.SignalJobs(ids=RUNNING, signal=JobSignal(signal=10), force=True),
     admin.Invite(seconds=60),
     admin.Revoke(),
     admin.Revoke("node1"),

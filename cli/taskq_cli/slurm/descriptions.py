@@ -159,10 +159,15 @@ def of_partition(partition: Partition, nodes: list[Node]) -> Description:
         {"PartitionName": partition.name},
         {"AllowGroups": "ALL", "AllowAccounts": "ALL", "AllowQos": "ALL"},
         {"AllocNodes": "ALL", "Default": "YES" if partition.is_default else "NO", "QoS": "N/A"},
-        {"DefaultTime": "NONE", "ExclusiveUser": "NO", "GraceTime": 0, "Hidden": "NO"},
+        {
+            "DefaultTime": span(partition.default_time) if partition.default_time else "NONE",
+            "ExclusiveUser": "NO",
+            "GraceTime": 0,
+            "Hidden": "NO",
+        },
         {
             "MaxNodes": "UNLIMITED",
-            "MaxTime": "UNLIMITED",
+            "MaxTime": span(partition.max_time),
             "MinNodes": 0,
             "MaxCPUsPerNode": "UNLIMITED",
         },

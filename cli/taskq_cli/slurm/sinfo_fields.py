@@ -8,6 +8,7 @@ from taskq_cli.slurm.columns import Field, Fields
 from taskq_cli.slurm.errors import error
 from taskq_cli.slurm.nodes import STATES, Node, gres_text
 from taskq_cli.slurm.version import SLURM_VERSION
+from taskq_cli.slurm.wording import short_span
 from taskq_protocol.slurm import hostlists
 
 
@@ -18,7 +19,7 @@ class Line(NamedTuple):
 
 
 # What is the same everywhere: name, letter, header and value.
-_CONSTANT = f"""Available|a|AVAIL|up Time|l|TIMELIMIT|infinite DefaultTime|L|DEFAULTTIME|n/a
+_CONSTANT = f"""Available|a|AVAIL|up
     Size|s|JOB_SIZE|1-infinite Root|r|ROOT|no OverSubscribe|h|OVERSUBSCRIBE|NO Groups|g|GROUPS|all
     AllocNodes|S|ALLOCNODES|all MaxCPUsPerNode|B|MAX_CPUS_PER_NODE|UNLIMITED Weight|w|WEIGHT|1
     PriorityTier|p|PRIO_TIER|1 PriorityJobFactor|I|PRIO_JOB_FACTOR|1 PreemptMode|M|PREEMPT_MODE|OFF
@@ -76,6 +77,10 @@ def _cpu_counts(line: Line) -> tuple[int, ...]:
     return busy, idle, total - busy - idle, total
 
 
+def _limit(seconds: int | None, otherwise: str) -> str:
+    return short_span(seconds) if seconds else otherwise
+
+
 def _slashed(counts: tuple[int, ...]) -> str:
     return "/".join(map(str, counts))
 
@@ -131,13 +136,17 @@ _SUMS: list[Field[Line]] = [
     Field("NodeAIOT", "F", "NODES(A/I/O/T)", _node_counts, _slashed),
     Field("CPUsState", "C", "CPUS(A/I/O/T)", _cpu_counts, _slashed),
 ]
+_LIMITS: list[Field[Line]] = [
+    Field("Time", "l", "TIMELIMIT", lambda it: _limit(it.partition.max_time, "infinite")),
+    Field("DefaultTime", "L", "DEFAULTTIME", lambda it: _limit(it.partition.default_time, "n/a")),
+]
 _CONSTANTS: list[Field[Line]] = [
     Field(name, letter, header, _always(value))
     for name, letter, header, value in (word.split("|") for word in _CONSTANT.split())
 ]
 
 FIELDS = Fields(
-    [*_OF_PARTITIONS, *_PARTING, *_SIZES, *_SUMS, *_CONSTANTS],
+    [*_OF_PARTITIONS, *_PARTING, *_SIZES, *_SUMS, *_LIMITS, *_CONSTANTS],
     complain=lambda name: error(f"Invalid node format specification: {name}"),
     own_order=lambda line: line.place,
 )

@@ -24,7 +24,8 @@ def test_a_reload_says_what_changed_where_and_a_bad_file_changes_nothing(cluster
     assert (good.info().cpus, cluster.submit("true").info().time_limit_seconds) == (64, None)
 
     write_config(cluster.home, broker={"max_time": "1h", "listen": "tcp://127.0.0.1:1"})
-    done = cluster.taskq("reload", code=1)
+    done = cluster.taskq("reload", check=False)
+    assert done.returncode == 1
     assert done.stdout.splitlines() == [
         "broker:",
         "  broker.max_time: (not set) -> 1h",
@@ -78,7 +79,7 @@ def test_a_node_is_emptied(cluster, gate):
     with pytest.raises(Refused, match="a is not drained"):
         admin.wait_until_empty("a")
 
-    draining = cluster.shell.start("drain", "a", "--wait")
+    draining = cluster.shell.start("drain", "a", "--wait", text=True)
     assert f"waiting for job {here.id} ({ME}) on a" in draining.stderr.readline()
     with pytest.raises(WaitTimeout, match=f"a still has job {here.id}"):
         admin.wait_until_empty("a", timeout=0.01)

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from taskq_broker.core.cluster import Cluster
+from taskq_broker.core.time_limits import Limits, limits_for
 from taskq_broker.model.callers import Caller
 from taskq_broker.model.nodes import Node
 from taskq_broker.model.suspects import GpuId
@@ -27,6 +28,7 @@ def node_view(cluster: Cluster, node: Node, viewer: Caller | None) -> NodeInfo:
         state = "unreachable"
         message = f"silent for {format_duration(cluster.now.monotonic - node.heard_at)}"
     jobs = [tenant.job for tenant in node.tenants.values() if tenant.job]
+    default, most = Limits() if node.relay else limits_for(cluster.config)
     return NodeInfo(
         name=node.shown_name,
         kind=node.relay.profile.kind if node.relay else "local",
@@ -41,6 +43,8 @@ def node_view(cluster: Cluster, node: Node, viewer: Caller | None) -> NodeInfo:
         resources_free=_counts(node, capacity.resources),
         partitions=[] if node.relay else _partitions(cluster, node.name),
         default_partition=cluster.config.default_partition,
+        default_time_seconds=default.seconds if default else None,
+        max_time_seconds=most.seconds if most else None,
         driver=report.driver,
         version=report.version,
         container_runtimes=list(report.container_runtimes),
