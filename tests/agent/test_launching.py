@@ -95,6 +95,20 @@ def test_second_claim_to_an_attempt_fails_and_leaves_the_first_as_it_was(spool):
     assert spool.claims() == [CLAIM]
 
 
+def test_claim_is_never_whole_before_its_record_exists(spool, tmp_path, monkeypatch):
+    """An agent that was killed just then would leave a job that never started to be lost."""
+
+    def watched_open(*arguments, real=os.open, **options):
+        moments.append({each.suffix: each.stat().st_size for each in tmp_path.iterdir()})
+        return real(*arguments, **options)
+
+    moments = []
+    monkeypatch.setattr(os, "open", watched_open)
+    store(spool, CLAIM)
+    assert {".claim": 0} in moments
+    assert not [files for files in moments if files.get(".claim") and ".record" not in files]
+
+
 def test_recovered_attempt_is_released_by_every_step_though_one_fails(spool, caplog):
     journal = []
     steps = [Noting("a", journal), Noting("b", journal, release=OSError("it is busy"))]

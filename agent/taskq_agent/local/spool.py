@@ -287,9 +287,11 @@ class Spool:
             readable = os.open(claim, os.O_RDONLY | flags, 0o600, dir_fd=folder)
             undo.callback(os.close, readable)
             undo.callback(self.discard, key, folder)
-            self._append(key, fields, folder=folder)
             flags |= os.O_WRONLY | os.O_APPEND
             record = os.open(self.path(key, "record", folder), flags, 0o600, dir_fd=folder)
+            undo.callback(os.close, record)
+            # Last, since a whole claim with no record is taken for an attempt that may have run.
+            self._append(key, fields, folder=folder)
             undo.pop_all()
         self._burst.note_answer()
         return readable, record
