@@ -9,6 +9,7 @@ import typer
 from taskq import __version__
 from taskq_cli.commands import COMMANDS
 from taskq_cli.parsing import Command, Group, new_app
+from taskq_protocol.host.spawning import importing
 
 
 class _LazyGroup(Group):
@@ -19,7 +20,8 @@ class _LazyGroup(Group):
         if cmd_name not in COMMANDS:
             return None
         module, _, attribute = COMMANDS[cmd_name].partition(":")
-        app = target = getattr(import_module(f"taskq_cli.commands.{module}"), attribute)
+        with importing():
+            app = target = getattr(import_module(f"taskq_cli.commands.{module}"), attribute)
         if not isinstance(target, typer.Typer):
             app = new_app()
             app.command(cmd_name, cls=Command)(target)

@@ -3,6 +3,10 @@ import os
 import subprocess
 import sys
 
+import pytest
+
+from taskq_protocol.host.spawning import own_command
+
 GENERATIONS = """
 import json, os, sys
 from taskq_protocol.host.spawning import own_command
@@ -22,3 +26,45 @@ def test_every_generation_of_our_processes_imports_from_the_same_places(tmp_path
     _, child, grandchild = map(json.loads, lines)
     assert child == grandchild
     assert child[0] == str(tmp_path)
+
+
+ENDING = """
+import atexit, gc, sys, threading
+
+class Lasting:
+    def __del__(self, write=sys.stdout.write):
+        write("freed ")
+
+lasting, collected_during_import = Lasting(), gc.isenabled()
+
+def late():
+    threading.main_thread().join()
+    print("thread", end=" ")
+
+def main(arguments):
+    assert gc.isenabled() and not collected_during_import
+    atexit.register(print, "atexit", end=" ")
+    threading.Thread(target=late).start()
+    exec(arguments[0])
+"""
+
+
+@pytest.mark.parametrize(
+    ("ending", "status", "said", "at_once"),
+    [
+        ("pass", 0, "", True),
+        ("sys.exit(3)", 3, "", True),
+        ("sys.exit('error: no')", 1, "error: no", False),
+        ("1 / 0", 1, "ZeroDivisionError", False),
+    ],
+)
+def test_a_process_skips_only_the_freeing_of_its_objects(
+    tmp_path, monkeypatch, ending, status, said, at_once
+):
+    (tmp_path / "ending.py").write_text(ENDING)
+    monkeypatch.syspath_prepend(tmp_path)
+    done = subprocess.run(own_command("ending", ending), capture_output=True, text=True)
+    assert done.returncode == status
+    assert said in done.stderr
+    assert done.stdout.split()[:2] == ["thread", "atexit"]
+    assert not (at_once and "freed" in done.stdout)

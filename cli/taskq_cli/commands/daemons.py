@@ -8,6 +8,7 @@ import typer
 from taskq.discovery import daemon_home, find_route
 from taskq.text import note
 from taskq_cli.parameters import is_personal, read_token
+from taskq_protocol.host.spawning import importing
 from taskq_protocol.values.paths import expand_path
 
 System = Annotated[
@@ -32,7 +33,8 @@ def broker(listen: Listen = None, system: System = False) -> None:
 
     It keeps the queue, and decides what runs where.
     """
-    from taskq_broker.daemon import serve
+    with importing():
+        from taskq_broker.daemon import serve
 
     serve(daemon_home(system=system), listen=listen)
 
@@ -56,7 +58,8 @@ def agent(
 
         shutdown.end_jobs(home)
     else:
-        from taskq_agent.daemon import serve
+        with importing():
+            from taskq_agent.daemon import serve
 
         serve(home, token=None if join is None else read_token(join), name=name)
 

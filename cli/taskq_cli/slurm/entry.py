@@ -1,6 +1,5 @@
 """Runs one of Slurm's commands, and turns whatever stops it into an exit code."""
 
-import gc
 import io
 import signal
 import sys
@@ -11,12 +10,12 @@ from taskq import TaskqError
 from taskq_cli.slurm.errors import Failure, error, say, write
 from taskq_cli.slurm.version import VERSION_LINE
 from taskq_cli.standard_streams import prepare_streams, settle_streams
+from taskq_protocol.host.spawning import importing
 from taskq_protocol.slurm.launchers import COMMANDS
 
 
 def main(arguments: list[str]) -> NoReturn:
     """The first of `arguments` is the command's name."""
-    gc.freeze()
     prepare_streams()
     _buffer_output()
     code = run(arguments)
@@ -61,5 +60,7 @@ def _invoke(name: str, arguments: list[str]) -> int:
     if arguments in (["-V"], ["--version"]):
         print(VERSION_LINE)
         return 0
-    code: int = import_module(f"taskq_cli.slurm.{name}").run(arguments)
+    with importing():
+        command = import_module(f"taskq_cli.slurm.{name}")
+    code: int = command.run(arguments)
     return code

@@ -1,17 +1,19 @@
 """Starting taskq's own processes, from a virtual environment or the one file alike."""
 
+import atexit
+import gc
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_NAME = 15
 _PR_SET_CHILD_SUBREAPER = 36
 
-# Looking for garbage among what is imported, then and at exit, would take a third of a short life.
 _BOOTSTRAP = (
-    "import gc, sys; sys.path[:] = sys.argv[2].split(':'); gc.disable(); "
-    "main = __import__(sys.argv[1], fromlist=['main']).main; "
-    "gc.freeze(); gc.enable(); main(sys.argv[3:])"
+    "import sys; sys.path[:] = sys.argv[2].split(':'); "
+    f"from {__name__} import run_main; run_main(sys.argv[1], sys.argv[3:])"
 )
 
 
@@ -23,6 +25,49 @@ def own_command(module: str, *arguments: str) -> list[str]:
     path = [entry for entry in (*sys.path[first:], *sys.path[:first]) if os.path.isabs(entry)]
     interpreter = [sys.executable, "-I", "-S", "-X", "utf8"]
     return [*interpreter, "-c", _BOOTSTRAP, module, ":".join(path), *arguments]
+
+
+def run_main(module: str, arguments: list[str]) -> None:
+    """The whole life of a process."""
+    with exiting_at_once():
+        with importing():
+            main = __import__(module, fromlist=["main"]).main
+        main(arguments)
+
+
+@contextmanager
+def importing() -> Iterator[None]:
+    """Looking for garbage among what is imported would take a third of a short life."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+@contextmanager
+def exiting_at_once() -> Iterator[None]:
+    """Around all that a process does, to spare it the freeing of each object as it ends.
+
+    Its threads are still waited for, and what it has registered with `atexit` still runs.
+    """
+    status: object = None
+
+    @atexit.register  # the first in is the last to run
+    def leave() -> None:
+        if isinstance(status, int):
+            with suppress(OSError, ValueError):  # Python's own exit then deals with the stream
+                for stream in filter(None, (sys.stdout, sys.stderr)):
+                    stream.flush()
+                os._exit(status)
+
+    try:
+        yield
+        status = 0
+    except SystemExit as leaving:
+        status = leaving.code or 0
+        raise
 
 
 def own_file() -> str | None:
