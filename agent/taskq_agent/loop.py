@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import zmq
 
 from taskq_agent.shortages import is_shortage
-from taskq_protocol.wire.sockets import Socket
+from taskq_protocol.wire.dealer import Socket
 
 Callback = Callable[[], None]
 

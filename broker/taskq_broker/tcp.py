@@ -13,9 +13,10 @@ import zmq
 from taskq_protocol.errors import ConfigError
 from taskq_protocol.wire.connections import Identify
 from taskq_protocol.wire.curve import DESCRIPTORS_A_CONNECTION, CurveConnection
+from taskq_protocol.wire.dealer import Socket, new_socket
 from taskq_protocol.wire.keys import KeyPair
 from taskq_protocol.wire.listener import Listener
-from taskq_protocol.wire.sockets import Socket, new_socket, parse_tcp
+from taskq_protocol.wire.sockets import parse_tcp
 
 log = logging.getLogger(__name__)
 

@@ -7,8 +7,6 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import TypeVar
 
-import zmq
-
 from taskq.discovery import Route
 from taskq.personal import PersonalServer
 from taskq.text import note
@@ -35,13 +33,13 @@ from taskq_protocol.messages.specs import Conditions
 from taskq_protocol.values.units import format_size
 from taskq_protocol.wire import codec
 from taskq_protocol.wire.frames import Call, Reply
-from taskq_protocol.wire.sockets import Dealer
+from taskq_protocol.wire.sockets import AnyDealer
 
 T = TypeVar("T")
 
 _RESTART_SECONDS = 5.0
 _FIRST_RESEND_SECONDS = 1.0
-_SLICE_MS = 100
+_SLICE_SECONDS = 0.1
 
 _replies = codec.Decoder[Reply](Reply)
 
@@ -54,7 +52,7 @@ class Connection:
         self.undoes_stop = True
         self._timeout = timeout
         self._notify = notify
-        self._idle: list[Dealer] = []
+        self._idle: list[AnyDealer] = []
         self._pid = os.getpid()
         self._conditions_met: Conditions | None = None
         self._features: set[str] = set()  # the broker's, once they have been asked for
@@ -87,7 +85,7 @@ class Connection:
                 if not told:
                     self._notify(f"{error.message}; still waiting")
                     told = True
-                time.sleep(_SLICE_MS / 1000)
+                time.sleep(_SLICE_SECONDS)
 
     def await_agent(self, server: PersonalServer, seconds: float = _RESTART_SECONDS) -> bool:
         """Of a server just started. Until its agent reports, the broker's news of jobs is old."""
@@ -183,7 +181,13 @@ class Connection:
         return reply
 
     def _send_until_answered(
-        self, dealer: Dealer, id: str, data: bytes, delay: float, patience: float, undo_stop: bool
+        self,
+        dealer: AnyDealer,
+        id: str,
+        data: bytes,
+        delay: float,
+        patience: float,
+        undo_stop: bool,
     ) -> Reply | None:
         if not self._send(dealer, data, min(patience, _RESTART_SECONDS), undo_stop):
             rest = patience - _RESTART_SECONDS
@@ -202,7 +206,7 @@ class Connection:
             pause *= 2
         return None
 
-    def _send(self, dealer: Dealer, data: bytes, patience: float, undo_stop: bool) -> bool:
+    def _send(self, dealer: AnyDealer, data: bytes, patience: float, undo_stop: bool) -> bool:
         deadline = time.monotonic() + patience
         while not dealer.send(data):
             if dealer.key_was_refused():
@@ -212,11 +216,11 @@ class Connection:
                 )
             if time.monotonic() >= deadline:
                 return False
-            if not dealer.socket.poll(_SLICE_MS, zmq.POLLOUT) and self._start_server(undo_stop):
+            if not dealer.await_connection(_SLICE_SECONDS) and self._start_server(undo_stop):
                 deadline = time.monotonic() + patience
         return True
 
-    def _idle_dealer(self) -> Dealer | None:
+    def _idle_dealer(self) -> AnyDealer | None:
         if self._pid != os.getpid():  # even closing them would disturb the parent
             self._idle, self._pid = [], os.getpid()
         try:
@@ -224,7 +228,7 @@ class Connection:
         except IndexError:
             return None
 
-    def _take_dealer(self, undo_stop: bool) -> Dealer:
+    def _take_dealer(self, undo_stop: bool) -> AnyDealer:
         if dealer := self._idle_dealer():
             return dealer
         self._start_server(undo_stop)
@@ -268,7 +272,7 @@ def _encode(call: Call) -> bytes:
     return data
 
 
-def _receive(dealer: Dealer, ids: tuple[str, ...], seconds: float) -> Reply | None:
+def _receive(dealer: AnyDealer, ids: tuple[str, ...], seconds: float) -> Reply | None:
     deadline = time.monotonic() + seconds
     while data := dealer.receive(deadline - time.monotonic()):
         reply = _replies.decode(data)

@@ -7,8 +7,9 @@ from typing import NamedTuple
 from taskq.personal import PersonalServer
 from taskq_protocol.errors import ConfigError
 from taskq_protocol.host.home import Home
-from taskq_protocol.wire import sockets
 from taskq_protocol.wire.keys import Credentials, load_credentials
+from taskq_protocol.wire.sockets import AnyDealer
+from taskq_protocol.wire.unix_dealer import UnixDealer
 
 Folder = str | os.PathLike[str] | None
 
@@ -20,10 +21,12 @@ class Route(NamedTuple):
     server: PersonalServer | None = None  # if it is ours to start
     login: Credentials | None = None
 
-    def connect(self) -> sockets.Dealer:
+    def connect(self) -> AnyDealer:
         if self.login:
-            return sockets.Dealer(self.login.address, self.login)
-        return sockets.Dealer(sockets.ipc_address(self.home.client_socket))
+            from taskq_protocol.wire.dealer import Dealer  # only CURVE needs ZeroMQ itself
+
+            return Dealer(self.login.address, self.login)
+        return UnixDealer(self.home.client_socket)
 
     @property
     def broker_address(self) -> str:

@@ -24,8 +24,9 @@ from taskq_protocol.messages.attempts import (
 )
 from taskq_protocol.messages.nodes import GpuInfo, GpuProcess, NodeReport
 from taskq_protocol.wire import codec
+from taskq_protocol.wire.dealer import Dealer
 from taskq_protocol.wire.sessions import HEARTBEAT_SECONDS
-from taskq_protocol.wire.sockets import Dealer, ipc_address
+from taskq_protocol.wire.sockets import ipc_address
 
 _frames = codec.Decoder[BrokerFrame](BrokerFrame)
 

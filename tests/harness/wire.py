@@ -9,6 +9,7 @@ from taskq_protocol.messages.nodes import NodeReport
 from taskq_protocol.messages.requests import Submit
 from taskq_protocol.messages.specs import JobSpec
 from taskq_protocol.wire import codec, sockets
+from taskq_protocol.wire.dealer import Dealer
 from taskq_protocol.wire.frames import Call, Forwarded, Reply, Returned
 from taskq_protocol.wire.sessions import (
     Hello,
@@ -41,9 +42,9 @@ class Wire:
 
     def __init__(self, sandbox, to, *, unread=1000):
         if hasattr(to, "keys"):
-            self.dealer = sockets.Dealer(to.address, to)
+            self.dealer = Dealer(to.address, to)
         else:
-            self.dealer = sockets.Dealer(sockets.ipc_address(to))
+            self.dealer = Dealer(sockets.ipc_address(to))
         self.socket = self.dealer.socket
         self.socket.rcvhwm = unread
         self.socket.sndtimeo = self.socket.rcvtimeo = int(PATIENCE * 1000)

@@ -4,6 +4,7 @@ import pytest
 
 from taskq_protocol.messages.requests import Ping
 from taskq_protocol.wire import codec, sockets
+from taskq_protocol.wire.dealer import Dealer
 from taskq_protocol.wire.frames import Call, Reply
 from tests.harness import until
 from tests.harness.daemons import write_config
@@ -90,7 +91,7 @@ def test_job_that_cannot_launch_says_which_thing_is_missing(cluster):
 
 
 def test_broker_serves_on_after_messages_that_are_not_requests(cluster, node):
-    with sockets.Dealer(sockets.ipc_address(cluster.home / "broker.sock")) as dealer:
+    with Dealer(sockets.ipc_address(cluster.home / "broker.sock")) as dealer:
         for frames in ([b""], [b"hello"], [b"two", b"parts"], [b"\x92\x01\x80"]):
             dealer.socket.send_multipart(frames)
         dealer.socket.send(codec.encode(Call("ping", Ping())))

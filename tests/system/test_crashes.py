@@ -11,6 +11,7 @@ from taskq_protocol.errors import BrokerUnavailable
 from taskq_protocol.messages.requests import Submit
 from taskq_protocol.messages.specs import JobSpec
 from taskq_protocol.wire import codec, sockets
+from taskq_protocol.wire.dealer import Dealer
 from taskq_protocol.wire.frames import Call, Reply
 from tests.harness import eventually, processes, until
 
@@ -101,12 +102,12 @@ def test_submit_repeated_after_a_lost_reply_queues_one_job(cluster, node):
     spec = JobSpec(command=("/bin/sh", "-c", "echo ran >>ran"), name="once", cwd=str(cluster.work))
     call = codec.encode(Call("the-same-call", Submit(spec=spec, environment={})))
     address = sockets.ipc_address(cluster.home / "broker.sock")
-    with sockets.Dealer(address) as dealer:
+    with Dealer(address) as dealer:
         dealer.socket.send(call)
         [stored] = eventually(cluster.client.jobs)
     cluster.broker.kill()
     cluster.broker.start()
-    with sockets.Dealer(address) as dealer:
+    with Dealer(address) as dealer:
         dealer.socket.send(call)
         reply = codec.Decoder(Reply).decode(dealer.socket.recv())
     assert reply.result["id"] == stored.id

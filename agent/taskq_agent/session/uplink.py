@@ -8,8 +8,8 @@ import zmq
 
 from taskq_agent.loop import Callback, Loop
 from taskq_protocol.wire import codec
+from taskq_protocol.wire.dealer import Dealer
 from taskq_protocol.wire.keys import Credentials
-from taskq_protocol.wire.sockets import Dealer
 
 log = logging.getLogger(__name__)
 

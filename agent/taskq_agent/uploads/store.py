@@ -5,19 +5,19 @@ import os
 from pathlib import Path
 from typing import Self
 
-import zmq
 from msgspec import Struct
 
 from taskq_protocol.errors import BrokerUnavailable
 from taskq_protocol.host.home import Home
 from taskq_protocol.messages.streams import Pass
 from taskq_protocol.messages.uploads import OpenStore
-from taskq_protocol.wire import codec, sockets
+from taskq_protocol.wire import codec
 from taskq_protocol.wire.frames import Call, Reply
 from taskq_protocol.wire.keys import load_credentials
 from taskq_protocol.wire.streams import Stream
+from taskq_protocol.wire.unix_dealer import UnixDealer
 
-_PATIENCE_MS = 10_000
+_PATIENCE_SECONDS = 10.0
 
 
 class HeadStore(Struct, frozen=True):
@@ -31,12 +31,12 @@ class HeadStore(Struct, frozen=True):
         return cls(str(home.broker_socket), str(home.broker_socket))
 
     def open(self) -> Stream:
-        with sockets.Dealer(sockets.ipc_address(Path(self.calls))) as dealer:
+        with UnixDealer(Path(self.calls)) as dealer:
             call = codec.encode(Call(os.urandom(12).hex(), OpenStore()))
-            is_sent = dealer.socket.poll(_PATIENCE_MS, zmq.POLLOUT) and dealer.send(call)
-            if not is_sent or not dealer.socket.poll(_PATIENCE_MS):
+            is_sent = dealer.await_connection(_PATIENCE_SECONDS) and dealer.send(call)
+            if not is_sent or not (data := dealer.receive(_PATIENCE_SECONDS)):
                 raise BrokerUnavailable("the broker does not answer")
-            reply = codec.Decoder[Reply](Reply).decode(dealer.socket.recv())
+            reply = codec.Decoder[Reply](Reply).decode(data)
         if reply.refusal:
             raise reply.refusal.error()
         return Stream.join(self.streams, codec.convert(reply.result, Pass))

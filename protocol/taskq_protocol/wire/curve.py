@@ -21,11 +21,11 @@ from taskq_protocol.wire.connections import (
     Message,
     Peer,
 )
+from taskq_protocol.wire.dealer import Socket
 from taskq_protocol.wire.endpoints import Endpoint
 from taskq_protocol.wire.frames import Forwarded, Returned, refusal_of_any_call
 from taskq_protocol.wire.listener import peer_of
 from taskq_protocol.wire.sharing import Party
-from taskq_protocol.wire.sockets import Socket
 
 DESCRIPTORS_A_CONNECTION = 3
 

@@ -11,7 +11,8 @@ from msgspec.structs import replace
 from taskq_protocol.errors import BrokerUnavailable, InvalidInput, KeyRefused
 from taskq_protocol.messages.administration import Join, Joined, MemberKind
 from taskq_protocol.messages.requests import BrokerInfo, Ping
-from taskq_protocol.wire import codec, sockets
+from taskq_protocol.wire import codec
+from taskq_protocol.wire.dealer import Dealer
 from taskq_protocol.wire.frames import Call, Reply
 from taskq_protocol.wire.keys import (
     Credentials,
@@ -70,7 +71,7 @@ def _still_valid(earlier: Credentials | None, invitation: Credentials) -> Creden
 def _call(credentials: Credentials, request: Join | Ping, result: type[T]) -> T:
     data = codec.encode(Call(os.urandom(12).hex(), request))
     deadline = time.monotonic() + _PATIENCE_SECONDS
-    with sockets.Dealer(credentials.address, credentials) as dealer:
+    with Dealer(credentials.address, credentials) as dealer:
         while time.monotonic() < deadline:
             if dealer.key_was_refused():
                 raise KeyRefused("the broker refuses this key")

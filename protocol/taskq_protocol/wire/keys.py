@@ -1,12 +1,10 @@
 """CURVE keys: the invitation that admits a node or user, and the credentials that they keep."""
 
 import base64
-import json
 import zlib
 from pathlib import Path
 
 import msgspec
-import zmq
 from msgspec import Struct
 
 from taskq_protocol.errors import ConfigError, InvalidInput
@@ -25,6 +23,7 @@ class KeyPair(Struct, frozen=True):
 
     @classmethod
     def generate(cls) -> "KeyPair":
+        import zmq  # slow to import, and most who read keys make none
         from zmq.utils import z85
 
         return cls(*(z85.decode(key).hex() for key in zmq.curve_keypair()))
@@ -66,7 +65,7 @@ def decode_token(token: str) -> Credentials:
 
 def load_credentials(path: Path) -> Credentials | None:
     try:
-        stored = json.loads(path.read_bytes())
+        stored = msgspec.json.decode(path.read_bytes())
         if stored["version"] > CREDENTIALS_VERSION:
             raise ConfigError(f"{path} was written by a newer taskq", "upgrade taskq")
         return msgspec.convert(stored, Credentials)
@@ -74,7 +73,7 @@ def load_credentials(path: Path) -> Credentials | None:
         return None
     except OSError as error:
         raise ConfigError(f"cannot read {path}: {error.strerror}") from None
-    except (ValueError, KeyError, TypeError, msgspec.ValidationError):
+    except (ValueError, KeyError, TypeError, msgspec.DecodeError):
         raise ConfigError(f"{path} is damaged", "delete it, and use a new invitation") from None
 
 
@@ -82,6 +81,6 @@ def save_credentials(path: Path, credentials: Credentials) -> None:
     stored = {"version": CREDENTIALS_VERSION, **msgspec.to_builtins(credentials)}
     try:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        write_durably(path, json.dumps(stored, indent=2).encode())
+        write_durably(path, msgspec.json.format(msgspec.json.encode(stored)))
     except OSError as error:
         raise ConfigError(f"cannot write {path}: {error.strerror}") from None

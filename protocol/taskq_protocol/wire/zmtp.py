@@ -41,7 +41,15 @@ def command(name: bytes, data: bytes) -> bytes:
     return header(1 + len(name) + len(data), COMMAND) + bytes((len(name),)) + name + data
 
 
-READY = command(b"READY", b"\x0bSocket-Type" + (6).to_bytes(4) + b"ROUTER")
+def ready(properties: dict[bytes, bytes]) -> bytes:
+    fields = (
+        bytes((len(name),)) + name + len(value).to_bytes(4) + value
+        for name, value in properties.items()
+    )
+    return command(b"READY", b"".join(fields))
+
+
+READY = ready({b"Socket-Type": b"ROUTER"})
 
 
 class FrameReader:

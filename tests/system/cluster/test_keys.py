@@ -17,7 +17,8 @@ from taskq_protocol.messages.administration import (
 from taskq_protocol.messages.attempts import Allocation, Ended, HandedBack, Held, Outcome
 from taskq_protocol.messages.relays import AddRelay, RelaySpec, RemoveRelay
 from taskq_protocol.messages.requests import ListJobs, Ping, Watch
-from taskq_protocol.wire import joining, sockets
+from taskq_protocol.wire import joining
+from taskq_protocol.wire.dealer import Dealer
 from taskq_protocol.wire.keys import KeyPair, decode_token, load_credentials
 from taskq_protocol.wire.sessions import NewsBatch, SessionOver, Unwelcome
 from tests.harness import eventually, until
@@ -91,7 +92,7 @@ def test_peer_without_a_key_gets_nothing(lab):
     assert "refused an unknown, expired or revoked key from 127." in lab.broker.log
 
     ends = zmq.EVENT_HANDSHAKE_SUCCEEDED | zmq.EVENT_DISCONNECTED
-    with sockets.Dealer(lab.address, events=ends) as unencrypted:
+    with Dealer(lab.address, events=ends) as unencrypted:
         assert eventually(unencrypted.events)[0] == zmq.EVENT_DISCONNECTED
 
 

@@ -35,8 +35,8 @@ PROJECT = 45100
 # Sends the frames that it is given, and waits for the answer to the last.
 CLAIM = """
 import sys
-from taskq_protocol.wire import sockets
-with sockets.Dealer(sys.argv[1]) as dealer:
+from taskq_protocol.wire.dealer import Dealer
+with Dealer(sys.argv[1]) as dealer:
     for frame in sys.argv[2:]:
         dealer.socket.send(bytes.fromhex(frame))
     while b"last-call" not in dealer.socket.recv():
