@@ -11,12 +11,10 @@ from contextlib import ExitStack, suppress
 
 from taskq_agent import directory, processes
 from taskq_agent.errands import Unanswered
+from taskq_agent.lines import MESSAGE_BYTES
 from taskq_agent.loop import Loop
 from taskq_agent.shortages import is_shortage
 from taskq_protocol.host.spawning import own_command
-
-# Under the size of a socket's default buffer, which bounds one message.
-MESSAGE_BYTES = 192 << 10
 
 _HELD_BACK = (signal.SIGUSR1, signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
 _SG_SECONDS = 3.0

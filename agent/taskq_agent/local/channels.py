@@ -12,7 +12,7 @@ from pathlib import Path
 import msgspec
 
 from taskq_agent import processes
-from taskq_agent.children import MESSAGE_BYTES
+from taskq_agent.lines import MESSAGE_BYTES
 from taskq_agent.local.spool import Claim, Greeting, parse_entry
 
 _GREETING_SECONDS = 3.0

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from threading import Thread
 
-from taskq_agent.children import MESSAGE_BYTES
+from taskq_agent.lines import MESSAGE_BYTES
 from taskq_agent.local.attendants.assignment import Assignment
 from taskq_protocol.errors import TaskqError
 from taskq_protocol.host.spawning import set_process_name

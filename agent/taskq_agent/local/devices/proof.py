@@ -8,8 +8,8 @@ import struct
 from collections.abc import Callable
 from pathlib import Path
 
-from taskq_agent.children import MESSAGE_BYTES
 from taskq_agent.gpus.inventory import from_zero
+from taskq_agent.lines import MESSAGE_BYTES
 from taskq_agent.local.devices import device_filter
 from taskq_agent.local.devices.cases import Case, Outcome, Verdict, impossible, refuted
 from taskq_agent.local.devices.sight import Sight, look

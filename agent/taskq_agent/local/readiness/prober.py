@@ -14,7 +14,7 @@ from http.client import HTTPConnection, HTTPException
 from msgspec import Struct
 
 from taskq_agent.account import Account
-from taskq_agent.children import MESSAGE_BYTES
+from taskq_agent.lines import MESSAGE_BYTES
 from taskq_agent.local.user_files import Files
 from taskq_protocol.host import tcp_table
 from taskq_protocol.host.spawning import set_process_name

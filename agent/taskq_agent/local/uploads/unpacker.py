@@ -12,7 +12,7 @@ from typing import Literal, TypeVar
 from msgspec import Struct
 
 from taskq_agent.account import Account
-from taskq_agent.children import MESSAGE_BYTES
+from taskq_agent.lines import MESSAGE_BYTES
 from taskq_agent.local.removal import remove_tree
 from taskq_agent.local.uploads.copying import Copy
 from taskq_agent.local.user_folders import make_user_folder

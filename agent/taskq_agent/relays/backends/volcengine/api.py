@@ -6,12 +6,14 @@ import json
 import os
 import re
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from taskq_agent.relays.calls import InDoubt, OverLimit, Unavailable
 from taskq_protocol.errors import Refused, TaskqError
+from taskq_protocol.host.spawning import importing
 from taskq_protocol.messages.relays import Options
 from taskq_protocol.values.text import decode_text
 
@@ -100,9 +102,11 @@ class Api:
         return text
 
 
+@cache
 def load_sdk(module: str) -> Any:
     try:
-        return importlib.import_module(module)
+        with importing():
+            return importlib.import_module(module)
     except ImportError:
         raise Unavailable(
             "the agent lacks the Volcengine SDK",
