@@ -9,6 +9,7 @@ PARTS = (
     "throughput",
     "isolation",
     "commands",
+    "starts",
     "backlog",
     "fleet",
     "graphs",

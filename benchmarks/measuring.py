@@ -39,12 +39,12 @@ def quietly(*command: str | Path, **options: object) -> str:
     return subprocess.run(command, check=True, capture_output=True, text=True, **options).stdout
 
 
-def until(condition: Callable[[], object], patience: float = 120) -> None:
+def until(condition: Callable[[], object], patience: float = 120, pause: float = 0.005) -> None:
     deadline = time.monotonic() + patience
     while not condition():
         if time.monotonic() > deadline:
             raise TimeoutError("the benchmark is stuck")
-        time.sleep(0.005)
+        time.sleep(pause)
 
 
 def table(heading: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
