@@ -6,6 +6,7 @@ import signal
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from math import inf
 
 from taskq import torchrun
 from taskq.connection import Connection
@@ -127,11 +128,11 @@ def _name_cause(
     found.cause, found.evidence = cause, _evidence(sign) if sign else None
     retry = ("`taskq shell {}`" if job.interactive else f"`taskq retry {job.id} {{}}`").format
     if cause == "time_limit":
-        limit = job.time_limit_seconds
-        found.message = "it needed more time than --time gave it"
-        found.remedy = retry(
-            f"--time {format_duration(max(1, 2 * limit)) if limit else 'DURATION'}"
-        )
+        found.message = "it needed more time than its limit gave it"
+        if option := _more_time(job, nodes()):
+            found.remedy = retry(option)
+        elif not job.interactive:
+            found.remedy = "that is the lab's max_time; save checkpoints, and use --requeue"
     elif cause == "cuda_out_of_memory":
         found.message = "it ran out of GPU memory"
         option = _more_gpu_memory(job, nodes())
@@ -168,6 +169,14 @@ def _last_sign(job: JobInfo, lines: list[str]) -> tuple[str | None, re.Match[str
             if (sign := re.search(pattern, line)) and not (cause == "no_gpu" and job.gpus):
                 return cause, sign
     return None, None
+
+
+def _more_time(job: JobInfo, nodes: list[NodeInfo]) -> str | None:
+    """Twice as much, as far as the lab allows."""
+    if not (limit := job.time_limit_seconds):
+        return "--time DURATION"
+    most = next((each.max_time_seconds for each in nodes if each.name == job.node), None) or inf
+    return f"--time {format_duration(min(max(1, 2 * limit), most))}" if limit < most else None
 
 
 def _more_gpu_memory(job: JobInfo, nodes: list[NodeInfo]) -> str | None:

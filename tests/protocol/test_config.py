@@ -57,6 +57,7 @@ def test_projects_keep_the_order_of_the_file(load):
         ("[agent]\nlogins = false", ["agent.logins", 'write "allowed" or "no-gpus"']),
         ("[agent]\ngpu_names = 'index'", ['write "auto", "numbers" or "uuids"']),
         ("[agent]\ncpus = 0", ["agent.cpus"]),
+        ("[projects.a]\nmax_time = '1d'", ["belongs in [broker]"]),
         ("[broker]\nmax_time = 60", ["broker.max_time", '"12h"']),
         ("[broker]\nmax_shell_time = '0s'", ["broker.max_shell_time", '"forever"']),
         (

@@ -122,8 +122,9 @@ def _settled(spec: JobSpec, limits: Limits, caller: Caller, force: bool) -> Limi
         return Limit(spec.time_limit, "granted")
     is_shell = _is_interactive(spec)
     ways = "ask for less" if is_shell else "ask for less, or run it in slices with --requeue"
+    more = "taskq's --force allows more" if caller.admin else "an administrator can allow more"
     raise TooLong(
         f"the time limit of {format_duration(spec.time_limit)} is more than "
         f"a {'shell' if is_shell else 'job'} may have, which is {limits.most}",
-        f"{ways}; {'--force allows' if caller.admin else 'an administrator can allow'} more",
+        f"{ways}; {more}",
     )

@@ -232,6 +232,8 @@ def _check_named_values(table: dict[str, Any]) -> None:
 
 
 def _nearest_key(key: str, within: str | None = None) -> str:
+    if within in _NAMED and key in _KEYS["broker"] + _KEYS["agent"]:
+        return f"it belongs in [{'broker' if key in _KEYS['broker'] else 'agent'}]"
     if within in _NAMED:
         return f"did you mean {difflib.get_close_matches(key.lower(), _KEYS[within], 1, 0)[0]!r}?"
     sections = {known: section for section, keys in _KEYS.items() for known in keys}

@@ -74,6 +74,10 @@ def test_three_commands_make_a_cluster_whose_jobs_outlive_its_units(box, executa
     box.sh("systemctl kill --kill-who=main --signal=KILL taskq-broker taskq-agent")
     restarts = "systemctl show -P NRestarts -P SubState taskq-broker taskq-agent"
     eventually(lambda: box.out(restarts).split() == ["1", "running"] * 2)
+    box.sh("cp -p /etc/taskq/config.toml good; echo 'max_time = 1' >> /etc/taskq/config.toml")
+    assert "failed" in box.refusal("systemctl reload taskq-broker")
+    box.sh("cp -p good /etc/taskq/config.toml; systemctl reload taskq-broker taskq-agent")
+    eventually(lambda: box.out("taskq events").count("reloaded") == 2)
     finish_job(box, job)
 
     # The broker is confined, and nothing of the kind reaches a job.
@@ -264,7 +268,8 @@ def test_a_user_unit_takes_the_personal_server_over(box, venv):
         "-E XDG_RUNTIME_DIR=/run/user/1000 /usr/lib/systemd/systemd --user"
     )
     job = start_job(box, taskq)
-    alice(f"{taskq} install server")
+    alice(f"{taskq} install server; {systemctl} reload taskq-server")
+    eventually(lambda: " reloaded" in alice(f"{taskq} events"))
     assert is_under_systemd()
     finish_job(box, job, taskq)
 

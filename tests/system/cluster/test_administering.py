@@ -58,6 +58,9 @@ def test_sighup_reloads_the_broker_and_a_default_limit_ends_a_job(cluster):
     submitted = cluster.taskq("submit", "sleep", "1000")
     assert "limited to 0.2s (max_time)" in submitted.stderr
     assert cluster.client.job(int(submitted.stdout)).wait().reason == "timeout"
+    assert "use --requeue" in cluster.taskq("show", submitted.stdout.strip()).stdout
+    sinfo = cluster.taskq("--slurm", "sinfo", "-h", "-o", "%l %L")
+    assert sinfo.stdout.split() == ["0:01", "0:01"]
     with pytest.raises(Refused, match="--force allows more"):
         cluster.submit("true", time="1h")
     forced = cluster.taskq("submit", "--force", "--time", "1h", "true")

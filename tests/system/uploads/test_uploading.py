@@ -16,6 +16,7 @@ from taskq_protocol.errors import KeyRefused
 from taskq_protocol.wire.manifests import read_manifest
 from taskq_protocol.wire.streams import Stream
 from tests.harness import eventually
+from tests.harness.daemons import write_config
 from tests.harness.lab import Lab
 from tests.system.uploads.projects import copies_on, git, output, project, stored_bytes
 
@@ -152,6 +153,10 @@ def test_each_user_has_a_bounded_store_of_their_own(sandbox, monkeypatch):
 
     (root / "secret").write_bytes(os.urandom(600_000))
     with pytest.raises(Refused, match="a user may keep"):
+        Parcel(str(root)).store(alice._connection, print, request)
+    write_config(lab.home, broker={"upload_quota": "1.1M"})
+    lab.client.admin.reload()
+    with pytest.raises(Refused, match=r"a user may keep 1\.1M"):
         Parcel(str(root)).store(alice._connection, print, request)
 
     # One that changes between its hash and its sending is read again.
