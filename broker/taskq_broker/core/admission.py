@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from taskq_broker.core import beginning, blocking, checks, lineage, time_limits
+from taskq_broker.core import beginning, blocking, checks, lineage, membership, time_limits
 from taskq_broker.core.cluster import Cluster
 from taskq_broker.core.relay_requests import relay_keeps_limit
 from taskq_broker.core.selection import unknown_job
@@ -82,6 +82,9 @@ def prepare(
         checks.check_array(array)
     check_job(request.spec, array)
     spec = kept_to_visible_gpus(cluster, caller, request)
+    if cluster.settings.projects or spec.project is not None:
+        theirs = yield from membership.projects_of(cluster, caller.user)
+        spec = membership.with_project(cluster, caller.user, spec, theirs)
     if array:
         checks.check_output(spec, array)
     checks.check_quota(cluster, caller, len(array.indices) if array else 1)

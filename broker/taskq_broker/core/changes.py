@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 
 from msgspec import UNSET, UnsetType
 
-from taskq_broker.model.accounting import GpuTime
+from taskq_broker.model.accounting import GpuTime, Heading
 from taskq_broker.model.dependencies import Edge
 from taskq_broker.model.jobs import Job
 from taskq_broker.model.members import Member, Revocation
@@ -14,6 +14,7 @@ from taskq_broker.model.nodes import NodeRecord
 from taskq_broker.model.notices import Notice
 from taskq_broker.model.submissions import Submission
 from taskq_broker.model.tally import Tally
+from taskq_broker.scheduler.budgets import Spending
 from taskq_broker.scheduler.fair_share import Usage
 from taskq_broker.scheduler.reservation import SavedReservation
 from taskq_broker.scheduler.run_times import History
@@ -44,11 +45,12 @@ class Changes:
     members: dict[str, Member | None] = field(default_factory=dict)
     environments: dict[bytes, bytes] = field(default_factory=dict)  # by digest
     receipts: dict[tuple[str, str], Receipt] = field(default_factory=dict)  # by call and user
-    gpu_time: list[tuple[int, str, GpuTime]] = field(default_factory=list)  # by day and user
+    gpu_time: list[tuple[Heading, GpuTime]] = field(default_factory=list)
+    spending: Spending = field(default_factory=dict)
     events: list[tuple[float, Event]] = field(default_factory=list)  # each with its time
     notices: dict[int, Notice] = field(default_factory=dict)
     notice_jobs: dict[int, bytes] = field(default_factory=dict)  # what each new one says
-    usage: dict[str, Usage] | None = None  # for fair share, by user
+    usage: dict[str, Usage] | None = None  # for fair share, by account
     run_times: dict[str, History] = field(default_factory=dict)  # by user
     revocations: dict[str, Revocation] | None = None  # all of them, by key
     clock: SteadyClock | None = None
@@ -82,6 +84,8 @@ class Archive(Protocol):
     def members(self) -> dict[str, Member]: ...
     def revocations(self) -> dict[str, Revocation]: ...
     def usage(self) -> dict[str, Usage]: ...
+    def spending(self) -> Spending: ...
+    def users(self) -> list[str]: ...
     def run_times(self) -> dict[str, History]: ...
     def reservation(self) -> SavedReservation | None: ...
     def live_submissions(self) -> Iterator[Submission]: ...

@@ -12,6 +12,7 @@ from taskq_broker.model.demand import Demand
 from taskq_broker.model.dependencies import Edge
 from taskq_broker.model.returning import why_confined
 from taskq_broker.model.submissions import Submission
+from taskq_broker.scheduler.allowance_wording import never_allowed
 from taskq_broker.scheduler.refusing import impossibility
 from taskq_broker.scheduler.relaying import named_relays
 from taskq_protocol import limits
@@ -20,7 +21,7 @@ from taskq_protocol.messages.bounds import script_sizes
 from taskq_protocol.messages.specs import ArraySpec, Dependency, JobSpec
 from taskq_protocol.values.ids import JobId
 from taskq_protocol.values.placeholders import placeholders
-from taskq_protocol.values.units import counted, format_size
+from taskq_protocol.values.units import format_size
 from taskq_protocol.wire import codec
 
 
@@ -30,8 +31,7 @@ def check_demand(
     check_relays(cluster, spec, demand)
     relayed = bool(named_relays(cluster, demand))
     check_time_limit(spec, demand, relayed=relayed)
-    if not relayed:
-        _check_gpu_quota(cluster, demand)
+    check_allowed(cluster, demand)
     if not wait_for_node:
         _check_possible(cluster, spec, demand)
 
@@ -146,18 +146,11 @@ def check_quota(cluster: Cluster, caller: Caller, count: int) -> None:
         )
 
 
-def _check_gpu_quota(cluster: Cluster, demand: Demand) -> None:
-    quota = cluster.config.max_gpus_per_user
-    if (
-        quota
-        and not demand.preemptible
-        and (need := cluster.scheduler.fleet.most_gpus(demand)) > quota
-    ):
-        raise Refused(
-            f"a user may hold {counted(quota, 'GPU')} (max_gpus_per_user), "
-            f"and the job needs {round(need, 2):g}",
-            "ask for fewer, or use --preemptible",
-        )
+def check_allowed(cluster: Cluster, demand: Demand) -> None:
+    """Relays are left to their own scheduler."""
+    refusal = never_allowed(cluster.scheduler, demand)
+    if refusal and not named_relays(cluster, demand):
+        raise refusal
 
 
 def check_correspondence(

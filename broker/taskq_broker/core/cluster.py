@@ -10,6 +10,7 @@ from taskq_broker.core.job_events import JobBefore, job_events
 from taskq_broker.core.node_events import availability, equipment, report_events
 from taskq_broker.core.steps import Pace, Steps, step
 from taskq_broker.model.beginnings import Beginnings
+from taskq_broker.model.demand import Demand
 from taskq_broker.model.dependencies import (
     TOO_EARLY,
     UNLINKED,
@@ -18,12 +19,14 @@ from taskq_broker.model.dependencies import (
     Standing,
     Verdict,
 )
+from taskq_broker.model.directory import Directory, NoDirectory
 from taskq_broker.model.instant import Instant
 from taskq_broker.model.jobs import Attempt, Job, Placement
 from taskq_broker.model.members import Member
 from taskq_broker.model.namesakes import Namesakes
 from taskq_broker.model.nodes import Node, NodeRecord, Tenant
 from taskq_broker.model.pauses import Pauses
+from taskq_broker.model.policy import Policy
 from taskq_broker.model.services import Services
 from taskq_broker.model.submissions import Submission, Template
 from taskq_broker.model.suspects import Suspects, exclusions
@@ -60,12 +63,14 @@ class Cluster:
         host: str | None = None,
         pace: Pace | None = None,
         clock: SteadyClock | None = None,
+        directory: Directory | None = None,
     ) -> None:
         """`epoch` must differ at each start: it keeps the keys of attempts unique."""
         self.archive = archive
         self.settings = settings  # only `reconfiguring` replaces these two
         self.config = config = settings.broker
         self.is_privileged = is_privileged
+        self.directory = directory or NoDirectory()
         self.host = host  # the name by which other machines reach this one
         self.now = now
         self.clock = clock or SteadyClock(now.wall)
@@ -83,11 +88,13 @@ class Cluster:
         self.is_rewiring = False
         self.pauses = Pauses()
         self.stops_put_off: dict[JobId, float] = {}  # since when, on the monotonic clock
+        self.stranded_since: dict[Demand, float] = {}  # likewise
+        self.next_look_for_stranded = now.monotonic
         self.beginnings = Beginnings()
         self.namesakes = Namesakes(self.submissions)
         self.suspects = Suspects()
         self.services = Services(self.submissions, config.service_linger)
-        self.scheduler = Scheduler(self, config.max_gpus_per_user, RunTimes(archive.run_times()))
+        self.scheduler = Scheduler(self, Policy(settings), RunTimes(archive.run_times()))
         self.forecaster = Forecaster(self.scheduler)
 
         self.pace = pace or Pace()
@@ -184,6 +191,7 @@ class Cluster:
     def _resume(self) -> None:
         scheduler = self.scheduler
         scheduler.fair_share.usage = self.archive.usage()
+        scheduler.budgets.spent = self.archive.spending()
         scheduler.fair_share.skew = self.clock.skew
         for name in self.nodes:
             scheduler.node_resized(name)

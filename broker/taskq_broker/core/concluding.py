@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from taskq_broker.core import blocking, requeueing
 from taskq_broker.core.cluster import Cluster
-from taskq_broker.model.accounting import consumption_of, daily_time
+from taskq_broker.model.accounting import itemised_time
 from taskq_broker.model.jobs import Attempt, Job, Placement
 from taskq_broker.model.pauses import default_pause, pause_after_requeue
 from taskq_protocol.messages.attempts import Outcome
@@ -48,9 +48,10 @@ def conclude(
             job.requeues += 1
             _pause_until(cluster, job, at + pause_after_requeue(job.attempts))
     if attempt.gpus:
-        user = cluster.submissions[job.number].user
-        days = daily_time(attempt, consumption_of(attempt, cluster.nodes), at)
-        cluster.changes.gpu_time += [(day, user, time) for day, time in days]
+        user, project = cluster.submissions[job.number].user, cluster.spec_of(job).project
+        cluster.changes.gpu_time += itemised_time(user, project, attempt, cluster.nodes, at)
+        if project:
+            cluster.changes.spending |= cluster.scheduler.budgets.spend(project, attempt, at)
     cluster.scheduler.fair_share.note_run(at - attempt.dispatched_at)
     if outcome.reason not in (EndReason.LOST, EndReason.SHUTDOWN):
         cluster.scheduler.run_times.learn(cluster.submissions[job.number], job, attempt)

@@ -97,6 +97,7 @@ def launch_order(cluster: Cluster, job: Job, attempt: Attempt, placement: Placem
         job=str(job.id),
         attempt=len(job.attempts),
         user=submission.user,
+        project=spec.project,
         command=_host_of(spec) + submission.command_of(job),
         cwd=spec.cwd,
         environment={

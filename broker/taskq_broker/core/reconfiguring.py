@@ -6,6 +6,7 @@ Most keys are read from `cluster.settings` where they are used. This brings the 
 from msgspec.structs import replace
 
 from taskq_broker.core.cluster import Cluster
+from taskq_broker.model.policy import Policy
 from taskq_protocol.host.config import Config
 from taskq_protocol.host.config_changes import outcome
 from taskq_protocol.messages import events
@@ -29,7 +30,8 @@ def reconfigure(cluster: Cluster, settings: Config) -> None:
     before = cluster.config
     cluster.settings, cluster.config = settings, settings.broker
     cluster.services.linger = cluster.config.service_linger
-    cluster.scheduler.set_quota(cluster.config.max_gpus_per_user)
+    cluster.scheduler.set_policy(Policy(settings))
+    cluster.next_look_for_stranded = cluster.services.next_look = cluster.now.monotonic
     if cluster.config.admins != before.admins:
         _confine_anew(cluster)
     cluster.scheduler.reconsider()

@@ -41,7 +41,7 @@ _WHAT_A_JOB_IS = {
 
 # These decide only when and with how much a job runs, and not what runs, or who reads its secrets.
 _OF_AN_ADMINISTRATOR = {
-    *(*_ON_THE_JOB, "cpus", "gpu_models", "exclude_gpus", "resources"),
+    *(*_ON_THE_JOB, "cpus", "gpu_models", "exclude_gpus", "resources", "project"),
     *("hold", "begin", "max_running"),
 }
 
@@ -159,6 +159,8 @@ class Reviser:
         submission, changes = self.submission, self._changes
         now = submission.as_it_stands(job)
         effective = self._confine(now, amended(now, changes))
+        if job.attempt:  # whose GPUs are counted there, whatever Slurm's account now says
+            effective = replace(effective, project=now.project)
         # So that tasks which differ only in these share a revision.
         base = amended(before, changes) if self._whole else before
         after = replace(effective, **{name: getattr(base, name) for name in _ON_THE_JOB})
@@ -204,6 +206,8 @@ class Reviser:
                 ServiceChecks(cluster).check_change(submission, new, fit=not waits)
         elif "requeue" in self._changes or ("time_limit" in self._changes and not job.attempt):
             check_time_limit(spec, new, relayed=bool(named_relays(cluster, new)))
+            if not job.attempt and (new.time_limit or 0) > (old.time_limit or 0):
+                checks.check_allowed(cluster, new)
 
     def _check_room(self, plan: _Plan) -> None:
         """For all the revisions that there would be, those of the tasks that stay included."""

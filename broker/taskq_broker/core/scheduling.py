@@ -10,6 +10,7 @@ from taskq_broker.core import (
     services,
     sick_gpus,
     singletons,
+    stranded,
 )
 from taskq_broker.core.cluster import Cluster
 from taskq_broker.model.demand import Demand
@@ -27,6 +28,7 @@ def schedule(cluster: Cluster) -> None:
     requeue_requests.stop_those_overdue(cluster)
     beginning.let_in_those_due(cluster)
     sick_gpus.try_again(cluster)
+    stranded.end_those_overdue(cluster)
     _settle(cluster)
     singletons.settle(cluster)
     if not cluster.paused and not cluster.queues_ending:

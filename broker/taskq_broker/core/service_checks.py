@@ -58,9 +58,8 @@ class ServiceChecks:
         together = self._cluster.scheduler.deadlocks.together()
         names = " and ".join(f"job {n} ({_describe(it)})" for n, it in services.items())
         pair = f"a job of {_describe(demand)} could never run beside its service, {names}"
-        if not together.within_quota(party):
-            quota = counted(self._cluster.config.max_gpus_per_user or 0, "GPU")
-            raise Refused(f"{pair}: a user may hold {quota} (max_gpus_per_user)", "ask for fewer")
+        if quota := together.quota_exceeded(party):
+            raise Refused(f"{pair}: {quota.rule}", "ask for fewer")
         if fit and not together.fit(party):
             raise Refused(
                 f"{pair}: the nodes that they may use have no room for both",

@@ -5,7 +5,15 @@ from collections.abc import Sequence
 from msgspec import UNSET
 from msgspec.structs import replace
 
-from taskq_broker.core import beginning, blocking, checks, rewiring, singletons, time_limits
+from taskq_broker.core import (
+    beginning,
+    blocking,
+    checks,
+    membership,
+    rewiring,
+    singletons,
+    time_limits,
+)
 from taskq_broker.core.auditing import Audit
 from taskq_broker.core.changing import (
     NOTES_SHOWN,
@@ -19,6 +27,7 @@ from taskq_broker.core.changing import (
     state_of,
 )
 from taskq_broker.core.cluster import Cluster
+from taskq_broker.core.extensions import Extensions
 from taskq_broker.core.followers import Followers
 from taskq_broker.core.revising import WHILE_RUNNING, Reviser, check_rights
 from taskq_broker.core.service_checks import ServiceChecks
@@ -85,6 +94,8 @@ class _Update:
         self._begin = beginning.by_our_clock(cluster, amendment.begin or None)
         self._edges: tuple[Edge, ...] = ()
         self._rewired: set[int] = set()
+        self._projects: dict[str, list[str]] = {}  # by owner, if the jobs may be moved
+        self._extensions = None if caller.admin and request.force else Extensions(cluster)
         self._audit = Audit(cluster, caller, "update", even_own=request.force)
         self._defaulted: dict[int, str] = {}
         self._tasks_left_running = self._retries_needed = 0
@@ -135,11 +146,18 @@ class _Update:
         changes = self._changes_for(submission)
         check_rights(self._cluster, self._caller, submission, self.options)
         self._check_scope(submission, whole)
+        if (
+            changes.keys() & {"project", "batch"}
+            and (owner := submission.user) not in self._projects
+        ):
+            self._projects[owner] = yield from membership.projects_of(self._cluster, owner)
         reviser = self._reviser(submission, jobs, whole)
 
         def check(job: Job) -> str | None:
             if (excuse := self._excuse(job)) is None and changes:
                 reviser.check(job)
+                if self._extensions:
+                    self._extensions.check(job, changes.get("time_limit"))
             return excuse
 
         try:
@@ -287,6 +305,8 @@ class _Update:
     def _reviser(self, submission: Submission, jobs: Sequence[Job], whole: bool) -> Reviser:
         def confine(before: JobSpec, after: JobSpec) -> JobSpec:
             """A job that had GPUs has been kept to those that its submitter could see."""
+            if (theirs := self._projects.get(owner := submission.user)) is not None:
+                after = membership.with_changed_project(self._cluster, owner, before, after, theirs)
             if submission.user != self._caller.user or (
                 before.gpus and "exclude_gpus" not in self._changes
             ):

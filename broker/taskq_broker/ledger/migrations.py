@@ -107,6 +107,29 @@ MIGRATIONS = [
 
     CREATE TABLE notice_jobs (id INTEGER PRIMARY KEY, job BLOB NOT NULL);  -- while the notice waits
     """,
+    """
+    ALTER TABLE gpu_time RENAME TO gpu_time_by_user;
+    CREATE TABLE gpu_time (
+        day INTEGER NOT NULL,  -- since the epoch
+        "user" TEXT NOT NULL,
+        project TEXT NOT NULL DEFAULT '',
+        node TEXT NOT NULL DEFAULT '',
+        allocated REAL NOT NULL,
+        measured REAL NOT NULL,
+        used REAL NOT NULL,
+        PRIMARY KEY (day, "user", project, node)
+    ) WITHOUT ROWID;
+    INSERT INTO gpu_time (day, "user", allocated, measured, used)
+        SELECT day, "user", allocated, measured, used FROM gpu_time_by_user;
+    DROP TABLE gpu_time_by_user;
+
+    CREATE TABLE spending (
+        month INTEGER NOT NULL,  -- as in 203001, in the broker's time zone
+        project TEXT NOT NULL,
+        gpu_seconds REAL NOT NULL,
+        PRIMARY KEY (month, project)
+    ) WITHOUT ROWID;
+    """,
 ]
 
 

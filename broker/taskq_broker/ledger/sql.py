@@ -27,9 +27,15 @@ ADD_ENVIRONMENT = "INSERT OR IGNORE INTO environments (digest, variables) VALUES
 ADD_RECEIPT = "INSERT INTO receipts (call, user, written_at, reply) VALUES (?, ?, ?, ?)"
 ADD_EVENT = "INSERT INTO events (skew, at, number, record) VALUES (?, ?, ?, ?)"
 ADD_GPU_TIME = """
-    INSERT INTO gpu_time (day, user, allocated, measured, used) VALUES (?1, ?2, ?3, ?4, ?5)
-    ON CONFLICT (day, user) DO UPDATE
-    SET allocated = allocated + ?3, measured = measured + ?4, used = used + ?5
+    INSERT INTO gpu_time (day, "user", project, node, allocated, measured, used)
+    VALUES (?, ?, ?, ?, ?, ?, ?)
+    ON CONFLICT (day, "user", project, node) DO UPDATE
+    SET allocated = gpu_time.allocated + excluded.allocated,
+        measured = gpu_time.measured + excluded.measured, used = gpu_time.used + excluded.used
+"""
+PUT_SPENDING = """
+    INSERT INTO spending (month, project, gpu_seconds) VALUES (?, ?, ?)
+    ON CONFLICT (month, project) DO UPDATE SET gpu_seconds = excluded.gpu_seconds
 """
 TAKE_NUMBERS = "UPDATE sqlite_sequence SET seq = max(seq, ?) WHERE name = 'submissions'"
 PUT_JOB = "REPLACE INTO jobs (number, task, state, record) VALUES (?, ?, ?, ?)"
@@ -74,7 +80,21 @@ CHILDREN_OF_A_TASK = """
 """
 LATEST = "SELECT max(number) FROM submissions WHERE user = ?"
 ENVIRONMENT = "SELECT variables FROM environments WHERE digest = ?"
-GPU_TIME = "SELECT day, user, allocated, measured, used FROM gpu_time WHERE day BETWEEN ? AND ?"
+GPU_TIME = """
+    SELECT day, "user", project, node, allocated, measured, used FROM gpu_time
+    WHERE day BETWEEN ? AND ?
+"""
+SPENDING = "SELECT month, project, gpu_seconds FROM spending"
+# It steps through the index from one name to the next, since there may be millions of jobs.
+USERS = """
+    WITH RECURSIVE owners (name) AS (
+        SELECT min("user") FROM submissions
+        UNION ALL
+        SELECT (SELECT min("user") FROM submissions WHERE "user" > name) FROM owners
+        WHERE name IS NOT NULL
+    )
+    SELECT name FROM owners WHERE name IS NOT NULL UNION SELECT "user" FROM gpu_time
+"""
 GPU_TIME_DAY = "SELECT day FROM gpu_time WHERE day >= ? ORDER BY day LIMIT 1 OFFSET ?"
 RECEIPT = "SELECT reply FROM receipts WHERE call = ? AND user = ?"
 EVENTS = "SELECT cursor, at, record FROM events WHERE cursor > ? ORDER BY cursor LIMIT ?"

@@ -16,12 +16,13 @@ from msgspec.structs import astuple, replace
 from taskq_broker.core.changes import Changes
 from taskq_broker.ledger import sql
 from taskq_broker.ledger.notices import StoredNotices
-from taskq_broker.model.accounting import GpuTime
+from taskq_broker.model.accounting import GpuTime, Heading
 from taskq_broker.model.jobs import Job
 from taskq_broker.model.members import Member, Revocation
 from taskq_broker.model.nodes import NodeRecord
 from taskq_broker.model.submissions import Outline, Submission, Template
 from taskq_broker.model.tally import Tally
+from taskq_broker.scheduler.budgets import Spending
 from taskq_broker.scheduler.fair_share import Usage
 from taskq_broker.scheduler.reservation import SavedReservation
 from taskq_broker.scheduler.run_times import History, Kind, Runs
@@ -85,8 +86,10 @@ class Ledger:
             db.executemany(sql.ADD_EVENT, (_event_row(*it, stamp) for it in changes.events))
             if changes.notices:
                 self.notices.write(changes.notices.values(), changes.notice_jobs)
-            for day, user, time in changes.gpu_time:
-                db.execute(sql.ADD_GPU_TIME, (day, user, time.allocated, time.measured, time.used))
+            for heading, time in changes.gpu_time:
+                db.execute(sql.ADD_GPU_TIME, (*heading, time.allocated, time.measured, time.used))
+            for key, seconds in changes.spending.items():
+                db.execute(sql.PUT_SPENDING, (*key, seconds))
             self._put_or_drop(sql.PUT_NODE, sql.DROP_NODE, changes.nodes)
             self._put_or_drop(sql.PUT_MEMBER, sql.DROP_MEMBER, changes.members)
             db.executemany(sql.ADD_RECEIPT, ((*k, *r) for k, r in changes.receipts.items()))
@@ -186,6 +189,12 @@ class Ledger:
     def usage(self) -> dict[str, Usage]:
         stored = self._value(sql.SETTING, sql.USAGE)
         return unpack(stored, dict[str, Usage]) if stored else {}
+
+    def spending(self) -> Spending:
+        return {(month, project): it for month, project, it in self.db.execute(sql.SPENDING)}
+
+    def users(self) -> list[str]:
+        return self._column(sql.USERS)
 
     def run_times(self) -> dict[str, History]:
         rows = self.db.execute(sql.SETTINGS_LIKE, (f"{sql.RUN_TIMES_OF}*",))
@@ -291,9 +300,9 @@ class Ledger:
         day: int | None = self._value(sql.GPU_TIME_DAY, first_day, skipped)
         return day
 
-    def gpu_time(self, first_day: int, last_day: int) -> Iterator[tuple[int, str, GpuTime]]:
-        for day, user, *seconds in self.db.execute(sql.GPU_TIME, (first_day, last_day)):
-            yield day, user, GpuTime(*seconds)
+    def gpu_time(self, first_day: int, last_day: int) -> Iterator[tuple[Heading, GpuTime]]:
+        for row in self.db.execute(sql.GPU_TIME, (first_day, last_day)):
+            yield Heading(*row[:4]), GpuTime(*row[4:])
 
     def listing(
         self,

@@ -1,13 +1,25 @@
-"""GPU time by user and day. It is summed as attempts end, so that it outlasts their records."""
+"""GPU time by day, user, project and node. It is summed as attempts end, so it outlasts them."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from taskq_broker.model.jobs import Attempt
 from taskq_broker.model.nodes import Node
 from taskq_protocol.messages.usage import Consumption
 
 DAY_SECONDS = 86400
+
+
+class Heading(NamedTuple):
+    """What GPU time is summed under."""
+
+    day: int  # since the epoch
+    user: str
+    project: str  # empty for none
+    node: str  # empty in what was stored before nodes were told apart
 
 
 @dataclass(slots=True)
@@ -56,3 +68,12 @@ def daily_time(
         held = attempt.gpus * (end - start)
         yield day, GpuTime(held) if load is None else GpuTime(held, held, held * load)
         start = end
+
+
+def itemised_time(
+    user: str, project: str | None, attempt: Attempt, nodes: Mapping[str, Node], until: float
+) -> Iterator[tuple[Heading, GpuTime]]:
+    for placement in attempt.placements:
+        part = replace(attempt, placements=[placement], gpus=attempt.gpus / len(attempt.placements))
+        for day, time in daily_time(part, consumption_of(part, nodes), until):
+            yield Heading(day, user, project or "", placement.node), time

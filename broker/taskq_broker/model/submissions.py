@@ -299,6 +299,7 @@ class Submission:
         needs = self.requirements_of(job, spec)
         return Demand(
             user=self.user,
+            project=spec.project,
             nodes=spec.nodes or 1,
             gpus=needs.gpus,
             gpu_fraction=needs.gpu_fraction,

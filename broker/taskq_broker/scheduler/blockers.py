@@ -7,6 +7,7 @@ from itertools import islice
 from taskq_broker.model.demand import Demand
 from taskq_broker.model.jobs import Job
 from taskq_broker.model.nodes import Node
+from taskq_broker.model.policy import account_of
 from taskq_broker.scheduler.capacity import Projection
 from taskq_broker.scheduler.clearing import clear, staying
 from taskq_broker.scheduler.cluster_view import ClusterView
@@ -99,14 +100,17 @@ def making_room(scheduler: Scheduler, entry: QueueEntry) -> list[Job]:
 
 
 def holding_quotas(cluster: ClusterView) -> dict[str, list[Job]]:
-    """The jobs that count towards each user's."""
+    """The jobs that count towards each account's."""
     tenants = (tenant for node in cluster.nodes.values() for tenant in node.tenants.values())
-    by_user: dict[str, list[Job]] = {}
+    by_account: dict[str, list[Job]] = {}
     for job in _worst_first(tenant.job for tenant in tenants):
         attempt = job.attempt
         if attempt and attempt.gpus and not (attempt.preemptible or attempt.relayed):
-            by_user.setdefault(cluster.submissions[job.number].user, []).append(job)
-    return by_user
+            submission = cluster.submissions[job.number]
+            by_account.setdefault(submission.user, []).append(job)
+            if project := submission.spec_of(job).project:
+                by_account.setdefault(account_of(project), []).append(job)
+    return by_account
 
 
 def _to_leave(demand: Demand, node: Node, now: float) -> list[Job | None]:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from taskq_broker.model.demand import Demand
 from taskq_broker.model.nodes import Tenant
+from taskq_broker.model.policy import Policy
 from taskq_broker.model.submissions import Submission
 from taskq_broker.scheduler.cluster_view import ClusterView
 from taskq_broker.scheduler.fleet import Fleet
@@ -24,8 +25,8 @@ class Party(NamedTuple):
 
 
 class Deadlocks:
-    def __init__(self, cluster: ClusterView, fleet: Fleet, quota: float | None) -> None:
-        self._cluster, self._fleet, self.quota = cluster, fleet, quota
+    def __init__(self, cluster: ClusterView, fleet: Fleet, policy: Policy) -> None:
+        self._cluster, self._fleet, self.policy = cluster, fleet, policy
         self._members: dict[Party, set[int]] = {}
         self._parties: dict[int, list[Party]] = {}  # by submission
 
@@ -53,7 +54,7 @@ class Deadlocks:
                 self.follow(submission)
 
     def together(self, held: Iterable[Holding] = ()) -> Together:
-        return Together(self._fleet, self._cluster.nodes.values(), self.quota, held)
+        return Together(self._fleet, self._cluster.nodes.values(), self.policy, held)
 
     def endangered_by(
         self, demand: Demand, spots: list[Spot], victims: Iterable[Tenant] = ()
@@ -64,7 +65,8 @@ class Deadlocks:
         if number is None or not (due := self._due(held)):
             return None
         gpus = 0.0 if demand.preemptible else sum(spot.gpu_count(demand) for spot in spots)
-        new = Holding(demand.user, gpus, [(spot.node, spot.allocation(demand)) for spot in spots])
+        allocations = [(spot.node, spot.allocation(demand)) for spot in spots]
+        new = Holding(demand.user, demand.project, gpus, allocations)
         after = held | {number: new}
         if not (stuck := self._stuck(due, after, lasting=number)):
             return None
@@ -116,6 +118,7 @@ class Deadlocks:
                 places = (each for each in attempt.placements if not each.released)
                 held[number] = Holding(
                     cluster.submissions[number].user,
+                    cluster.submissions[number].spec.project,
                     0.0 if attempt.preemptible else attempt.gpus,
                     [(cluster.nodes[each.node], each.allocation) for each in places],
                 )

@@ -7,6 +7,8 @@ from typing import NamedTuple
 from taskq_broker.model.demand import Demand
 from taskq_broker.model.jobs import Job
 from taskq_broker.model.nodes import Node
+from taskq_broker.scheduler import allowances
+from taskq_broker.scheduler.allowance_wording import why_at_quota, why_over_budget, why_stranded
 from taskq_broker.scheduler.blockers import Holdup, holding_room, making_room
 from taskq_broker.scheduler.filtering import (
     Lack,
@@ -33,7 +35,7 @@ from taskq_broker.scheduler.reservation import NEVER, Reservation
 from taskq_broker.scheduler.serving import unusable_service
 from taskq_broker.scheduler.state import Scheduler
 from taskq_protocol.messages.reasons import WaitReason
-from taskq_protocol.values.units import counted, format_duration
+from taskq_protocol.values.units import format_duration
 
 _NODES_COMPARED = 16
 
@@ -44,7 +46,7 @@ class Explanation(NamedTuple):
     expected_start: float | None = None
     in_the_way: Sequence[Job] = ()
     kept_for: QueueEntry | None = None  # the job that room is kept for, which may be this one
-    awaits_quota: bool = False  # then its owner's own jobs are in its way
+    awaits_quota: str | None = None  # of this account, whose own jobs are then in its way
 
 
 def explain(
@@ -73,9 +75,8 @@ def _explain_nodes(
     if nodes := plan.preempting.get(entry):
         message = f"waits for preemptible jobs to leave {', '.join(nodes)}"
         return Explanation(WaitReason.RESOURCES, message, in_the_way=making_room(scheduler, entry))
-    held = scheduler.fair_share.gpus_held(demand.user)
-    if plan.over_quota(scheduler.fleet, entry, demand, held):
-        return _explain_quota(scheduler, entry, demand, held)
+    if limited := _explain_allowance(scheduler, entry, demand):
+        return limited
 
     nodes_up = _closest_nodes(scheduler, demand)
     roomy = [
@@ -91,7 +92,7 @@ def _explain_nodes(
         )
         if node := next(kept, None):
             return _explain_kept_room(scheduler, node, holdup)
-        return _explain_quota(scheduler, entry, demand, held)
+        return Explanation(WaitReason.LIMIT, "waits behind a job that is ahead of it for its quota")
     if len(nodes_up) < demand.nodes:
         if refusal := impossibility(scheduler, demand):
             return Explanation(WaitReason.RESOURCES, f"waits for a node: {refusal.message}")
@@ -132,32 +133,35 @@ def _closest_nodes(scheduler: Scheduler, demand: Demand) -> list[Node]:
     return list(islice(suited, len(special) + _NODES_COMPARED * demand.nodes))
 
 
-def _explain_quota(
-    scheduler: Scheduler, entry: QueueEntry, demand: Demand, held: float
-) -> Explanation:
-    plan, quota = scheduler.plan, scheduler.plan.quota or 0
-    message = (
-        f"a user may hold {counted(quota, 'GPU')} (max_gpus_per_user), "
-        f"and {demand.user} holds {round(held, 2):g}"
-    )
-    if (need := scheduler.fleet.most_gpus(demand)) > quota:
-        return Explanation(WaitReason.LIMIT, f"{message}; the job alone needs {round(need, 2):g}")
-    ahead = plan.at_quota.get(demand.user, entry)
-    if ahead >= entry and plan.reservation and plan.reservation.demand.user == demand.user:
-        ahead = plan.reservation.entry
-    if ahead != entry and held + need <= quota:
-        message += f"; job {ahead.id} is ahead of it for the rest"
-    return Explanation(WaitReason.LIMIT, message, awaits_quota=True)
+def _explain_allowance(
+    scheduler: Scheduler, entry: QueueEntry, demand: Demand
+) -> Explanation | None:
+    if why := why_stranded(scheduler, demand):
+        if not named_relays(scheduler.cluster, demand):
+            why += "; change it with `taskq update`, or it is cancelled after a week"
+        return Explanation(WaitReason.LIMIT, why)
+    if allowances.lacks_budget(scheduler, entry, demand):
+        return Explanation(WaitReason.LIMIT, why_over_budget(scheduler, demand))
+    if quota := allowances.quota_met(scheduler, entry, demand):
+        message = why_at_quota(scheduler, entry, demand, quota)
+        return Explanation(WaitReason.LIMIT, message, awaits_quota=quota.account)
+    return None
 
 
 def _explain_kept_room(scheduler: Scheduler, node: Node, holdup: Holdup | None) -> Explanation:
     plan = scheduler.plan
-    if plan.reservation and node.name not in plan.promised:
+    if node.name not in plan.promised and (owed := plan.owed.get(node.name)):
+        ahead, left = owed.entry, NEVER
+    elif plan.reservation and node.name not in plan.promised:
         ahead, left = plan.reservation.entry, _gap(scheduler, holdup) if holdup else NEVER
     else:
         ahead, left = next(t for t, nodes in plan.preempting.items() if node.name in nodes), NEVER
     message = f"the room on {node.name} is kept for job {ahead.id}, which is ahead in the queue"
-    if 0 < left < NEVER:
+    submission = scheduler.cluster.submissions.get(ahead.number)
+    theirs = submission and submission.demand_of(submission.jobs[ahead.task])
+    if theirs and ahead not in plan.preempting and allowances.is_guaranteed(scheduler, theirs):
+        message += f", within the guarantee of project {theirs.project}"
+    elif 0 < left < NEVER:
         message += f"; a job whose --time and grace are under {format_duration(left)} could use it"
     return Explanation(WaitReason.PRIORITY, message, kept_for=ahead)
 

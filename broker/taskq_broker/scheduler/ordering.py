@@ -1,4 +1,4 @@
-"""Whose turn it is: by an administrator's word, fair share, the user's priorities, then age."""
+"""Whose turn it is: by an administrator's word, guarantees, fair share, priorities, then age."""
 
 import heapq
 from collections import Counter
@@ -142,3 +142,66 @@ class Line:
     def _standing(self, user: str) -> tuple[int, float, int, str]:
         entry = self._heads[user][0][0]
         return entry.tier, self._score(user), entry.number, user
+
+
+class _Lane(NamedTuple):
+    borrows: bool  # its jobs do not fit in what is left of their project's guarantee
+    project: str
+    user: str
+
+
+_Standing = tuple[int, bool, tuple[float, float], int, _Lane]
+
+
+class ProjectLine:
+    """As `Line`, where some jobs are in projects.
+
+    A start moves all of its project's users back, and may leave their jobs without a guarantee.
+    Nobody moves forward by it, so each is put right only on reaching the front.
+    """
+
+    def __init__(
+        self,
+        queues: Queues,
+        demands: Iterable[Demand],
+        scores: Callable[[Demand], tuple[float, float]],
+        is_guaranteed: Callable[[Demand], bool],
+    ) -> None:
+        self._queues, self._scores, self._is_guaranteed = queues, scores, is_guaranteed
+        self._heads: dict[_Lane, list[tuple[QueueEntry, int, Demand]]] = {}
+        self._moved: dict[_Lane, None] = {}
+        for demand in demands:
+            self.offer_again(demand)
+
+    def __iter__(self) -> Iterator[tuple[QueueEntry, Demand, int]]:
+        order: list[_Standing] = []
+        latest: dict[_Lane, _Standing] = {}  # a lane's other places in `order` are void
+        while True:
+            for lane in filter(self._heads.get, self._moved):
+                latest[lane] = self._standing(lane)
+                heapq.heappush(order, latest[lane])
+            self._moved = {}
+            if not order:
+                return
+            standing = heapq.heappop(order)
+            if latest.get(lane := standing[-1]) is not standing:
+                continue
+            del latest[lane]
+            self._moved[lane] = None
+            if standing == self._standing(lane):
+                entry, position, demand = heapq.heappop(self._heads[lane])
+                if lane.borrows or self._is_guaranteed(demand):
+                    yield entry, demand, position
+                else:
+                    self.offer_again(demand, position)
+
+    def offer_again(self, demand: Demand, position: int = 0) -> None:
+        queue: Sequence[QueueEntry] = self._queues.get(demand, ())
+        if position < len(queue):
+            lane = _Lane(not self._is_guaranteed(demand), demand.project or "", demand.user)
+            heapq.heappush(self._heads.setdefault(lane, []), (queue[position], position, demand))
+            self._moved[lane] = None
+
+    def _standing(self, lane: _Lane) -> _Standing:
+        entry, _, demand = self._heads[lane][0]
+        return entry.tier, lane.borrows, self._scores(demand), entry.number, lane

@@ -1,7 +1,6 @@
 """One scheduling pass. It costs by distinct demands and node states, not by their numbers."""
 
 from collections.abc import Iterable
-from enum import Enum, auto
 from functools import partial
 from itertools import starmap
 from typing import Protocol
@@ -9,7 +8,9 @@ from typing import Protocol
 from taskq_broker.model.demand import Demand
 from taskq_broker.model.jobs import Job
 from taskq_broker.model.nodes import Node, Tenant
-from taskq_broker.scheduler.ordering import Line, QueueEntry
+from taskq_broker.scheduler import allowances
+from taskq_broker.scheduler.guarantees import Guarantees, has_new_guaranteed, mark_reservation
+from taskq_broker.scheduler.ordering import QueueEntry
 from taskq_broker.scheduler.passing import Passing
 from taskq_broker.scheduler.placing import Spot
 from taskq_broker.scheduler.preemption import find_victims
@@ -18,14 +19,7 @@ from taskq_broker.scheduler.reservation import NEVER, Reservation
 from taskq_broker.scheduler.room_search import RoomSearch
 from taskq_broker.scheduler.serving import harmless_form, unusable_service
 from taskq_broker.scheduler.state import Scheduler
-
-
-class _Result(Enum):
-    STARTED = auto()
-    PREEMPTING = auto()
-    NO_ROOM = auto()
-    AT_QUOTA = auto()
-    WITHHELD = auto()  # room would not help: a service, a user, or a job that is leaving
+from taskq_broker.scheduler.trying import Result
 
 
 class Dispatcher(Protocol):
@@ -38,6 +32,7 @@ class Dispatcher(Protocol):
 
 def run_pass(scheduler: Scheduler, dispatcher: Dispatcher) -> None:
     if scheduler.needs_pass or scheduler.review_at <= scheduler.cluster.now.wall:
+        scheduler.budgets.forget_balances()
         while _Pass(scheduler, dispatcher).run():
             scheduler.reconsider()
         scheduler.needs_pass = False
@@ -63,10 +58,11 @@ class _Pass:
             changed |= self._follow_changes(reservation)
             if not self._still_first(reservation):
                 plan.reservation, changed = None, True
-        if changed or plan.preempting or plan.at_quota:
+        if changed or plan.preempting or plan.at_quota or has_new_guaranteed(self._scheduler):
             plan.start_over()
             self._scheduler.review_at = NEVER
-            self._serve_reservation()
+            guarantees = Guarantees(self._scheduler, self._search, self._try, self._reserve)
+            guarantees.serve_around(self._serve_reservation, self._were_preempting)
             self._resume_preempting(self._were_preempting)
         untried = queues.take_changed() if plan.blocked else queues.take_all()
         demands = [demand for demand in untried if demand not in plan.blocked]
@@ -102,9 +98,10 @@ class _Pass:
 
     def _is_kept_back(self, entry: QueueEntry, demand: Demand) -> bool:
         """Whether the job cannot start now, and waits for nothing but our own jobs."""
-        held = self._scheduler.fair_share.gpus_held(demand.user)
-        at_quota = self._plan.over_quota(self._fleet, entry, demand, held)
-        if demand.preemptible or (not at_quota and self._search.place(entry, demand)):
+        if demand.preemptible or allowances.lacks_budget(self._scheduler, entry, demand):
+            return False
+        at_quota = allowances.quota_met(self._scheduler, entry, demand)
+        if not at_quota and self._search.place(entry, demand):
             return False
         return self._search.could_reserve(entry, demand)
 
@@ -118,9 +115,9 @@ class _Pass:
         if self._plan.reservation is not reservation:
             return
         result = self._try(reservation.entry, reservation.demand)
-        if result is _Result.PREEMPTING:
+        if result is Result.PREEMPTING:
             reservation.nodes = {}  # the room is promised to it instead
-        elif result is not _Result.NO_ROOM or not self._search.renew(reservation):
+        elif result is not Result.NO_ROOM or not self._search.renew(reservation):
             self._plan.reservation = None
 
     def _give_way(self, reservation: Reservation) -> None:
@@ -145,48 +142,52 @@ class _Pass:
                     self._try(entry, demand)
 
     def _serve(self, demands: list[Demand]) -> None:
-        plan, queues, fair_share = self._plan, self._queues, self._scheduler.fair_share
-        line = Line(queues, demands, lambda user: fair_share.score(user, self._now))
+        plan, queues = self._plan, self._queues
+        line = allowances.line_up(self._scheduler, queues, demands, self._now)
         for entry, demand, position in line:
-            result = _Result.PREEMPTING if entry in plan.preempting else self._try(entry, demand)
-            if result is _Result.STARTED:
+            result = Result.PREEMPTING if entry in plan.preempting else self._try(entry, demand)
+            if result is Result.STARTED:
                 line.offer_again(demand, position)
-            elif result is _Result.PREEMPTING:
+            elif result is Result.PREEMPTING:
                 line.offer_again(demand, position + 1)
-            elif result is _Result.WITHHELD:
+            elif result is Result.WITHHELD:
                 plan.blocked.add(demand)
             elif len(queues) == 1 and self._scheduler.streak.covers(demand):
                 self._send_ahead(demand)
             else:
                 plan.blocked.add(demand)
-                if result is _Result.AT_QUOTA:
-                    self._note_quota(entry, demand)
+                if result is Result.AT_QUOTA:
+                    allowances.note_quota(
+                        self._scheduler, entry, demand, self._search.could_reserve
+                    )
                 elif plan.reservation is None and not demand.preemptible:
                     self._reserve(entry, demand)
 
-    def _try(self, entry: QueueEntry, demand: Demand) -> _Result:
+    def _try(self, entry: QueueEntry, demand: Demand) -> Result:
         """A relay with room takes the job, unless a node that comes before it in --on has room."""
         if self._scheduler.is_leaving(entry):
-            return _Result.WITHHELD
+            return Result.WITHHELD
         if demand.needs and unusable_service(self._cluster, demand):
-            return _Result.WITHHELD
+            return Result.WITHHELD
         relay = relay_with_room(self._cluster, demand) if demand.on else None
         if relay is None:
             return self._try_nodes(entry, demand, may_preempt=True)
         before = demand.on[: demand.on.index(relay.shown_name)]
         narrowed = demand._replace(on=before)
-        if not before or self._try_nodes(entry, narrowed, may_preempt=False) != _Result.STARTED:
+        if not before or self._try_nodes(entry, narrowed, may_preempt=False) != Result.STARTED:
             self._dispatcher.relay(self._job(entry), demand, relay)
             self._scheduler.refresh_fleet()
-        return _Result.STARTED
+        return Result.STARTED
 
-    def _try_nodes(self, entry: QueueEntry, demand: Demand, *, may_preempt: bool) -> _Result:
-        plan, held = self._plan, self._scheduler.fair_share.gpus_held(demand.user)
-        if plan.over_quota(self._fleet, entry, demand, held):
-            return _Result.AT_QUOTA
+    def _try_nodes(self, entry: QueueEntry, demand: Demand, *, may_preempt: bool) -> Result:
+        plan = self._plan
+        if allowances.budget_holds(self._scheduler, entry, demand):
+            return Result.WITHHELD
+        if allowances.quota_met(self._scheduler, entry, demand):
+            return Result.AT_QUOTA
         if demand.service is not None:
             if not (form := harmless_form(self._scheduler, demand, partial(self._place, entry))):
-                return _Result.WITHHELD
+                return Result.WITHHELD
             demand = form
         job = self._job(entry)
         spots, victims = self._search.place_as_wished(entry, job, demand), None
@@ -206,12 +207,12 @@ class _Pass:
         if passed:
             spots, victims = self._place_as_passer(entry, job, demand, passed), None
         if not spots:
-            return _Result.NO_ROOM
+            return Result.NO_ROOM
         if demand.service is not None and (
             stuck := self._scheduler.deadlocks.endangered_by(demand, spots, victims or ())
         ):
             plan.withheld[demand.service] = stuck
-            return _Result.WITHHELD
+            return Result.WITHHELD
 
         if victims is None:
             self._has_started = True
@@ -224,7 +225,7 @@ class _Pass:
                 self._dispatcher.preempt(victim, job)
             self._promise(entry, demand, spots)
         self._keep_reservation_true(entry, spots)
-        return _Result.STARTED if victims is None else _Result.PREEMPTING
+        return Result.STARTED if victims is None else Result.PREEMPTING
 
     def _place(self, entry: QueueEntry, demand: Demand) -> list[Spot]:
         return self._search.place_as_wished(entry, self._job(entry), demand)
@@ -258,9 +259,9 @@ class _Pass:
         return self._cluster.submissions[entry.number].jobs[entry.task]
 
     def _promise(self, entry: QueueEntry, demand: Demand, spots: list[Spot]) -> None:
-        plan, gpus = self._plan, self._fleet.most_gpus(demand)
+        plan = self._plan
         plan.preempting[entry] = [spot.node.name for spot in spots]
-        plan.promised_gpus[demand.user] = plan.promised_gpus.get(demand.user, 0.0) + gpus
+        allowances.promise(self._scheduler, entry, demand)
         reserved = plan.reservation
         for spot in spots:
             node, allocation = spot.node, spot.allocation(demand)
@@ -268,18 +269,12 @@ class _Pass:
             if not (reserved and reserved.outlasts(demand, node, node.cleared_by(self._now))):
                 self._search.lasting.setdefault(node.name, []).append(allocation)
 
-    def _note_quota(self, entry: QueueEntry, demand: Demand) -> None:
-        """The user's later jobs wait behind it, unless it could not run anyway."""
-        plan, need = self._plan, self._fleet.most_gpus(demand)
-        possible = demand.user not in plan.at_quota and need <= (plan.quota or 0)
-        if possible and self._search.could_reserve(entry, demand):
-            plan.at_quota[demand.user] = entry
-
     def _reserve(self, entry: QueueEntry, demand: Demand) -> None:
         front = self._queues.front(demand.user)
         reservation = Reservation(entry, demand, front, after=[*self._plan.preempting])
         if self._search.renew(reservation):
             self._plan.reservation = reservation
+            mark_reservation(self._scheduler)
 
     def _keep_reservation_true(self, entry: QueueEntry, spots: list[Spot]) -> None:
         """Another job has taken some of its slack."""

@@ -47,7 +47,7 @@ class Passing:
 
     def allows(self, entry: QueueEntry, demand: Demand) -> bool:
         run = self._run_time(entry, demand)
-        if not self._keeps_the_bound(run):
+        if self._reservation.is_guaranteed or not self._keeps_the_bound(run):
             return False
         length = run.expected if self._overdue is None else run.longest
         return length <= self._gap or self.puts_first(entry, demand)
@@ -65,13 +65,15 @@ class Passing:
         return (
             self._keeps_the_bound(run)
             and _CHEAPER * _cost(demand, run) < _cost(reserved.demand, self._own)
-            and not self._has_had_more(demand.user)
+            and not self._has_had_more(demand)
         )
 
     @property
     def is_patient(self) -> bool:
         """A reserved job gives way for no longer than it will itself keep others waiting."""
         own = self._own
+        if self._reservation.is_guaranteed:
+            return False
         return own.learned and own.expected >= max(_WORTH_A_WAIT, self._overdue or 0)
 
     @property
@@ -88,26 +90,29 @@ class Passing:
     def _run_time(self, entry: QueueEntry, demand: Demand) -> RunTime:
         """The slowest of many small jobs is far beyond the mean, but few large ones fit at once."""
         run = self._scheduler.run_time(entry)
-        if self._distrusts(demand.user):
+        if self._distrusts(demand):
             limit = (demand.time_limit or math.inf) + (demand.grace or 0)
             return RunTime(limit, limit)
         if run.learned and demand.nodes > 1:
             return run._replace(longest=min(run.longest, 2 * run.expected))
         return run
 
-    def _distrusts(self, user: str) -> bool:
+    def _distrusts(self, demand: Demand) -> bool:
         """Or long jobs under short names would gain them GPUs, and overruns follow one another."""
-        misled_at = self._scheduler.run_times.misled_at.get(user, -math.inf)
-        if self._now < misled_at + _DAY and self._has_had_more(user):
+        misled_at = self._scheduler.run_times.misled_at.get(demand.user, -math.inf)
+        if self._now < misled_at + _DAY and self._has_had_more(demand):
             return True
-        return self._overdue is not None and user in self._overrunning
+        return self._overdue is not None and demand.user in self._overrunning
 
     def _keeps_the_bound(self, run: RunTime) -> bool:
         return run.expected <= _LONGEST_DELAY and run.longest <= self._allowance
 
-    def _has_had_more(self, user: str) -> bool:
-        score = self._scheduler.fair_share.score
-        return score(user, self._now) > score(self._reservation.demand.user, self._now)
+    def _has_had_more(self, demand: Demand) -> bool:
+        standing, policy = self._scheduler.fair_share.standing, self._scheduler.policy
+        own, reserved = (
+            standing(it, policy, self._now) for it in (demand, self._reservation.demand)
+        )
+        return own > reserved
 
     @cached_property
     def _allowance(self) -> float:

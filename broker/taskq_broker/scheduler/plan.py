@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from taskq_broker.model.demand import Demand
 from taskq_broker.model.nodes import Node
@@ -11,20 +12,26 @@ from taskq_broker.scheduler.ordering import QueueEntry
 from taskq_broker.scheduler.reservation import Reservation
 from taskq_protocol.messages.attempts import Allocation
 
-_ROUNDING = 1e-6
+
+class Owed(NamedTuple):
+    """GPUs that are kept from borrowers, on a node that has no reservation."""
+
+    entry: QueueEntry
+    gpus: list[int]
 
 
 @dataclass(slots=True)
 class Plan:
-    quota: float | None = None  # max_gpus_per_user
     reservation: Reservation | None = None
 
     # The rest holds until a node or a reservation changes.
     blocked: set[Demand] = field(default_factory=set)
-    at_quota: dict[str, QueueEntry] = field(default_factory=dict)  # each user's first to meet it
+    at_quota: dict[str, QueueEntry] = field(default_factory=dict)  # the first, by account
     preempting: dict[QueueEntry, list[str]] = field(default_factory=dict)  # and on which nodes
     promised: dict[str, list[Allocation]] = field(default_factory=dict)  # to those, by node
-    promised_gpus: dict[str, float] = field(default_factory=dict)  # to those, by user
+    promised_gpus: dict[str, float] = field(default_factory=dict)  # to those, by account
+    promised_time: dict[str, float] = field(default_factory=dict)  # and of budgets, by project
+    owed: dict[str, Owed] = field(default_factory=dict)  # by node
     withheld: dict[int, int] = field(default_factory=dict)  # services, for which job's sake
 
     def start_over(self) -> None:
@@ -34,13 +41,15 @@ class Plan:
             self.preempting,
             self.promised,
             self.promised_gpus,
+            self.promised_time,
+            self.owed,
             self.withheld,
         ):
             part.clear()
 
     @property
     def touched_nodes(self) -> Collection[str]:
-        return {*self.promised, *(self.reservation.nodes if self.reservation else ())}
+        return {*self.promised, *self.owed, *(self.reservation.nodes if self.reservation else ())}
 
     def free_capacity(
         self, fleet: Fleet, entry: QueueEntry, demand: Demand, node: Node, now: float
@@ -60,18 +69,14 @@ class Plan:
         reservation = self.reservation
         if reservation is None or reservation.entry == entry:
             return capacity
+        capacity = self.unowed(entry, demand, node, capacity)
         return reservation.leaves(demand, node, capacity, now)
 
-    def over_quota(self, fleet: Fleet, entry: QueueEntry, demand: Demand, held: float) -> bool:
-        """Whether its GPUs are too many, or would keep back a job that is ahead."""
-        if self.quota is None or demand.preemptible or not (gpus := fleet.most_gpus(demand)):
-            return False
-        reserved, first = self.reservation, self.at_quota.get(demand.user)
-        if demand.keeps:  # those ahead of it may be waiting for the service's GPUs
-            reserved = first = None
-        if first and first < entry and not (reserved and reserved.entry == entry):
-            return True
-        held += self.promised_gpus.get(demand.user, 0.0)
-        if reserved and reserved.nodes and reserved.demand.user == demand.user:
-            held += fleet.most_gpus(reserved.demand) * (reserved.entry != entry)
-        return held + gpus > self.quota + _ROUNDING
+    def unowed(self, entry: QueueEntry, demand: Demand, node: Node, capacity: Capacity) -> Capacity:
+        """Without the GPUs that have come free for a guaranteed job."""
+        owed = self.owed.get(node.name)
+        if owed is None or demand.preemptible or demand.keeps or entry.tier < owed.entry.tier:
+            return capacity
+        gpus = enumerate(capacity.gpus)
+        kept = (gpu._replace(free=0) if position in owed.gpus else gpu for position, gpu in gpus)
+        return capacity._replace(gpus=tuple(kept))

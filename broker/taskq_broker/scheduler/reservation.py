@@ -58,6 +58,7 @@ class Reservation:
     nodes: dict[str, ReservedNode] = field(default_factory=dict)
     turn: float | None = None  # when it would have started, had no job passed it
     services: frozenset[int] = frozenset()  # it may wait for their end, and so for their users
+    is_guaranteed: bool = False  # then its GPUs are lent no more, however briefly
 
     @property
     def start_by(self) -> float:
@@ -98,6 +99,8 @@ class Reservation:
 
     def outlasts(self, demand: Demand, node: Node, start: float) -> bool:
         """Whether another job would be gone before the reserved one could start."""
+        if self.is_guaranteed and demand.gpus:
+            return False
         return node.gone_by(start, demand.time_limit, demand.grace) <= self.turn_by < NEVER
 
     def renew(

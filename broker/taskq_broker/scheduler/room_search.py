@@ -44,6 +44,8 @@ class RoomSearch:
             capacity = self._plan.unpromised(self._fleet, node)
             if not passes:
                 capacity = self._plan.allowed(entry, demand, node, capacity, self._now)
+            else:
+                capacity = self._plan.unowed(entry, demand, node, capacity)
             if not shortage(demand, node.name, capacity) and not objection(demand, node):
                 fitting.append((node, capacity))
             if len(fitting) >= len(special) + _NODES_WEIGHED * demand.nodes:
@@ -76,6 +78,10 @@ class RoomSearch:
 
     def could_reserve(self, entry: QueueEntry, demand: Demand) -> bool:
         return self.renew(Reservation(entry, demand, Front(entry, entry.tier)))
+
+    def could_reserve_on(self, entry: QueueEntry, demand: Demand, node: Node) -> bool:
+        alone = Reservation(entry, demand._replace(nodes=1), Front(entry, entry.tier))
+        return self._renew(alone, [node])
 
     def _renew(self, reservation: Reservation, others: Iterable[Node]) -> bool:
         stands = reservation.renew(self._fleet, others, self.lasting, self._now, self._is_awaited)

@@ -5,8 +5,10 @@ from contextlib import contextmanager
 
 from taskq_broker.model.demand import Demand
 from taskq_broker.model.jobs import Attempt, Job
+from taskq_broker.model.policy import Policy
 from taskq_broker.model.submissions import Submission
 from taskq_broker.scheduler.backlog import Backlog
+from taskq_broker.scheduler.budgets import Budgets
 from taskq_broker.scheduler.cluster_view import ClusterView
 from taskq_broker.scheduler.deadlocks import Deadlocks
 from taskq_broker.scheduler.fair_share import FairShare
@@ -25,14 +27,16 @@ from taskq_protocol.values.ids import JobId
 class Scheduler:
     """The core tells it of each change. `passes` decides from it, and `explaining` reads it."""
 
-    def __init__(self, cluster: ClusterView, quota: float | None, run_times: RunTimes) -> None:
+    def __init__(self, cluster: ClusterView, policy: Policy, run_times: RunTimes) -> None:
         self.cluster = cluster
         self.backlog = Backlog()
         self.fleet = Fleet()
-        self.plan = Plan(quota)
-        self.deadlocks = Deadlocks(cluster, self.fleet, quota)
+        self.policy = policy
+        self.plan = Plan()
+        self.deadlocks = Deadlocks(cluster, self.fleet, policy)
         self.packer = Packer()
         self.fair_share = FairShare()
+        self.budgets = Budgets(cluster, run_times)
         self.run_times = run_times
         self.streak = Streak()
         self.needs_pass = True
@@ -41,8 +45,8 @@ class Scheduler:
         self._changed_nodes: dict[str, None] = {}
         self._leaving: dict[object, set[JobId]] = {}  # by the piece of work that named them
 
-    def set_quota(self, quota: float | None) -> None:
-        self.plan.quota = self.deadlocks.quota = quota
+    def set_policy(self, policy: Policy) -> None:
+        self.policy = self.deadlocks.policy = policy
 
     def resume_reservation(self, saved: SavedReservation) -> None:
         """If its job still waits."""
@@ -65,9 +69,12 @@ class Scheduler:
     def charge(self, submission: Submission, job: Job, attempt: Attempt | None, sign: int) -> None:
         """An attempt begins (`sign` 1) or ends (-1)."""
         if attempt and not attempt.relayed:
-            cpus = submission.spec_of(job).cpus * len(attempt.placements)
+            spec = submission.spec_of(job)
+            cpus, project = spec.cpus * len(attempt.placements), spec.project
             quota, now = not attempt.preemptible, self.cluster.now.wall
-            self.fair_share.charge(submission.user, attempt.gpus, cpus, sign, quota, now)
+            self.fair_share.charge(submission.user, project, attempt.gpus, cpus, sign, quota, now)
+            if project and attempt.gpus:
+                self.budgets.charge(project, job, attempt, sign)
             for placement in attempt.placements:  # what waits for the quota may now fit
                 self.node_changed(placement.node)
 

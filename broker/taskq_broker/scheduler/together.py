@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from taskq_broker.model.demand import Demand
 from taskq_broker.model.nodes import Node
+from taskq_broker.model.policy import Policy, Quota
 from taskq_broker.scheduler.capacity import Capacity, ram_of
 from taskq_broker.scheduler.filtering import fitting_gpus, objection, shortage
 from taskq_broker.scheduler.fleet import Fleet
@@ -21,6 +22,7 @@ class Holding(NamedTuple):
     """What a service has."""
 
     user: str
+    project: str | None
     gpus: float  # towards the quota
     allocations: Sequence[tuple[Node, Allocation]]
 
@@ -29,9 +31,9 @@ class Together:
     """One question. If there are too many ways to try, the answer is yes."""
 
     def __init__(
-        self, fleet: Fleet, nodes: Iterable[Node], quota: float | None, held: Iterable[Holding]
+        self, fleet: Fleet, nodes: Iterable[Node], policy: Policy, held: Iterable[Holding]
     ) -> None:
-        self._fleet, self._nodes, self._quota, self._held = fleet, nodes, quota, list(held)
+        self._fleet, self._nodes, self._policy, self._held = fleet, nodes, policy, list(held)
         self._tries = 0
 
     def fit(self, demands: Sequence[Demand]) -> bool:
@@ -39,15 +41,16 @@ class Together:
         for holding in self._held:
             for node, allocation in holding.allocations:
                 left[node.name] = _without(node, self._capacity(node, left), allocation)
-        return self.within_quota(demands) and self._fit(demands, left)
+        return not self.quota_exceeded(demands) and self._fit(demands, left)
 
-    def within_quota(self, demands: Sequence[Demand]) -> bool:
-        if self._quota is None:
-            return True
-        user = demands[-1].user
-        gpus = sum(each.gpus for each in self._held if each.user == user)
-        gpus += sum(self._fleet.most_gpus(each) for each in demands if not each.preemptible)
-        return gpus <= self._quota + _ROUNDING
+    def quota_exceeded(self, demands: Sequence[Demand]) -> Quota | None:
+        for quota in (it for each in demands for it in self._policy.quotas(each)):
+            gpus = sum(it.gpus for it in self._held if quota.covers(it.user, it.project))
+            ordinary = (it for it in demands if not it.preemptible)
+            asked = [it for it in ordinary if quota.covers(it.user, it.project)]
+            if gpus + sum(map(self._fleet.most_gpus, asked)) > quota.most + _ROUNDING:
+                return quota
+        return None
 
     def _fit(self, demands: Sequence[Demand], left: dict[str, Capacity]) -> bool:
         demand, *rest = demands

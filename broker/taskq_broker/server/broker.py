@@ -18,6 +18,7 @@ from taskq_broker.ledger.store import Ledger
 from taskq_broker.model.instant import Instant
 from taskq_broker.server.answering import Answers
 from taskq_broker.server.calls import OpenCall, encode_refusal, encode_result
+from taskq_broker.server.directory import MachineDirectory
 from taskq_broker.server.errands import Errands
 from taskq_broker.server.gate import Gate
 from taskq_broker.server.handling import RequestHandler
@@ -73,6 +74,7 @@ class Broker:
         self._replies: list[tuple[OpenCall, bytes]] = []
         self._pace = pace or Pace()
         self._errands = Errands()
+        self._directory = MachineDirectory()
         self._in_steps: set[tuple[str, str]] = set()  # calls that were errands, until answered
         self._answers = Answers(self.handler, ledger, self._pace, self._roll_back)
         self._timekeeper = Timekeeper(now, new_epoch())
@@ -171,6 +173,7 @@ class Broker:
             host=address and parse_tcp(address)[0],
             pace=self._pace,
             clock=clock,
+            directory=self._directory,
         )
         singletons.settle(self.cluster)  # questions may come before any pass
         self._answers.use(self.cluster)

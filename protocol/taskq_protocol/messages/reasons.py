@@ -15,7 +15,7 @@ class WaitReason(StrEnum):
     BEGIN = auto()
     RESOURCES = auto()
     PRIORITY = auto()  # there is room, but it is kept for a job that is ahead
-    LIMIT = auto()  # of GPUs for a user, or of jobs for an array or a relay
+    LIMIT = auto()  # of GPUs or GPU-hours for a user or project, or of jobs for an array or a relay
     RETRY = auto()  # for its pause after a failure, or until its last attempt is known to be over
     STARTING = auto()
     IMAGE = auto()  # its node is pulling or unpacking it
@@ -41,12 +41,13 @@ class EndReason(StrEnum):
     REQUEUED = auto()  # on request; only ever an attempt's
     BACKEND = auto()  # a relay's scheduler cancelled it
     DEPENDENCY = auto()
+    LIMIT = auto()  # a quota or budget was lowered below what it needs
 
 
 _CANCELLATIONS = frozenset(
     {
         *(EndReason.USER, EndReason.IDLE, EndReason.PREEMPTED, EndReason.REQUEUED),
-        *(EndReason.BACKEND, EndReason.DEPENDENCY),
+        *(EndReason.BACKEND, EndReason.DEPENDENCY, EndReason.LIMIT),
     }
 )
 

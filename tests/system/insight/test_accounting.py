@@ -104,7 +104,9 @@ def test_usage_is_summed_by_user_and_period(cluster):
     with closing(sqlite3.connect(cluster.home / "broker" / "ledger.db")) as ledger, ledger:
         for day, user in days.items():
             number = (date.fromisoformat(day) - date(1970, 1, 1)).days
-            ledger.execute("INSERT INTO gpu_time VALUES (?, ?, 36000, 28800, 7200)", (number, user))
+            ledger.execute(
+                "INSERT INTO gpu_time VALUES (?, ?, '', '', 36000, 28800, 7200)", (number, user)
+            )
 
     def rows(*arguments, **options):
         found = cluster.client.usage(*arguments, **options)
@@ -141,7 +143,7 @@ def test_usage_is_summed_by_user_and_period(cluster):
 def test_years_of_usage_come_in_pages_that_add_up(cluster):
     rows = [(day, f"user{number}") for day in range(1000) for number in range(7)]
     with closing(sqlite3.connect(cluster.home / "broker" / "ledger.db")) as ledger, ledger:
-        ledger.executemany("INSERT INTO gpu_time VALUES (?, ?, 7200, 3600, 1800)", rows)
+        ledger.executemany("INSERT INTO gpu_time VALUES (?, ?, '', '', 7200, 3600, 1800)", rows)
     found = cluster.client.usage("1970-01-01")
     assert [(row.allocated_gpu_hours, row.mean_gpu_load) for row in found] == [(2000, 50)] * 7
     assert len(cluster.client.usage("1970-01-01", by="day")) == len(rows)

@@ -6,8 +6,9 @@ from itertools import accumulate
 from math import ceil
 
 from taskq_broker.model.demand import Demand
+from taskq_broker.scheduler.allowances import is_ruled_out
 from taskq_broker.scheduler.forecast.machines import Needs
-from taskq_broker.scheduler.forecast.play import Play, exceeds_quota
+from taskq_broker.scheduler.forecast.play import Play
 from taskq_broker.scheduler.ordering import QueueEntry
 from taskq_broker.scheduler.state import Scheduler
 
@@ -76,15 +77,17 @@ class Pace:
         """How many such jobs the machines could run at once."""
         shape = demand._replace(name=None, time_limit=None, grace=None)
         if shape not in self._widths:
-            possible = not exceeds_quota(self._scheduler, demand, 0)
-            self._widths[shape] = Needs(self._play.machines, demand).width if possible else 0
-        return self._widths[shape]
+            self._widths[shape] = Needs(self._play.machines, demand).width
+        return 0 if is_ruled_out(self._scheduler, demand) else self._widths[shape]
 
     def width_allowed(self, demand: Demand) -> int:
-        quota, gpus = self._scheduler.plan.quota, self._scheduler.fleet.most_gpus(demand)
-        if quota is None or demand.preemptible or not gpus:
+        quotas, gpus = (
+            self._scheduler.policy.quotas(demand),
+            self._scheduler.fleet.most_gpus(demand),
+        )
+        if not (quotas and gpus):
             return self.width(demand)
-        return min(self.width(demand), max(1, int(quota / gpus)))
+        return min(self.width(demand), max(1, int(min(it.most for it in quotas) / gpus)))
 
     def turn_of(self, entry: QueueEntry, demand: Demand, place: int = 0) -> float:
         """When the queue reaches a job, before which `place` of its demand are yet to start."""
@@ -98,4 +101,6 @@ class Pace:
         shared = users.before[done] + ahead * max(1, len(users.amounts) - done)
         alone = place * each * self.width(demand) / self.width_allowed(demand)
         supply = self._gpus if demand.gpus else self._cpus
-        return max(supply.time_after(shared), self._play.now + alone)
+        spending = self._play.spending
+        earliest = spending.renewal if spending.holds(demand) else self._play.now
+        return max(supply.time_after(shared), earliest + alone)

@@ -1,6 +1,6 @@
 """The queue played forward, as if no more jobs came and each took the time that is expected.
 
-It keeps the scheduler's order, its quotas and one reservation at a time, but does not pack.
+It keeps the scheduler's order, quotas and budgets, and one reservation, but does not pack.
 """
 
 import copy
@@ -13,10 +13,13 @@ from typing import NamedTuple
 
 from taskq_broker.model.demand import Demand
 from taskq_broker.model.jobs import Job
+from taskq_broker.model.policy import Quota
+from taskq_broker.scheduler.allowances import is_guaranteed, is_ruled_out, line_up, quota_exceeded
 from taskq_broker.scheduler.forecast.ends import length, likely_end, run_time
 from taskq_broker.scheduler.forecast.machines import Machine, Machines, Needs, Room, Share, add
 from taskq_broker.scheduler.forecast.releases import Releases
-from taskq_broker.scheduler.ordering import Line, QueueEntry, Queues
+from taskq_broker.scheduler.forecast.spending import Spending
+from taskq_broker.scheduler.ordering import QueueEntry, Queues
 from taskq_broker.scheduler.run_times import RunTime
 from taskq_broker.scheduler.state import Scheduler
 from taskq_protocol.values.ids import JobId
@@ -26,7 +29,6 @@ _MOST_STEPS = 20_000
 _STEPS_A_JOB = 10
 _MOST_PAUSES = _MOST_STEPS // _STEPS_A_JOB
 _MACHINES_WEIGHED = 16
-_ROUNDING = 1e-6
 
 _Places = list[tuple[Machine, Share]]
 
@@ -67,6 +69,7 @@ class Play:
         self.steps = 0
 
         self._fair_share = copy.deepcopy(scheduler.fair_share)
+        self.spending = Spending(scheduler)
         self._releases = Releases(scheduler)
         self._pauses = deque(islice(self._cluster.pauses, _MOST_PAUSES))
         self._beginnings = deque(islice(self._cluster.beginnings, _MOST_PAUSES))
@@ -151,10 +154,11 @@ class Play:
         runs, pauses, real = self._runs, self._pauses, self._cluster.now
         pause_end = real.wall + self._cluster.pauses.left(pauses[0], real) if pauses else inf
         begin = self._beginnings[0][0] if self._beginnings else inf
-        moment = min(runs[0].end if runs else inf, pause_end, begin)
+        moment = min(runs[0].end if runs else inf, pause_end, begin, self.spending.renewal)
         if moment == inf:
             return False
         self.now = max(self.now, moment)
+        self.spending.advance(self.now)
         if pause_end == moment:
             id = pauses.popleft()
             if not (job := self._cluster.submissions[id.number].jobs[id.task]).held:
@@ -176,27 +180,48 @@ class Play:
 
     def _pass(self) -> None:
         reserved = self._reservation
+        if reserved and self._gives_way(reserved):
+            reserved = self._reservation = None
         if reserved and (self._try(reserved.entry, reserved.demand) or reserved.ready <= self.now):
             self._reservation = None
         for preemptible in (False, True):
             self._serve([each for each in self._queues if each.preemptible == preemptible])
 
+    def _gives_way(self, reserved: _Reservation) -> bool:
+        """To a guaranteed job, or for want of budget."""
+        if self.spending.holds(reserved.demand):
+            return True
+        if not self._scheduler.policy.has_guarantees or self._is_guaranteed(reserved.demand):
+            return False
+        self.steps += len(self._queues) // 4
+        return any(
+            queue[0].tier <= reserved.entry.tier
+            and self._is_guaranteed(demand)
+            and self._search(demand).needs.width
+            and not quota_exceeded(self._scheduler, demand, self._fair_share)
+            and not self.spending.holds(demand)
+            for demand, queue in self._queues.items()
+        )
+
+    def _is_guaranteed(self, demand: Demand) -> bool:
+        return is_guaranteed(self._scheduler, demand, self._fair_share)
+
     def _serve(self, demands: list[Demand]) -> None:
         if self._reservation:
             demands = [demand for demand in demands if self._is_worth_a_try(demand)]
-        line = Line(self._queues, demands, lambda user: self._fair_share.score(user, self.now))
-        at_quota = set()
+        line = line_up(self._scheduler, self._queues, demands, self.now, self._fair_share)
+        at_quota: set[Quota] = set()
         for entry, demand, _ in line:
             self.steps += 2
             if self._is_spent:
                 return
-            if not self._search(demand).needs.width or exceeds_quota(self._scheduler, demand, 0):
+            if not self._search(demand).needs.width or is_ruled_out(self._scheduler, demand):
                 continue
-            limited = demand.gpus and not demand.preemptible
-            held = self._fair_share.gpus_held(demand.user)
-            is_behind = demand.user in at_quota and not demand.keeps
-            if limited and (is_behind or exceeds_quota(self._scheduler, demand, held)):
-                at_quota.add(demand.user)
+            is_behind = at_quota and not at_quota.isdisjoint(self._scheduler.policy.quotas(demand))
+            if (is_behind and not demand.keeps) or self.spending.holds(demand):
+                continue
+            if quota := quota_exceeded(self._scheduler, demand, self._fair_share):
+                at_quota.add(quota)
             elif self._try(entry, demand):
                 line.offer_again(demand)
             elif not self._reservation and not demand.preemptible:
@@ -232,6 +257,7 @@ class Play:
         if reserved and reserved.entry != entry and not (demand.preemptible or demand.keeps):
             # Whoever could pass at this very moment has done so.
             may_pass = run.longest < inf and self.now > self._cluster.now.wall
+            may_pass = may_pass and not self._is_guaranteed(reserved.demand)
             slack = {} if may_pass and end <= reserved.ready else reserved.slack
         places: _Places = []
         for machine in self._roomy(demand):
@@ -254,8 +280,9 @@ class Play:
         self.started[job.number] += 1
         self._dequeue(QueueEntry.of(job), demand)
         gpus, cpus = self._scheduler.fleet.most_gpus(demand), demand.nodes * max(demand.cpus, 1)
-        self._fair_share.charge(demand.user, gpus, cpus, 1, not demand.preemptible, self.now)
         charge = gpus, cpus, not demand.preemptible
+        self._fair_share.charge(demand.user, demand.project, gpus, cpus, 1, charge[2], self.now)
+        self.spending.begin(job, demand, self.now)
         self._occupy(_Run(end, next(self._serials), job, places, charge))
         self._admit(self._releases.by_start_of(job))
 
@@ -308,8 +335,10 @@ class Play:
                 add(machine.lent, share, -1)
             self._vacated.append(machine)
         if run.charge:
-            user, (gpus, cpus, quota) = self._cluster.submissions[run.job.number].user, run.charge
-            self._fair_share.charge(user, gpus, cpus, -1, quota, self.now)
+            submission, (gpus, cpus, quota) = self._cluster.submissions[run.job.number], run.charge
+            project = submission.spec_of(run.job).project
+            self._fair_share.charge(submission.user, project, gpus, cpus, -1, quota, self.now)
+            self.spending.end(run.job, project, self.now)
         self._admit(self._releases.by_end_of(run.job))
         self._leave_services(run.job.number)
 
@@ -336,10 +365,3 @@ class Play:
             best = sorted(offers, key=lambda offer: offer[0])[: demand.nodes]
             slack = {machine: room for _, machine, room in best}
             self._reservation = _Reservation(entry, demand, best[-1][0], slack)
-
-
-def exceeds_quota(scheduler: Scheduler, demand: Demand, held: float) -> bool:
-    quota = scheduler.plan.quota
-    if quota is None or demand.preemptible or not demand.gpus:
-        return False
-    return held + scheduler.fleet.most_gpus(demand) > quota + _ROUNDING

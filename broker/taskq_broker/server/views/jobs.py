@@ -13,6 +13,7 @@ from taskq_broker.model.demand import Demand
 from taskq_broker.model.dependencies import TOO_EARLY, Edge, describe_wait
 from taskq_broker.model.jobs import Attempt, Job
 from taskq_broker.model.nodes import Node
+from taskq_broker.model.policy import account_of
 from taskq_broker.model.returning import why_confined
 from taskq_broker.model.submissions import Submission
 from taskq_broker.scheduler.blockers import Holdup, holding_quotas
@@ -168,7 +169,7 @@ class JobViews:
         if self._holdup and ahead == self._holdup.reservation.entry:
             jobs = self._holdup.jobs
         elif why.awaits_quota:
-            jobs = self._holding_quotas.get(info.user, ())
+            jobs = self._holding_quotas.get(why.awaits_quota, ())
         info.blocked_by = [str(job.id) for job in jobs[:_BLOCKERS_LISTED]]
         if ahead and why.reason == WaitReason.PRIORITY:
             info.blocked_by.insert(0, str(ahead.id))
@@ -226,7 +227,9 @@ class JobViews:
             submission.demand_of(job),
             self._cluster.scheduler.plan,
         )
-        if entry in plan.preempting or (plan.reservation and plan.reservation.entry == entry):
+        is_first = demand.project and plan.at_quota.get(account_of(demand.project)) == entry
+        is_reserved = plan.reservation and plan.reservation.entry == entry
+        if entry in plan.preempting or is_reserved or is_first:
             return explain(self._cluster.scheduler, entry, demand, self._holdup)
         key = demand, entry > plan.at_quota.get(demand.user, entry)
         if key not in self._explained:

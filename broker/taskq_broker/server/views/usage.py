@@ -8,7 +8,7 @@ from itertools import chain
 
 from taskq_broker.core.cluster import Cluster
 from taskq_broker.ledger.store import Ledger
-from taskq_broker.model.accounting import GpuTime, consumption_of, daily_time, mean_load
+from taskq_broker.model.accounting import GpuTime, Heading, itemised_time, mean_load
 from taskq_protocol.messages.usage import (
     AttemptUsage,
     Consumption,
@@ -45,21 +45,19 @@ def usage_by_user(cluster: Cluster, ledger: Ledger, request: ShowUsage) -> Usage
     last = end if cut is None else min(cut, end)
     period_of = cache(lambda day: _period(request, _EPOCH + timedelta(day)))
     sums: defaultdict[tuple[tuple[date, date], str], GpuTime] = defaultdict(GpuTime)
-    for day, user, time in chain(ledger.gpu_time(first, last), _under_way(cluster)):
+    for (day, user, _, _), time in chain(ledger.gpu_time(first, last), _under_way(cluster)):
         if first <= day <= last and request.user in (None, user):
             sums[period_of(day), user].add(time)
     rows = [_row(user, *period, time) for (period, user), time in sums.items()]
     return UsagePage(rows, _EPOCH + timedelta(last + 1) if last < end else None)
 
 
-def _under_way(cluster: Cluster) -> Iterator[tuple[int, str, GpuTime]]:
+def _under_way(cluster: Cluster) -> Iterator[tuple[Heading, GpuTime]]:
     tenants = (tenant for node in cluster.nodes.values() for tenant in node.tenants.values())
     for job in {tenant.job.id: tenant.job for tenant in tenants if tenant.job}.values():
         if attempt := job.attempt:
-            for day, time in daily_time(
-                attempt, consumption_of(attempt, cluster.nodes), cluster.now.wall
-            ):
-                yield day, cluster.submissions[job.number].user, time
+            user, project = cluster.submissions[job.number].user, cluster.spec_of(job).project
+            yield from itemised_time(user, project, attempt, cluster.nodes, cluster.now.wall)
 
 
 def _period(request: ShowUsage, day: date) -> tuple[date, date]:

@@ -1,0 +1,167 @@
+"""The part of a pass that gives projects their guaranteed GPUs, before anything is lent.
+
+A guaranteed job goes before a borrower's reservation, and before a borrower for whom room is
+being cleared. If it does not fit, the GPUs that come free for it are kept from borrowers.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection
+from itertools import islice
+from typing import NamedTuple
+
+from taskq_broker.model.demand import Demand
+from taskq_broker.model.nodes import Node
+from taskq_broker.scheduler.allowances import guarantee_left, is_guaranteed, line_up, note_quota
+from taskq_broker.scheduler.capacity import Projection
+from taskq_broker.scheduler.filtering import fitting_gpus
+from taskq_broker.scheduler.ordering import QueueEntry
+from taskq_broker.scheduler.plan import Owed
+from taskq_broker.scheduler.room_search import RoomSearch
+from taskq_broker.scheduler.state import Scheduler
+from taskq_broker.scheduler.trying import Result
+
+_NODES_WEIGHED = 64
+_ON_ITS_WAY = (Result.STARTED, Result.PREEMPTING)
+
+
+class _Rank(NamedTuple):
+    """The part of the order that can take a reservation away."""
+
+    tier: int
+    borrows: bool
+
+
+def has_new_guaranteed(scheduler: Scheduler) -> bool:
+    """Whether one has come that the last pass did not try."""
+    queues = scheduler.backlog.queues if scheduler.policy.has_guarantees else ()
+    return any(is_guaranteed(scheduler, it) for it in queues if it not in scheduler.plan.blocked)
+
+
+def mark_reservation(scheduler: Scheduler) -> None:
+    if reservation := scheduler.plan.reservation:
+        reservation.is_guaranteed = is_guaranteed(scheduler, reservation.demand)
+
+
+class Guarantees:
+    def __init__(
+        self,
+        scheduler: Scheduler,
+        search: RoomSearch,
+        try_job: Callable[[QueueEntry, Demand], Result],
+        reserve: Callable[[QueueEntry, Demand], None],
+    ) -> None:
+        self._scheduler, self._search, self._plan = scheduler, search, scheduler.plan
+        self._try_job, self._reserve, self._queues = try_job, reserve, scheduler.backlog.queues
+        self._tried: set[Demand] = set()
+        self._short: list[tuple[QueueEntry, Demand, int]] = []  # and how many such jobs wait
+
+    def serve_around(
+        self, serve_reservation: Callable[[], None], were_preempting: Collection[QueueEntry]
+    ) -> None:
+        """The reserved job is served in its place among them."""
+        if not self._scheduler.policy.has_guarantees:
+            mark_reservation(self._scheduler)
+            serve_reservation()
+            return
+        if reservation := self._plan.reservation:
+            self._serve(were_preempting, before=self._rank(reservation.entry, reservation.demand))
+        mark_reservation(self._scheduler)
+        serve_reservation()
+        self._serve(were_preempting)
+        mark_reservation(self._scheduler)
+        self._keep_what_is_owed()
+
+    def _serve(self, were_preempting: Collection[QueueEntry], before: _Rank | None = None) -> None:
+        """Guaranteed jobs, and those that an administrator has put ahead of one."""
+        scheduler, queues = self._scheduler, self._queues
+        untried = (it for it in queues if not it.preemptible and it not in self._tried)
+        ranks = {demand: self._rank(queues[demand][0], demand) for demand in untried}
+        if not (tiers := [rank.tier for rank in ranks.values() if not rank.borrows]):
+            return
+        bound = min(filter(None, (before, _Rank(max(tiers), borrows=True))))
+        demands = [demand for demand, rank in ranks.items() if rank < bound]
+        self._resume_preempting(were_preempting, bound)
+        line = line_up(scheduler, queues, demands, scheduler.cluster.now.wall)
+        for entry, demand, position in line:
+            if entry in self._plan.preempting:
+                line.offer_again(demand, position + 1)
+            elif self._rank(entry, demand) >= bound:
+                continue
+            elif (result := self._try(entry, demand)) in _ON_ITS_WAY:
+                line.offer_again(demand, position + (result is Result.PREEMPTING))
+            else:
+                self._tried.add(demand)
+                if result is Result.NO_ROOM:
+                    self._short.append((entry, demand, len(queues[demand]) - position))
+                elif result is Result.AT_QUOTA:
+                    note_quota(scheduler, entry, demand, self._search.could_reserve)
+
+    def _resume_preempting(self, entries: Collection[QueueEntry], bound: _Rank) -> None:
+        """Each in the room that is being cleared for it, even if that is a borrower's."""
+        plan, submissions = self._plan, self._scheduler.cluster.submissions
+        for entry in (it for it in entries if it.number in submissions):
+            submission = submissions[entry.number]
+            demand = submission.demand_of(submission.jobs[entry.task])
+            waits = entry in self._queues.get(demand, ()) and entry not in plan.preempting
+            if waits and self._rank(entry, demand) < bound and self._outranks(entry, demand):
+                self._try_unreserved(entry, demand, may_reserve=False)
+
+    def _try(self, entry: QueueEntry, demand: Demand) -> Result:
+        """A borrower keeps its reservation unless the room is needed."""
+        if self._plan.reservation:
+            result = self._try_job(entry, demand)
+            if result in _ON_ITS_WAY or not self._outranks(entry, demand):
+                return result
+        return self._try_unreserved(entry, demand, may_reserve=True)
+
+    def _try_unreserved(self, entry: QueueEntry, demand: Demand, *, may_reserve: bool) -> Result:
+        plan = self._plan
+        theirs, plan.reservation = plan.reservation, None
+        result = self._try_job(entry, demand)
+        if result is Result.NO_ROOM and may_reserve:
+            self._reserve(entry, demand)
+        if theirs and plan.reservation is None:
+            plan.reservation = theirs
+            if result in _ON_ITS_WAY and theirs.nodes and not self._search.renew(theirs):
+                plan.reservation = None
+        return result
+
+    def _outranks(self, entry: QueueEntry, demand: Demand) -> bool:
+        theirs = self._plan.reservation
+        return not theirs or self._rank(entry, demand) < self._rank(theirs.entry, theirs.demand)
+
+    def _rank(self, entry: QueueEntry, demand: Demand) -> _Rank:
+        return _Rank(entry.tier, not is_guaranteed(self._scheduler, demand))
+
+    def _keep_what_is_owed(self) -> None:
+        """There is one reservation, and the nodes that it is on may not be the first to clear.
+
+        So each job also keeps what has come free where it is closest to starting.
+        """
+        scheduler, kept = self._scheduler, defaultdict[str, float](float)
+        for entry, demand, waiting in self._short:
+            if demand.project and is_guaranteed(scheduler, demand):
+                gpus = scheduler.fleet.most_gpus(demand)
+                left = guarantee_left(scheduler, demand.project) - kept[demand.project]
+                jobs = min(waiting, int(left / gpus))
+                kept[demand.project] += jobs * gpus
+                offers = self._closest(entry, demand) if jobs else ()
+                for node, positions in islice(offers, jobs * demand.nodes):
+                    self._plan.owed[node.name] = Owed(entry, positions[: demand.gpus])
+
+    def _closest(self, entry: QueueEntry, demand: Demand) -> list[tuple[Node, list[int]]]:
+        """With the GPUs that are free for it there, or are lent to preemptible jobs."""
+        plan, fleet, offers = self._plan, self._scheduler.fleet, []
+        if not self._search.could_reserve(entry, demand):
+            return []
+        groups = (group for group in fleet.emptiest_first() if group.free_gpus)
+        named = self._search.special(demand, *islice(fleet.hosting_preemptible, _NODES_WEIGHED))
+        taken = {*plan.owed, *(plan.reservation.nodes if plan.reservation else ())}
+        nodes = fleet.sample(_NODES_WEIGHED, named, groups)
+        for node in islice((it for it in nodes if it.name not in taken), 2 * _NODES_WEIGHED):
+            promised = plan.promised.get(node.name, ())
+            room = Projection(node, node.preemptible, promised, settled=True).free_capacity()
+            positions = fitting_gpus(demand, node.name, room)
+            if positions and self._search.could_reserve_on(entry, demand, node):
+                offers.append((node, positions))
+        return sorted(offers, key=lambda offer: (-len(offer[1]), offer[0].name))
