@@ -114,6 +114,7 @@ def serve(
     )
     couriers = Couriers(loop, home, executor.account, reporter.tell)
     reporter.on_delivery = couriers.obey
+    reporter.on_try_again = executor.try_again
     broker = credentials.address if credentials else str(home.broker_socket)
     attendants = Attendants(loop, broker, identity.name)
     reporter.on_ask = lambda ask: answer(

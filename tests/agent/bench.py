@@ -14,6 +14,7 @@ from taskq_protocol.host.config import load_config
 from taskq_protocol.host.home import Home
 from taskq_protocol.messages.attempts import Allocation, Ended, HandedBack, Launch
 from tests.harness.accounts import ME
+from tests.harness.daemons import write_config
 from tests.harness.waiting import PATIENCE
 
 
@@ -42,8 +43,12 @@ class Bench:
         for callback in list(self._loop._readers.values()):
             getattr(getattr(callback, "__self__", None), "dismiss", lambda: None)()
 
-    def launch(self, text, **fields):
-        number = next(self._numbers)
+    def reload(self, **settings):
+        write_config(self.home.config_file.parent, agent=settings)
+        return self.settings.reload()
+
+    def launch(self, text, number=None, **fields):
+        number = number or next(self._numbers)
         launch = Launch(
             key=f"a-{number}",
             job=str(number),
@@ -51,9 +56,8 @@ class Bench:
             user=ME,
             command=("/bin/sh", "-c", text),
             umask=0o022,
-            environment={"PATH": os.defpath},
             allocation=Allocation(cpus=1),
-            **{"cwd": str(self._work)} | fields,
+            **{"cwd": str(self._work), "environment": {"PATH": os.defpath}} | fields,
         )
         self.executor.start(launch)
         return launch.key

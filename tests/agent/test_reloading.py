@@ -21,11 +21,6 @@ def bench(sandbox):
     return Bench(sandbox)
 
 
-def reload(bench, **settings):
-    write_config(bench.home.config_file.parent, agent=settings)
-    return bench.settings.reload()
-
-
 def keys(changes):
     return {each.key.removeprefix("agent.") for each in changes}
 
@@ -53,13 +48,13 @@ def test_every_key_is_followed_or_said_to_take_a_restart():
 def test_the_broker_is_told_what_the_node_now_offers(bench):
     settings = {"cpus": 3, "mem": "2G", "resources": {"licence": 2}, "kill_grace": "7s"}
     settings |= {"address": "gpu1.lab", "container_runtime": "none", "logins": "no-gpus"}
-    result = reload(bench, **settings)
+    result = bench.reload(**settings)
     assert keys(result.applied) == {*settings, "resources.licence"} - {"resources"}
     report = [each.report for each in bench.news if isinstance(each, Report)][-1]
     assert (report.cpus, report.memory, report.resources) == (3, 2 << 30, {"licence": 2})
     assert (report.kill_grace, report.address, report.container_runtimes) == (7, "gpu1.lab", ())
     assert "logins" in [each.of for each in report.enforcement]
-    reload(bench)
+    bench.reload()
     report = bench.executor.report()
     assert (report.resources, report.address, report.kill_grace) == ({}, None, 30)
     assert "logins" not in [each.of for each in report.enforcement]
@@ -67,7 +62,7 @@ def test_the_broker_is_told_what_the_node_now_offers(bench):
 
 def test_key_that_takes_a_restart_is_named_each_time_and_not_applied(bench):
     for _ in range(2):
-        result = reload(bench, isolation=False, log_dir="elsewhere", upload_dir="there")
+        result = bench.reload(isolation=False, log_dir="elsewhere", upload_dir="there")
         assert (result.applied, keys(result.need_restart)) == ([], set(FIXED))
     assert "elsewhere" not in bench.result(bench.launch("true")).log.path
 
@@ -76,7 +71,7 @@ def test_key_that_takes_a_restart_is_named_each_time_and_not_applied(bench):
 def test_bad_file_changes_nothing(bench, fault):
     before = bench.settings.config, bench.settings.machine
     with pytest.raises(ConfigError, match=next(iter(fault))):
-        reload(bench, mem="1G", **fault)
+        bench.reload(mem="1G", **fault)
     assert (bench.settings.config, bench.settings.machine) == before
 
 
@@ -84,14 +79,14 @@ def test_health_check_is_added_replaced_and_removed(bench, gate):
     def problem():
         return bench.executor.report().problem
 
-    reload(bench, health_check=gate.command)
+    bench.reload(health_check=gate.command)
     assert problem() == "health_check has yet to pass"
     bench.until(lambda: gate.arrivals)
-    reload(bench, health_check="echo no fan; exit 1")
+    bench.reload(health_check="echo no fan; exit 1")
     gate.open()  # the verdict of the check that was replaced counts for nothing
     bench.until(lambda: problem() != "health_check has yet to pass")
     assert problem() == "health_check failed: no fan"
-    reload(bench)
+    bench.reload()
     assert problem() is None
 
 

@@ -35,6 +35,7 @@ _AFTERMATH_PERIOD_SECONDS = 0.25
 class LocalJobs(Protocol):
     def jobs_holding(self, uuid: str) -> list[str]: ...
     def job_of(self, pid: int) -> str | None: ...
+    def has_hook_running(self, uuid: str) -> bool: ...
     def left_on(self, uuid: str) -> str | None: ...
 
 
@@ -43,7 +44,6 @@ class GpuMonitor:
         self,
         loop: Loop,
         settings: Settings,
-        jobs: LocalJobs,
         sampled: Callable[[dict[str, GpuInfo]], None],
         changed: Callback,
     ) -> None:
@@ -53,7 +53,7 @@ class GpuMonitor:
         self.probing = True
         self.inventory = Inventory(settings.config.exclude_gpus, os.environ.get(VISIBLE_DEVICES))
         self.probe = Probe(loop, lambda: settings.config.probe_timeout, self._on_sample)
-        self._loop, self._settings, self._jobs = loop, settings, jobs
+        self._loop, self._settings = loop, settings
         self._sampled, self._changed = sampled, changed
         self._programs = Programs()
         self._last_job: dict[str, tuple[str, float]] = {}
@@ -61,6 +61,10 @@ class GpuMonitor:
         self._outsiders: dict[str, str] = {}
         self._cooldowns: dict[str, tuple[str, float]] = {}
         settings.on_change(self._on_new_settings)
+
+    def watch_for(self, jobs: LocalJobs) -> None:
+        """Before the loop's next turn, which takes the first sample."""
+        self._jobs = jobs
 
     def note_release(self, uuid: str, job: str) -> None:
         self._last_job[uuid] = job, time.monotonic()
@@ -177,7 +181,10 @@ class GpuMonitor:
         # Where jobs share a GPU, a pid that we cannot see is one of theirs, though not known whose.
         strangers = [each for each in workers if each.job is None and (each.user or not holders)]
         if outsiders := {each.user or "someone" for each in strangers}:
-            who = self._outsiders[gpu.uuid] = " and ".join(sorted(outsiders))
+            who = " and ".join(sorted(outsiders))
+            # A hook may have a daemon test the GPU, and a cooldown would then bar its own job.
+            if not self._jobs.has_hook_running(gpu.uuid):
+                self._outsiders[gpu.uuid] = who
             return f"used by {who} outside taskq"
         if strays := [each.job for each in workers if each.job not in (None, recent, *holders)]:
             return f"used by job {strays[0]}, which does not hold it"

@@ -7,14 +7,15 @@ from functools import partial
 
 from taskq_agent.account import Account
 from taskq_agent.errands import Unanswered
-from taskq_agent.executor import Declined
+from taskq_agent.executor import Declined, Tell
 from taskq_agent.local.equipment import Equipment
+from taskq_agent.local.hooks.subjects import subject_of
 from taskq_agent.local.results import Results
 from taskq_agent.local.terms import LAUNCH_SECONDS
 from taskq_agent.local.uploads.copies import Copies
 from taskq_agent.local.uploads.unpacker import Word
 from taskq_agent.loop import Loop
-from taskq_protocol.messages.attempts import Held, Launch
+from taskq_protocol.messages.attempts import Held, Launch, Relayed
 
 _ASK_AGAIN_SECONDS = 0.2
 
@@ -22,14 +23,21 @@ _Stage = Callable[[Launch, Account], None]
 
 
 class Arrivals:
-    """Each stage waits for one thing, and then leads to the next: the upload's copy, the GPUs."""
+    """Each stage waits for one thing: the prolog, then the upload's copy, and last the GPUs."""
 
     def __init__(
-        self, loop: Loop, equipment: Equipment, copies: Copies, results: Results, launch: _Stage
+        self,
+        loop: Loop,
+        equipment: Equipment,
+        copies: Copies,
+        results: Results,
+        launch: _Stage,
+        tell: Tell,
     ) -> None:
         """`launch` raises as `Launcher.launch` does."""
         self._loop, self._equipment, self._copies = loop, equipment, copies
-        self._results, self._launch = results, launch
+        self._results, self._launch, self._tell = results, launch, tell
+        self._hooks = equipment.hooks
         self._launches: dict[str, Launch] = {}
 
     def get(self, key: str) -> Launch | None:
@@ -37,13 +45,13 @@ class Arrivals:
 
     def held(self) -> list[Held]:
         return [
-            Held(key, launch.allocation, relayed=self._copies.word_on(key))
+            Held(key, launch.allocation, relayed=self._word_on(key))
             for key, launch in self._launches.items()
         ]
 
     def add(self, launch: Launch) -> None:
         self._launches[launch.key] = launch
-        self._enter(self._await_copy, launch)
+        self._enter(self._admit, launch)
 
     def stop(self, key: str) -> None:
         self._copies.abandon(key)
@@ -52,6 +60,37 @@ class Arrivals:
     def stop_all(self) -> None:
         for key in list(self._launches):
             self.stop(key)
+
+    def _word_on(self, key: str) -> Relayed | None:
+        return self._hooks.word_on(key) or self._copies.word_on(key)
+
+    def _admit(self, launch: Launch, account: Account) -> None:
+        self._refuse_if_set_aside()
+        if not self._hooks.is_clear_for(launch, or_else=partial(self._enter, self._admit, launch)):
+            return
+        if self._hooks.wanted:
+            self._once_gpus_are_known(self._await_prolog, launch, account)
+        else:
+            self._await_copy(launch, account)
+
+    def _await_prolog(self, launch: Launch, account: Account) -> None:
+        self._refuse_if_set_aside()
+        subject = subject_of(launch, account.uid, self._equipment.gpus)
+        self._hooks.begin(subject, partial(self._on_prolog, launch))
+        if word := self._hooks.word_on(launch.key):
+            self._tell(word)
+
+    def _on_prolog(self, launch: Launch, failure: str | None) -> None:
+        if failure:
+            self._hand_back(launch.key, failure)
+        else:
+            self._tell(Relayed(launch.key))
+            self._enter(self._await_copy, launch)
+
+    def _refuse_if_set_aside(self) -> None:
+        """Not once its own prolog has begun: that will tell how the node is for this job."""
+        if problem := self._hooks.setbacks.problem:
+            raise Declined(problem)
 
     def _await_copy(self, launch: Launch, account: Account) -> None:
         if self._copies.ready(launch, account, or_else=partial(self._on_copy, launch)):
@@ -67,10 +106,13 @@ class Arrivals:
             self._hand_back(launch.key, word.message, unfit=True)
 
     def _await_gpus(self, launch: Launch, account: Account) -> None:
+        self._once_gpus_are_known(self._leave, launch, account)
+
+    def _once_gpus_are_known(self, stage: _Stage, launch: Launch, account: Account) -> None:
         if uuids := launch.allocation.gpus:
-            self._equipment.isolation.once_decided(uuids, partial(self._enter, self._leave, launch))
+            self._equipment.isolation.once_decided(uuids, partial(self._enter, stage, launch))
         else:
-            self._leave(launch, account)
+            stage(launch, account)
 
     def _leave(self, launch: Launch, account: Account) -> None:
         self._launch(self._copies.settled(launch), account)

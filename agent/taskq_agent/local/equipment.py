@@ -13,6 +13,8 @@ from taskq_agent.local.devices.isolation import GpuIsolation
 from taskq_agent.local.devices.logins import Logins
 from taskq_agent.local.gpu_users import GpuUsers
 from taskq_agent.local.health.node_health import NodeHealth
+from taskq_agent.local.hooks.hooks import Hooks
+from taskq_agent.local.hooks.receipt_folder import ReceiptFolder
 from taskq_agent.local.keepers import Keepers
 from taskq_agent.local.launcher import Launcher
 from taskq_agent.local.leases import LastHeard
@@ -64,17 +66,20 @@ class Equipment:
         self.channels = Channels(home.spool, identity.name)
         self.keepers = Keepers(loop, tree, self.channels)
         self.heard, self.sweepers = LastHeard(), Sweepers(loop)
-        docker = DockerStep(lambda: self._gpus.gpus)
-        users = GpuUsers(attempts, docker)
-        self._gpus: GpuMonitor = GpuMonitor(loop, settings, users, self._on_sample, changed)
+        self._gpus = GpuMonitor(loop, settings, self._on_sample, changed)
         self.isolation = GpuIsolation(loop, settings, self._gpus, tree, changed)
+        holds = GpuStep(self._gpus, self.isolation, settings)
+        docker = DockerStep(lambda: self._gpus.gpus)
+        self._receipts = ReceiptFolder(home.agent_state / "hooks", self.spool)
+        self.hooks = Hooks(loop, settings, identity, self._receipts, holds, changed)
+        self._gpus.watch_for(GpuUsers(attempts, holds, self.hooks, docker))
         self.offer = Offer(settings.config.container_runtime)
         settings.on_change(lambda: self.offer.choose(settings.config.container_runtime))
         steps = [
             LeaseStep(self.heard),
             AwayStep(home),
             PortStep(),
-            GpuStep(self._gpus, self.isolation, settings),
+            holds,
             GroupStep(),
             ConditionsStep(serves_all=home.is_system),
             FolderStep(devices),
@@ -91,6 +96,10 @@ class Equipment:
         self.launcher = Launcher(steps, self.spool, identity, settings)
         self.health = NodeHealth(loop, home, settings, devices, changed)
 
+    @property
+    def gpus(self) -> dict[str, GpuInfo]:
+        return self._gpus.gpus
+
     def report(self) -> NodeReport:
         gpus, machine = self._gpus, self._settings.machine
         return replace(
@@ -99,7 +108,8 @@ class Equipment:
             driver=gpus.driver,
             gpu_problem=gpus.problem,
             probing=gpus.probing,
-            problem=self.health.problem,
+            problem=self.health.problem or self.hooks.setbacks.problem,
+            bars=self.hooks.setbacks.bars,
             features=machine.features + self.offer.features,
             container_runtimes=tuple(self.offer.programs),
             enforcement=self.launcher.enforcement() + self._lifetime,
@@ -108,6 +118,7 @@ class Equipment:
     def tidy(self) -> None:
         self.keepers.dismiss_idle()
         self.spool.do_chores()
+        self._receipts.tidy()
         in_use = self.keepers.cgroups | {self.isolation.cgroup_in_use}
         for attempt in self._attempts.values():
             in_use |= {attempt.claim.cgroup, attempt.claim.memory_cgroup}

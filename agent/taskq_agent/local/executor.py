@@ -14,6 +14,7 @@ from taskq_agent.local.arrivals import Arrivals
 from taskq_agent.local.attempts import LocalAttempt
 from taskq_agent.local.checkup import Checkups
 from taskq_agent.local.equipment import Equipment
+from taskq_agent.local.hooks.subjects import subject_of
 from taskq_agent.local.log_service import LogService
 from taskq_agent.local.meters import SURVEY_SECONDS
 from taskq_agent.local.progress import as_held, news_of
@@ -60,8 +61,8 @@ class LocalExecutor:
         self.copies = Copies(loop, home, settings.config, identity.name, self._tell)
         self._checkups = Checkups(loop, identity.name, home.agent_state, node.logs)
         self._probers = Probers(loop, node.users.account, self._tell)
-        self._results = Results(node.health.faults, self._tell)
-        self._arrivals = Arrivals(loop, node, self.copies, self._results, self._launch)
+        self._results = Results(node.health.faults, node.hooks, self._tell)
+        self._arrivals = Arrivals(loop, node, self.copies, self._results, self._launch, self._tell)
         self._check_timer: Timer | None = None
         settings.on_change(self._tell_report)
 
@@ -71,9 +72,13 @@ class LocalExecutor:
             self._loop, str(node.logs), self.log_age, node.users.account, self._logs_in_use, tell
         )
         grace = self._settings.machine.kill_grace
-        for survivor in survivors(node.spool, node.channels, self._identity, grace):
+        found = list(survivors(node.spool, node.channels, self._identity, grace))
+        node.hooks.recover({survivor.claim.key for survivor in found})
+        for survivor in found:
             self._take_up(*survivor)
         self._check_attempts()
+        self._adopt_attempts()
+        self._settings.on_change(self._adopt_attempts)
         self._loop.every(_TIDY_SECONDS, node.tidy)
         self._loop.every(SURVEY_SECONDS, lambda: node.meters.survey(self._attempts.values(), tell))
 
@@ -86,7 +91,7 @@ class LocalExecutor:
 
     @property
     def busy(self) -> bool:
-        return bool(self._attempts)
+        return bool(self._attempts) or any(self._node.hooks.under_way())
 
     def close(self) -> None:
         self._node.close()
@@ -144,6 +149,9 @@ class LocalExecutor:
             self._node.sweepers.once_swept(key, lambda: self._node.spool.remove_later(key))
             self._check_soon()
 
+    def try_again(self) -> None:
+        self._node.hooks.try_again()
+
     def fetch_log(self, order: FetchLog) -> None:
         self._log_service.obey(order)
 
@@ -181,6 +189,10 @@ class LocalExecutor:
         else:
             attempt.recover_from_earlier_boot()
         self._probers.follow(attempt)
+
+    def _adopt_attempts(self) -> None:
+        for claim in (attempt.claim for attempt in self._attempts.values()):
+            self._node.hooks.adopt(subject_of(claim, claim.uid, self._node.gpus))
 
     def _launch(self, launch: Launch, account: Account) -> None:
         self._attempts[launch.key] = self._node.launcher.launch(launch, account, self._on_change)

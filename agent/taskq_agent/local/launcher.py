@@ -68,6 +68,7 @@ class Launcher:
             key=launch.key,
             job=launch.job,
             user=launch.user,
+            project=launch.project,
             uid=account.uid,
             allocation=launch.allocation,
             command=launch.command,

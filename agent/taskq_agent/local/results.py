@@ -1,4 +1,7 @@
-"""Attempts that are over, from their keeper's last word until the broker has stored the result."""
+"""Attempts that are over, from their keeper's last word until the broker has stored the result.
+
+A result is told only after the epilog, so until then the broker gives its room to no other job.
+"""
 
 import time
 
@@ -8,9 +11,11 @@ from taskq_agent.account import Account
 from taskq_agent.executor import Tell
 from taskq_agent.local.attempts import LocalAttempt
 from taskq_agent.local.health.faults import Faults, Suspect
+from taskq_agent.local.hooks.hooks import Hooks
+from taskq_agent.local.hooks.subjects import ending_of
 from taskq_agent.local.outcomes import outcome_of
 from taskq_agent.local.spool import End
-from taskq_protocol.messages.attempts import Allocation, Ended, HandedBack, Held, Outcome
+from taskq_protocol.messages.attempts import Allocation, Ended, HandedBack, Held, Outcome, Started
 from taskq_protocol.messages.reasons import EndReason
 from taskq_protocol.messages.usage import Consumption
 
@@ -19,8 +24,8 @@ _UNSTARTED_CAUSES = (*_SUSPECT_CAUSES, "unfit", "stale", "stopped", "shutdown", 
 
 
 class Results:
-    def __init__(self, faults: Faults, tell: Tell) -> None:
-        self._faults, self._tell = faults, tell
+    def __init__(self, faults: Faults, hooks: Hooks, tell: Tell) -> None:
+        self._faults, self._hooks, self._tell = faults, hooks, tell
         self._results: dict[str, tuple[Ended | HandedBack, float]] = {}  # and when
         self._undecided: dict[str, Allocation] = {}
 
@@ -30,7 +35,7 @@ class Results:
     def held(self) -> list[Held]:
         return [
             *(Held(key, allocation) for key, allocation in self._undecided.items()),
-            *(Held(key, Allocation(), self._result(key)) for key in self._results),
+            *map(self._held, self._results),
         ]
 
     def add(self, attempt: LocalAttempt, end: End, consumption: Consumption | None) -> None:
@@ -63,7 +68,7 @@ class Results:
             self.hand_back(key, "it was stopped")
 
     def forget(self, key: str) -> bool:
-        return self._results.pop(key, None) is not None
+        return not self._hooks.owed(key) and self._results.pop(key, None) is not None
 
     def _suspect(self, attempt: LocalAttempt, account: Account, cause: str, why: str) -> None:
         key = attempt.claim.key
@@ -80,8 +85,24 @@ class Results:
         self._faults.judge(Suspect(attempt.claim.job, account, cause, on_verdict))
 
     def _conclude(self, result: Ended | HandedBack, at: float | None = None) -> None:
-        self._results[result.key] = result, at or time.monotonic()
-        self._tell(self._result(result.key))
+        key = result.key
+        self._results[key] = result, at or time.monotonic()
+        if not self._hooks.owed(key):
+            self._tell(self._result(key))
+            return
+        self._hooks.finish(key, ending_of(result), lambda: self._tell(self._result(key)))
+        held = self._held(key)
+        for news in filter(None, (held.progress, held.relayed)):
+            self._tell(news)
+
+    def _held(self, key: str) -> Held:
+        result = self._result(key)
+        if not (subject := self._hooks.owed(key)):
+            return Held(key, Allocation(), result)
+        started = None
+        if isinstance(result, Ended) and result.duration is not None:
+            started = Started(key, result.log, result.age + result.duration)
+        return Held(key, subject.allocation, started, self._hooks.word_on(key))
 
     def _result(self, key: str) -> Ended | HandedBack:
         result, at = self._results[key]

@@ -48,6 +48,7 @@ class Claim(Struct, kw_only=True):
     key: str
     job: str
     user: str
+    project: str | None = None
     uid: int
     allocation: Allocation
     keeper: Process

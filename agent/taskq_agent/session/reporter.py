@@ -25,6 +25,7 @@ from taskq_protocol.messages.attempts import (
     SetTimeLimit,
     Stop,
     Sync,
+    TryAgain,
 )
 from taskq_protocol.wire import codec
 from taskq_protocol.wire.sessions import (
@@ -84,6 +85,7 @@ class Reporter:
         self.earlier_farewell: Farewell | None = None
         self._last_token: str | None = None
         self.on_ask: Callable[[Ask], None] = lambda ask: None
+        self.on_try_again: Callable[[], None] = lambda: None
         self.on_delivery: Callable[[Deliver | ForgetDelivery], None] = lambda order: None
 
     @property
@@ -196,6 +198,8 @@ class Reporter:
                 self._executor.drop_copies(order.user, order.copies)
             case DropLogs():
                 self._executor.drop_logs(order)
+            case TryAgain():
+                self.on_try_again()
             case Ask():
                 self.on_ask(order)
             case Deliver() | ForgetDelivery():

@@ -19,6 +19,8 @@ from taskq_protocol.messages.administration import (
     MemberKind,
     Revoke,
 )
+from taskq_protocol.messages.attempts import TryAgain
+from taskq_protocol.messages.features import HOOKS
 
 
 def on_invite(cluster: Cluster, request: Invite, key: str, by: str) -> None:
@@ -111,6 +113,8 @@ def on_drain(cluster: Cluster, user: str, request: Drain) -> Done:
             record.drained, record.drained_gpus = None, {} if gpu is None else others
         for uuid in uuids or [each.uuid for each in node.report.gpus]:
             sick_gpus.acquit(cluster, GpuId(node.name, uuid))
+        if gpu is None and node.connected and HOOKS in node.report.features:
+            cluster.order(node.name, TryAgain())
         return Done(f"{what} takes jobs again")
     why = f"drained by {user}" + (f": {request.why}" if request.why else "")
     with cluster.editing_node(node, events.NodeDrained(node.name, user, gpu, request.why)):

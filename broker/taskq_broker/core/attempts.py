@@ -87,7 +87,7 @@ def on_relayed(cluster: Cluster, node: Node, news: Relayed) -> None:
     if not (found := _find(node, news.key)):
         return
     job, attempt, _ = found
-    node.words[news.key] = news.message
+    node.words[news.key] = news
     if news.remote_id and news.remote_id != attempt.remote_id:
         with cluster.editing(job):
             attempt.remote_id = news.remote_id
@@ -320,7 +320,7 @@ def stop(cluster: Cluster, attempt: Attempt) -> None:
 
 
 def _has_other_nodes(cluster: Cluster, job: Job, unfit: Node) -> bool:
-    demand = cluster.submissions[job.number].demand_of(job)
+    demand = cluster.submissions[job.number].unbarred_demand_of(job)
     relays = (relay for relay in named_relays(cluster, demand) if relay is not unfit)
     if not all(relay_objection(demand, relay) for relay in relays):
         return True

@@ -9,6 +9,7 @@ from taskq_broker.core.changes import Archive, Changes
 from taskq_broker.core.job_events import JobBefore, job_events
 from taskq_broker.core.node_events import availability, equipment, report_events
 from taskq_broker.core.steps import Pace, Steps, step
+from taskq_broker.model.bars import Bars
 from taskq_broker.model.beginnings import Beginnings
 from taskq_broker.model.demand import Demand
 from taskq_broker.model.dependencies import (
@@ -92,7 +93,7 @@ class Cluster:
         self.next_look_for_stranded = now.monotonic
         self.beginnings = Beginnings()
         self.namesakes = Namesakes(self.submissions)
-        self.suspects = Suspects()
+        self.suspects, self.bars = Suspects(), Bars()
         self.services = Services(self.submissions, config.service_linger)
         self.scheduler = Scheduler(self, Policy(settings), RunTimes(archive.run_times()))
         self.forecaster = Forecaster(self.scheduler)
@@ -298,15 +299,17 @@ class Cluster:
         submission.doubted = voucher if voucher and self.is_privileged(submission.user) else None
 
     def reconsider(self, submission: Submission) -> None:
-        """The GPUs that are barred to its work have changed."""
+        """The GPUs or nodes that are barred to its work have changed."""
         waiting = [job for job in submission.jobs.values() if job.waiting]
         self.scheduler.backlog.leave_all(submission, waiting)
         submission.shunned = self._barred_gpus(submission)
+        submission.bars = self.bars.on(submission.user, submission.number)
         self.scheduler.backlog.enter_all(submission, waiting)
         self.scheduler.needs_pass = True
 
     def _apply_experience(self, submission: Submission) -> None:
         submission.shunned = self._barred_gpus(submission, self.now.monotonic - _SAME_BATCH_SECONDS)
+        submission.bars = self.bars.on(submission.user, submission.number)
         if self.scheduler.run_times.knows(submission):
             submission.recognise()
 

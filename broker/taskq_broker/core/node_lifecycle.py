@@ -21,7 +21,7 @@ from taskq_protocol.messages.attempts import (
     Started,
     Sync,
 )
-from taskq_protocol.messages.nodes import GpuInfo, NodeReport
+from taskq_protocol.messages.nodes import Bar, GpuInfo, NodeReport
 from taskq_protocol.messages.reasons import EndReason
 
 
@@ -32,6 +32,7 @@ def on_sync(cluster: Cluster, name: str, sync: Sync) -> None:
     report = _with_known_gpus(node, sync.report)
     with cluster.editing_node(node, events.NodeUp(name, len(report.gpus))):
         node.boot, node.record.report = sync.boot, report
+    _follow_bars(cluster, name, report.bars)
     cluster.orders.pop(name, None)
 
     held = {each.key for each in sync.held}
@@ -71,6 +72,7 @@ def on_progress(cluster: Cluster, node: Node, news: Progress) -> None:
 def on_report(cluster: Cluster, node: Node, report: NodeReport) -> None:
     with cluster.editing_node(node):
         node.record.report = _with_known_gpus(node, report)
+    _follow_bars(cluster, node.name, report.bars)
 
 
 def note_unsent(cluster: Cluster, name: str, unsent: list[Order]) -> None:
@@ -94,7 +96,15 @@ def remove(cluster: Cluster, node: Node, why: str) -> int:
     for key in list(node.tenants):
         attempts.on_ended(cluster, node, Ended(key=key, outcome=outcome))
     cluster.remove_node(node)
+    _follow_bars(cluster, node.name, ())
     return lost + sum(remove(cluster, relay, why) for relay in relays)
+
+
+def _follow_bars(cluster: Cluster, node: str, bars: tuple[Bar, ...]) -> None:
+    users = cluster.bars.replace(node, bars)
+    for each in cluster.submissions.values() if users else ():
+        if each.user in users and each.bars != cluster.bars.on(each.user, each.number):
+            cluster.reconsider(each)
 
 
 def _never_started(node: Node, sync: Sync, key: str) -> bool:

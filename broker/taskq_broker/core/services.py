@@ -142,8 +142,8 @@ def _confine(cluster: Cluster, user: Submission) -> None:
         cluster.regroup(user, user.keeps, beside)
     shut_out: dict[int, bool] = {}
     for job in [job for job in user.jobs.values() if job.waiting] if beside else ():
-        demand = user.demand_of(job)
-        if id(demand) not in shut_out or job.unfit_nodes:
+        demand = user.unbarred_demand_of(job)
+        if id(demand) not in shut_out or job.unfit_nodes or user.bars:
             shut_out[id(demand)] = cluster.scheduler.deadlocks.is_shut_out(demand)
         if shut_out[id(demand)]:
             cluster.finish(job, "cancelled", EndReason.DEPENDENCY, out_of_reach(beside))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from taskq_broker.model.jobs import Attempt, Job
-from taskq_protocol.messages.attempts import Allocation, Measured
+from taskq_protocol.messages.attempts import Allocation, Measured, Relayed
 from taskq_protocol.messages.nodes import GpuInfo, NodeReport
 from taskq_protocol.messages.relays import RelayProfile, shown_name
 
@@ -51,7 +51,7 @@ class Node:
     measured: dict[str, Measured] = field(default_factory=dict)  # the latest, by key
     set_aside: dict[str, str] = field(default_factory=dict)  # why each GPU is, by UUID
     undelivered: list[str] = field(default_factory=list)  # launches that never left the broker
-    words: dict[str, str | None] = field(default_factory=dict)  # a relay's latest, by key
+    words: dict[str, Relayed] = field(default_factory=dict)  # its latest on each attempt, by key
 
     @property
     def name(self) -> str:

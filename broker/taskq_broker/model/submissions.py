@@ -8,6 +8,7 @@ from functools import lru_cache
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
+from taskq_broker.model.bars import Barred
 from taskq_broker.model.demand import Demand
 from taskq_broker.model.dependencies import Edge, services_among
 from taskq_broker.model.jobs import Job, Requirements
@@ -93,6 +94,7 @@ class Submission:
     _alternatives: tuple[Edge, ...] | None = field(default=None, init=False)
     _specs: dict[str, JobSpec] | None = field(default=None, init=False)  # by revision
     _shunned: tuple[GpuExclusion, ...] = field(default=(), init=False)
+    _bars: tuple[Barred, ...] = field(default=(), init=False)
     _is_familiar: bool = field(default=False, init=False)
     _shape: ArrayShape | None = field(default=None, init=False)
     _usual_demand: Demand | None = field(default=None, init=False)
@@ -156,6 +158,15 @@ class Submission:
         if gpus != self._shunned:
             self._shunned, self._usual_demand, self._other_demands = gpus, None, None
 
+    @property
+    def bars(self) -> tuple[Barred, ...]:
+        return self._bars
+
+    @bars.setter
+    def bars(self, bars: tuple[Barred, ...]) -> None:
+        if bars != self._bars:
+            self._bars, self._usual_demand, self._other_demands = bars, None, None
+
     def recognise(self) -> None:
         """Jobs of its name have run before. It must not be in the queue yet."""
         self._is_familiar, self._usual_demand, self._other_demands = True, None, None
@@ -206,6 +217,8 @@ class Submission:
     def demand_of(self, job: Job) -> Demand:
         if job.unfit_nodes or (self.spec.upload and job.attempts):
             return self._demand_of(job)
+        if self._bars and str(job.id) in (each.job for each in self._bars):
+            return self._demand_of(job)
         gpus = job.variation.gpus if job.variation else None
         revision = job.revision if self.template.revisions else None
         if gpus is not None or revision or job.needs or job.time_limit != self.spec.time_limit:
@@ -215,6 +228,11 @@ class Submission:
         if self._usual_demand is None:
             self._usual_demand = _shared(self._demand_of(job))
         return self._usual_demand
+
+    def unbarred_demand_of(self, job: Job) -> Demand:
+        """For asking whether it can ever run."""
+        demand = self.demand_of(job)
+        return demand._replace(unfit_nodes=tuple(job.unfit_nodes.items())) if self._bars else demand
 
     def unfinished_demands(self) -> set[Demand]:
         demands = map(self.demand_of, (job for job in self.jobs.values() if not job.ended))
@@ -287,11 +305,12 @@ class Submission:
 
     def _demand_of(self, job: Job) -> Demand:
         demand = self.demand_with(job, self.spec_of(job))
-        if not (self._shunned or job.unfit_nodes):
+        if not (self._shunned or self._bars or job.unfit_nodes):
             return demand
+        barred = {each.node: each.why for each in self._bars if each.covers(job.id)}
         return demand._replace(
             exclude_gpus=demand.exclude_gpus + self._shunned,
-            unfit_nodes=tuple(job.unfit_nodes.items()),
+            unfit_nodes=tuple((barred | job.unfit_nodes).items()),
         )
 
     def demand_with(self, job: Job, spec: JobSpec) -> Demand:

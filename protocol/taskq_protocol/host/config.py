@@ -25,6 +25,7 @@ Logins = Literal["allowed", "no-gpus"]
 ContainerRuntime = Literal["auto", "apptainer", "podman", "none"]
 
 _USER_NAME = r"\w[\w.@\\+ -]*\$?"
+_LONGEST_HOOK = 12_000  # characters, so that it fits in one message however they are escaped
 _FOR_EVER = f"{limits.DURATION_YEARS}y"
 
 
@@ -82,6 +83,10 @@ class AgentConfig(Struct, frozen=True):
     health_check: str | None = None
     health_check_interval: Duration = Duration(15)
     health_check_timeout: Duration = Duration(30)
+    prolog: str | None = None
+    prolog_timeout: Duration = Duration(300)
+    epilog: str | None = None
+    epilog_timeout: Duration = Duration(300)
     log_dir: str | None = None
     keep_logs: Duration = Duration(90 * 86400)
     container_runtime: ContainerRuntime = "auto"
@@ -89,11 +94,15 @@ class AgentConfig(Struct, frozen=True):
     upload_dir: str | None = None
 
     def __post_init__(self) -> None:
-        for name in ("probe_timeout", "health_check_interval", "health_check_timeout"):
+        timeouts = ("probe_timeout", "health_check_timeout", "prolog_timeout", "epilog_timeout")
+        for name in (*timeouts, "health_check_interval"):
             if not getattr(self, name):
                 raise ValueError(f"{name} must be more than zero")
-        if "\0" in (self.health_check or ""):
-            raise ValueError("health_check holds a NUL character")
+        for name in ("health_check", "prolog", "epilog"):
+            if "\0" in (text := getattr(self, name) or ""):
+                raise ValueError(f"{name} holds a NUL character")
+            if name != "health_check" and len(text) > _LONGEST_HOOK:
+                raise ValueError(f"{name} is too long; put it in a script, and name that")
         if re.search(r"[\x00-\x1f\\]", self.log_dir or ""):
             raise ValueError("log_dir holds a backslash or a control character; write / in a path")
         if re.search(r"[\x00-\x1f\\:,]", self.image_dir or ""):

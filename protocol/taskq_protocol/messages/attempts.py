@@ -147,6 +147,10 @@ class Forget(_Message):
     key: Key
 
 
+class TryAgain(_Message):
+    """An administrator has undrained the node, so its hooks' failures are forgotten."""
+
+
 class FetchLog(_Message, kw_only=True):
     ticket: int
     user: str
@@ -207,12 +211,13 @@ class Answer(_Message):
 class Relayed(_Message):
     """What another scheduler calls an attempt, and its latest word on it.
 
-    A node sends it too, to say what an attempt's container is waiting for.
+    A node sends it too, to say what an attempt waits for, such as its container or a hook.
     """
 
     key: Key
     remote_id: str | None = None
     message: str | None = None
+    of_a_hook: bool = False
 
 
 class Started(_Message):
@@ -319,6 +324,7 @@ Order = (
     | SetTimeLimit
     | SendSignal
     | Forget
+    | TryAgain
     | FetchLog
     | DropLogs
     | Ask

@@ -43,6 +43,7 @@ _DISPENSABLE = {
 LEASE, SHORT_GRACE = "lease", "short_grace"
 NOTICES = "notices"  # `Deliver`
 RELOAD = "reload"  # `ReloadConfig`
+HOOKS = "hooks"  # `TryAgain`
 # What a relay does: `ArrayShape.limit`.
 ARRAY_LIMIT = "array_limit"
 # What a broker does: dependencies of these kinds, and `Dependency.alternative`.
@@ -80,7 +81,7 @@ def _defaults(kind: type[Struct]) -> dict[str, object]:
 
 
 def of_a_node() -> tuple[str, ...]:
-    beyond_jobs = (LEASE, SHORT_GRACE, NOTICES, RELOAD)
+    beyond_jobs = (LEASE, SHORT_GRACE, NOTICES, RELOAD, HOOKS)
     return (*_defaults(Execution), *beyond_jobs, *map(of_attending, PURPOSES))
 
 

@@ -107,6 +107,14 @@ class Enforcement(Struct, frozen=True):
         return ENFORCEABLE.get(self.of, self.of)
 
 
+class Bar(Struct, frozen=True):
+    """Work that a node does not want for now, since its prolog has failed for that."""
+
+    user: str
+    job: str | None  # or else all of theirs
+    why: str
+
+
 class NodeReport(Struct, kw_only=True):
     """What an agent knows of its machine."""
 
@@ -120,6 +128,9 @@ class NodeReport(Struct, kw_only=True):
     version: str | None = None  # of its taskq
     features: tuple[str, ...] = ()
     problem: str | None = None  # why it can start no job at all
+    bars: tuple[Bar, ...] = ()
+    prolog_seconds: Seconds = 0.0  # the most that it may take, or zero if there is none
+    epilog_seconds: Seconds = 0.0  # likewise. An attempt keeps its room until that has ended
     gpu_problem: str | None = None  # why NVML tells nothing
     probing: bool = False  # NVML has yet to give its first answer
     only_user: str | None = None  # an agent without root runs its own user's jobs alone

@@ -1,14 +1,12 @@
 """The site's own test of the node: `health_check`, at the start and then again and again."""
 
-import os
-
 from taskq_agent.local.health.examiner import Examiner, Verdict
+from taskq_agent.local.site_text import agents_environment
 from taskq_agent.loop import Callback, Loop, Timer
 from taskq_agent.settings import Settings
 from taskq_protocol.values.units import format_duration
 
 _WHILE_FAILING_SECONDS = 5.0
-_SYSTEMDS = ("NOTIFY_SOCKET", "WATCHDOG_PID", "WATCHDOG_USEC")
 
 
 class SiteCheck:
@@ -38,8 +36,7 @@ class SiteCheck:
     def _run(self) -> None:
         self._next, seconds = None, float(self._settings.config.health_check_timeout)
         arguments = [str(self._text), str(seconds), format_duration(seconds)]
-        environment = {k: v for k, v in os.environ.items() if k not in _SYSTEMDS}
-        self._examiner.run(arguments, self._on_verdict, environment, seconds)
+        self._examiner.run(arguments, self._on_verdict, agents_environment(), seconds)
 
     def _on_verdict(self, verdict: Verdict) -> None:
         pause = float(self._settings.config.health_check_interval)

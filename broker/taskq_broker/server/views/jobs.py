@@ -260,7 +260,8 @@ class JobViews:
         if attempt.relayed:
             return WaitReason.RELAY
         nodes = (self._cluster.nodes.get(each.node) for each in attempt.placements)
-        pulls = any(node and node.words.get(attempt.key) for node in nodes)
+        words = (node.words.get(attempt.key) for node in nodes if node)
+        pulls = any(word and word.message and not word.of_a_hook for word in words)
         return WaitReason.IMAGE if pulls else WaitReason.STARTING
 
     def _way_on(self, job: Job, attempt: Attempt, silent: Node) -> str:
@@ -309,7 +310,8 @@ class JobViews:
         return outcome.message
 
     def _words(self, nodes: list[Node], attempt: Attempt) -> list[str]:
-        return [said for node in nodes if (said := node.words.get(attempt.key))]
+        words = (node.words.get(attempt.key) for node in nodes)
+        return [word.message for word in words if word and word.message]
 
 
 def telling_state(submission: Submission) -> JobState:

@@ -23,6 +23,7 @@ def node_view(cluster: Cluster, node: Node, viewer: Caller | None) -> NodeInfo:
     if notice and not sees_all_of(cluster, viewer, node.relay.owner if node.relay else None):
         notice = BACKEND_TROUBLE
     message = report.problem or report.gpu_problem or notice or node.record.drained
+    message = message or next((bar.why for bar in reversed(report.bars)), None)
     state = "unhealthy" if report.problem else "draining" if node.record.drained else "up"
     if not node.connected:
         state = "unreachable"

@@ -1,0 +1,1 @@
+"""The site's `prolog` and `epilog`, which run before and after each attempt on this node."""

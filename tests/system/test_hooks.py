@@ -1,0 +1,62 @@
+"""A site's prolog and epilog, on a cluster."""
+
+from tests.harness import eventually, until
+from tests.harness.waiting import saying
+
+
+def test_failing_prolog_sets_the_node_aside_and_not_the_job(cluster, sandbox):
+    mounted = sandbox.root / "mounted"
+    sick = cluster.add_node("sick", prolog=f"test -e {mounted} || {{ echo no /data; exit 1; }}")
+    job = cluster.submit("true")
+    why = "the prolog of job 1 exited with code 1: no /data"
+    assert until(sick, state="unhealthy").message.startswith(why)
+    saying(job, f"on sick, {why}")
+    cluster.add_node("well")
+    assert (job.wait().state, job.info().attempt, job.info().node) == ("succeeded", 1, "well")
+
+    bound = cluster.submit("true", on="sick")
+    mounted.touch()
+    cluster.taskq("undrain", "sick")
+    assert (bound.wait().state, bound.info().attempt) == ("succeeded", 1)
+    assert (sick.info().state, sick.info().message) == ("up", None)
+
+
+def test_gpu_is_held_from_the_prolog_until_the_epilog_has_ended(cluster, sandbox):
+    before, after, diary = sandbox.gate(), sandbox.gate(), sandbox.root / "diary"
+    note = f'echo "$TASKQ_JOB_ID $TASKQ_GPU_INDICES $TASKQ_OUTCOME" >>{diary}'
+    node = cluster.add_node(
+        gpus=2,
+        exclude_gpus=[0],
+        foreign_cooldown="1h",
+        prolog=f"{note}; {before.command}",
+        epilog=f"{note}; {after.command}",
+    )
+    first, second = (cluster.submit("true", gpus=1) for _ in range(2))
+    assert saying(first, "running the prolog on node1").reason == "starting"
+    with node.outside_process(1):  # as when the prolog has a daemon test the GPU
+        pass
+    before.open()
+    after.reached()
+    node.agent.kill()
+    cluster.broker.restart()
+    node.agent.start()
+    assert saying(first, "running the epilog on node1").state == "running"
+    assert (node.gpu_states()[1], second.info().state) == ("allocated", "pending")
+    after.open()
+    assert first.wait().state == second.wait().state == "succeeded"
+    assert diary.read_text().splitlines() == ["1 1 ", "1 1 succeeded", "2 1 ", "2 1 succeeded"]
+
+
+def test_job_on_two_nodes_starts_on_neither_if_one_prolog_fails(cluster, sandbox):
+    diary, gate = sandbox.root / "diary", sandbox.gate()
+    epilog = f"echo $TASKQ_NODE $TASKQ_OUTCOME >>{diary}"
+    cluster.add_node(prolog=gate.wait, epilog=epilog)
+    cluster.add_node(prolog=gate.command, epilog=epilog)
+    job = cluster.submit(f"echo ran >>{diary}", nodes=2)
+    gate.reached(2)
+    gate.open(1)
+    eventually(lambda: not any(node.jobs for node in cluster.client.nodes()))
+    assert sorted(diary.read_text().splitlines()) == ["node1 unstarted", "node2 unstarted"]
+    gate.open(0)
+    cluster.taskq("undrain", "node2")
+    assert (job.wait().state, job.info().attempt) == ("succeeded", 1)
