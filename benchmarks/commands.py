@@ -12,7 +12,7 @@ from benchmarks.peers import TRUE
 
 ROUNDS, SUBMITS, SUBMIT_ROUNDS = 60, 500, 5
 
-_IMPORTS = "import typer, zmq, msgpack, msgspec"
+_IMPORTS = "import typer, msgpack, msgspec"
 _ONE_FILE = Path(__file__).parents[1] / "dist" / "taskq"
 
 

@@ -5,10 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from taskq import InvalidInput
-from taskq.submit.options import OPTIONS
 from taskq_protocol.values.lookalikes import described, plain
-
-_LAST_WINS = {"timeout", *(key for key, option in OPTIONS.items() if option.last_wins)}
 
 
 def refuse_slips(arguments: list[str], parameters: Iterable[Any], *, interspersed: bool) -> None:
@@ -20,12 +17,17 @@ def refuse_slips(arguments: list[str], parameters: Iterable[Any], *, intersperse
         option = options[name]
         earlier, first = given.setdefault(option.name, (name, value))
         tasks = "-n" in (earlier, name) and earlier != name and "--gpus" in option.opts
-        overrides = not tasks and (option.name in _LAST_WINS)
-        if first != value and not (option.multiple or overrides):
+        if first != value and not option.multiple and (tasks or not _last_wins(option.name)):
             raise InvalidInput(
                 f"{earlier} {first} and {name} {value} set the same thing",
                 "-n is --gpus in taskq; for CPUs use --cpus" if tasks else "keep one of them",
             )
+
+
+def _last_wins(key: str) -> bool:
+    from taskq.submit.options import OPTIONS  # slow to import, and few commands take them
+
+    return key == "timeout" or (key in OPTIONS and OPTIONS[key].last_wins)
 
 
 def _given(

@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING
 
 from taskq.client import Client, Graph
 from taskq.job import Job
-from taskq.submit.options import SubmitOptions
 from taskq_protocol import __version__
 from taskq_protocol.errors import (
     BrokerUnavailable,
@@ -54,6 +53,7 @@ if TYPE_CHECKING:
         VolcengineMLTaskManager,
     )
     from taskq.submit.batches import Draft
+    from taskq.submit.options import SubmitOptions
 else:
 
     def __getattr__(name):
@@ -64,6 +64,7 @@ else:
             "CallFailed": "taskq.calls.errors",
             "Draft": "taskq.submit.batches",
             "Executor": "taskq.calls.executor",
+            "SubmitOptions": "taskq.submit.options",
         }.get(name, "taskq.managers")
         return getattr(__import__(module, fromlist=[name]), name)
 

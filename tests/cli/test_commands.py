@@ -6,8 +6,6 @@ import pty
 import signal
 from contextlib import suppress
 
-import pytest
-
 from taskq_cli.commands import COMMANDS
 
 
@@ -37,14 +35,25 @@ def test_help_lists_every_command_within_80_columns(personal):
     assert max(map(len, (overview + options).splitlines())) <= 80
 
 
-@pytest.mark.parametrize("words", [("submit", "--cpus", "1", "true"), ("status", "1")])
-def test_frequent_commands_import_nothing_heavy(personal, words):
+def test_frequent_commands_import_only_what_they_need(personal):
+    heavy = {"packaging", "pydantic", "psutil", "sqlite3", "zmq", "logging", "asyncio"}
+    daemons = {"taskq_broker", "taskq_agent"}
+    submitting = {"taskq.submit.options", "taskq.submit.submission", "taskq.submit.vetting"}
+    needless = {
+        "submit --cpus 1 true": {"rich"},
+        "status 1": {"rich", *submitting},
+        "list --json": {"rich", *submitting},
+        "list": submitting,
+        "--slurm squeue": {"rich", "typer", *submitting},
+        "--slurm sacct": {"rich", "typer", *submitting},
+        "--slurm sbatch -o /dev/null --wrap true": {"rich", "typer"},
+    }
     personal.client.submit("true")
-    profile = personal.taskq(*words, env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
-    imported = {line.rpartition("|")[2].strip() for line in profile.splitlines()}
-    assert "typer" in imported
-    assert not imported & {"packaging", "pydantic", "rich", "psutil", "sqlite3"}
-    assert not imported & {"taskq_broker", "taskq_agent"}
+    for command, modules in needless.items():
+        profile = personal.taskq(*command.split(), env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
+        imported = {line.rpartition("|")[2].strip() for line in profile.splitlines()}
+        assert "msgspec" in imported
+        assert (command, imported & (heavy | daemons | modules)) == (command, set())
 
 
 def test_list_folds_an_array_unless_it_is_named_or_json_is_wanted(personal):

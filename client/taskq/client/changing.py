@@ -1,5 +1,7 @@
 """The client's methods that change jobs."""
 
+from __future__ import annotations
+
 import pwd
 from contextlib import suppress
 from typing import TYPE_CHECKING, Unpack
@@ -7,7 +9,6 @@ from typing import TYPE_CHECKING, Unpack
 from taskq.client.base import ClientBase
 from taskq.latest import Latest
 from taskq.selection import Ids, States, job_states, selectors
-from taskq.submit.options import SubmitOptions, Texts
 from taskq.values import user_name, whole_number
 from taskq_protocol.errors import Refused
 from taskq_protocol.messages import requests
@@ -15,6 +16,7 @@ from taskq_protocol.messages.requests import Changed
 
 if TYPE_CHECKING:
     from taskq.slurm_changes import SlurmChanges
+    from taskq.submit.options import SubmitOptions, Texts
 
 _Change = (
     requests.Cancel
@@ -28,7 +30,7 @@ _Change = (
 
 class Changing(ClientBase):
     @property
-    def slurm_changes(self) -> "SlurmChanges":
+    def slurm_changes(self) -> SlurmChanges:
         from taskq.slurm_changes import SlurmChanges
 
         return SlurmChanges(self._connection)

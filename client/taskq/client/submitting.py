@@ -1,5 +1,7 @@
 """The client's methods that make jobs."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable
 from functools import cache, partial
 from typing import TYPE_CHECKING, Literal, Unpack, overload
@@ -11,10 +13,7 @@ from taskq.selection import Id, one_id
 from taskq.submit import sending
 from taskq.submit.command import Command
 from taskq.submit.notify_default import with_default
-from taskq.submit.options import SubmitOptions, Texts
 from taskq.submit.remarks import Remarks
-from taskq.submit.submission import build_submission
-from taskq.submit.vetting import Vetting, with_guards
 from taskq.values import Duration, switch
 from taskq_protocol.messages import requests
 from taskq_protocol.messages.jobs import JobInfo
@@ -22,6 +21,7 @@ from taskq_protocol.messages.previews import Preview
 
 if TYPE_CHECKING:
     from taskq.submit.batches import Drafted
+    from taskq.submit.options import SubmitOptions, Texts
 
 
 class Submitting(ClientBase):
@@ -57,6 +57,8 @@ class Submitting(ClientBase):
         `taskq submit`, as `SubmitOptions` lists them. A `dry_run` returns what would be queued.
         With `force`, here and below, an administrator can exceed the lab's longest time limit.
         """
+        from taskq.submit.submission import build_submission
+
         request = build_submission(
             command,
             options,
@@ -68,7 +70,7 @@ class Submitting(ClientBase):
         request.force = switch("--force", force)
         return self._send(request, options, dry_run)
 
-    def submit_many(self, jobs: "Iterable[Drafted]", **options: Unpack[SubmitOptions]) -> list[Job]:
+    def submit_many(self, jobs: Iterable[Drafted], **options: Unpack[SubmitOptions]) -> list[Job]:
         """Queues all of `jobs` in one request, or if any is refused, none.
 
         Each is a command, a `Draft`, or a mapping of `submit`'s arguments. `options` are for all
@@ -133,7 +135,7 @@ class Submitting(ClientBase):
             self._connection, old, options, unset, relays, self._list_nodes, prepare
         )
         upload = switch("--upload", options.get("upload"))
-        wishes = SubmitOptions(snapshot=snapshot, upload=upload, gpus=request.spec.gpus)
+        wishes: SubmitOptions = {"snapshot": snapshot, "upload": upload, "gpus": request.spec.gpus}
         request.force = switch("--force", force)
         return self._send(request, wishes, dry_run)
 
@@ -141,6 +143,8 @@ class Submitting(ClientBase):
         self, latest: Latest, request: requests.Submit, command: Command | None
     ) -> requests.Submit:
         """Before any snapshot, whose own calls would hide the commands."""
+        from taskq.submit.vetting import Vetting, with_guards
+
         request.spec = with_default(request.spec, self._notify_default)
         on = set(request.spec.on)
         is_text = command is None or isinstance(command, str)  # None is a task file
