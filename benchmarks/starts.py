@@ -47,7 +47,8 @@ def _children(folder: Path) -> dict[str, Callable[[], float]]:
     account = ["me", str(os.geteuid()), str(os.getegid()), str(folder)]
     return {
         "keeper": partial(_child, "local.keeper", "", *account),
-        "probe": partial(_child, "gpus.nvml"),
+        "probe, with a driver": partial(_child, "gpus.nvml"),
+        "probe, with none": partial(_child, "gpus.driver"),
         "trial": partial(
             _child, "local.health.trial", str(folder), str(folder), "", "[]", "routine"
         ),

@@ -33,3 +33,7 @@ def test_worker_loads_no_backend_until_it_knows_which():
     assert "zmq" not in imported
     backends = {name for name in imported if name.startswith("taskq_agent.relays.backends.")}
     assert backends == {"taskq_agent.relays.backends.backend"}
+
+
+def test_probe_looks_for_a_driver_before_it_loads_what_reads_one():
+    assert not imported_by("gpus.driver") & {"pynvml", "msgspec"}

@@ -33,6 +33,7 @@ _WSL_DEVICE = "/dev/dxg"
 
 
 def main(arguments: list[str]) -> None:
+    # `driver.py` has done both, unless an agent that runs on through an upgrade started this.
     set_process_name("taskq-probe")
     end_with_parent(signal.SIGKILL)
     agent = socket.socket(fileno=0)

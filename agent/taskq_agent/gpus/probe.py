@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from taskq_agent.children import Child
+from taskq_agent.gpus import driver
 from taskq_agent.gpus.readings import Sample
 from taskq_agent.loop import Callback, Loop, Timer
 from taskq_agent.processes import Process
@@ -58,7 +59,7 @@ class Probe:
         try:
             self._child = self._child or Child(
                 self._loop,
-                "taskq_agent.gpus.nvml",
+                driver.__name__,
                 on_message=self._on_message,
                 on_exit=lambda: self._fail("the NVIDIA driver crashed the probe"),
                 environment=os.environ,
@@ -72,7 +73,7 @@ class Probe:
 
     def _on_message(self, message: bytes) -> None:
         try:
-            sample = unpack(message, Sample)
+            sample = Sample(last=True) if message == driver.ABSENT else unpack(message, Sample)
         except Malformed:
             self._fail("the NVIDIA driver gives answers that make no sense")
             return
