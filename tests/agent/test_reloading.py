@@ -10,7 +10,7 @@ import taskq_agent
 from taskq_agent.settings import FIXED
 from taskq_protocol.errors import ConfigError
 from taskq_protocol.host.config import AgentConfig
-from taskq_protocol.messages.attempts import Report
+from taskq_protocol.messages.attempts import Report, Started
 from tests.agent.bench import Bench
 from tests.harness import eventually, until
 from tests.harness.daemons import AGENT_SETTINGS, write_config
@@ -58,6 +58,16 @@ def test_the_broker_is_told_what_the_node_now_offers(bench):
     report = bench.executor.report()
     assert (report.resources, report.address, report.kill_grace) == ({}, None, 30)
     assert "logins" not in [each.of for each in report.enforcement]
+
+
+def test_shorter_grace_is_promised_only_once_the_jobs_with_the_longer_are_gone(bench, gate):
+    bench.told(Started, bench.launch(gate.command))
+    bench.reload(kill_grace="1s")
+    assert bench.executor.report().kill_grace == 30
+    gate.open()
+    bench.until(
+        lambda: [n for n in bench.news if isinstance(n, Report) and n.report.kill_grace == 1]
+    )
 
 
 def test_key_that_takes_a_restart_is_named_each_time_and_not_applied(bench):

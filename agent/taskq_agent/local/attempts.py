@@ -53,7 +53,7 @@ class LocalAttempt:
         amendable: bool = True,
     ) -> None:
         """One whose claim is not `amendable` is never taken for unstarted, or sent again."""
-        self.claim = claim
+        self.claim, self.amendable = claim, amendable
         self.orders = Orders(claim, spool if amendable else None)
         self.waiting: str | None = None  # for its container
         self.ready = False

@@ -46,6 +46,9 @@ class Checkups:
         if report.problem:
             remedy = "mend that; the node takes jobs again by itself"
             findings.append(Finding("nodes", "fault", f"{node}: {report.problem}", remedy))
+        elif report.bars:
+            remedy = f"mend that, and run `taskq undrain {node}`"
+            findings.append(Finding("nodes", "warning", f"{node}: {report.bars[-1].why}", remedy))
 
         def await_disks() -> None:
             disks = [self._disk(*each, time.monotonic() > deadline) for each in self._disks]

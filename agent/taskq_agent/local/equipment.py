@@ -73,8 +73,10 @@ class Equipment:
         self._receipts = ReceiptFolder(home.agent_state / "hooks", self.spool)
         self.hooks = Hooks(loop, settings, identity, self._receipts, holds, changed)
         self._gpus.watch_for(GpuUsers(attempts, holds, self.hooks, docker))
+        self._changed, self._grace = changed, settings.machine.kill_grace
+        self._graces = {self._grace}  # each `kill_grace` that this agent has had
+        settings.on_change(self._on_new_settings)
         self.offer = Offer(settings.config.container_runtime)
-        settings.on_change(lambda: self.offer.choose(settings.config.container_runtime))
         steps = [
             LeaseStep(self.heard),
             AwayStep(home),
@@ -105,6 +107,7 @@ class Equipment:
         return replace(
             machine,
             gpus=list(gpus.gpus.values()),
+            kill_grace=self._grace,
             driver=gpus.driver,
             gpu_problem=gpus.problem,
             probing=gpus.probing,
@@ -119,6 +122,9 @@ class Equipment:
         self.keepers.dismiss_idle()
         self.spool.do_chores()
         self._receipts.tidy()
+        if (grace := self._longest_grace()) != self._grace:
+            self._grace = grace
+            self._changed()
         in_use = self.keepers.cgroups | {self.isolation.cgroup_in_use}
         for attempt in self._attempts.values():
             in_use |= {attempt.claim.cgroup, attempt.claim.memory_cgroup}
@@ -129,6 +135,16 @@ class Equipment:
         self.keepers.close()
         self.tidy()
         self._tree.close()
+
+    def _on_new_settings(self) -> None:
+        self.offer.choose(self._settings.config.container_runtime)
+        self._graces.add(self._settings.machine.kill_grace)
+        self._grace = self._longest_grace()
+
+    def _longest_grace(self) -> float:
+        """Running jobs keep the one that they began with, and the broker plans by their end."""
+        kept = self._graces.intersection(each.claim.grace for each in self._attempts.values())
+        return max([self._settings.machine.kill_grace, *kept])
 
     def _on_sample(self, gpus: dict[str, GpuInfo]) -> None:
         self.isolation.on_sample()

@@ -55,7 +55,7 @@ class LocalExecutor:
         self._loop, self._identity, self._settings = loop, identity, settings
         self._attempts: dict[str, LocalAttempt] = {}
         node = self._node = Equipment(
-            loop, home, settings, identity, tree, self._attempts, self._tell_report
+            loop, home, settings, identity, tree, self._attempts, self._on_node_change
         )
         self.log_age = LogAge(loop, home.agent_state, settings)
         self.copies = Copies(loop, home, settings.config, identity.name, self._tell)
@@ -64,7 +64,7 @@ class LocalExecutor:
         self._results = Results(node.health.faults, node.hooks, self._tell)
         self._arrivals = Arrivals(loop, node, self.copies, self._results, self._launch, self._tell)
         self._check_timer: Timer | None = None
-        settings.on_change(self._tell_report)
+        settings.on_change(self._on_node_change)
 
     def recover(self, tell: Tell) -> None:
         self._listener, node = tell, self._node
@@ -78,7 +78,6 @@ class LocalExecutor:
             self._take_up(*survivor)
         self._check_attempts()
         self._adopt_attempts()
-        self._settings.on_change(self._adopt_attempts)
         self._loop.every(_TIDY_SECONDS, node.tidy)
         self._loop.every(SURVEY_SECONDS, lambda: node.meters.survey(self._attempts.values(), tell))
 
@@ -191,8 +190,11 @@ class LocalExecutor:
         self._probers.follow(attempt)
 
     def _adopt_attempts(self) -> None:
-        for claim in (attempt.claim for attempt in self._attempts.values()):
-            self._node.hooks.adopt(subject_of(claim, claim.uid, self._node.gpus))
+        """Not one that is known only from its keeper: that is its user's word, in root's shell."""
+        hooks, gpus = self._node.hooks, self._node.gpus
+        for attempt in self._attempts.values() if hooks.adopts else ():
+            if attempt.amendable and gpus.keys() >= {*attempt.claim.allocation.gpus}:
+                hooks.adopt(subject_of(attempt.claim, attempt.claim.uid, gpus))
 
     def _launch(self, launch: Launch, account: Account) -> None:
         self._attempts[launch.key] = self._node.launcher.launch(launch, account, self._on_change)
@@ -226,7 +228,8 @@ class LocalExecutor:
     def _tell(self, news: News) -> None:
         self._listener(news)
 
-    def _tell_report(self) -> None:
+    def _on_node_change(self) -> None:
+        self._adopt_attempts()  # an epilog may be new, or the GPUs now known
         self._tell(Report(self.report()))
 
     def _logs_in_use(self) -> list[str]:

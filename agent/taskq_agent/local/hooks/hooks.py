@@ -60,6 +60,11 @@ class Hooks:
     def wanted(self) -> bool:
         return any(self._texts)
 
+    @property
+    def adopts(self) -> bool:
+        """An epilog that needs no prolog is also for attempts that began before there was one."""
+        return bool(self._settings.config.epilog and not self._settings.config.prolog)
+
     def owed(self, key: str) -> Subject | None:
         debt = self._debts.get(key)
         return debt.subject if debt and not debt.stray else None
@@ -104,10 +109,7 @@ class Hooks:
         self._run_prolog(subject, self._settings.config.prolog or "", then)
 
     def adopt(self, subject: Subject) -> None:
-        """An attempt that began before there were hooks gets an epilog that needs no prolog."""
-        config = self._settings.config
-        is_known = subject.key in self._debts or self._receipts.is_spent(subject.key)
-        if config.epilog and not config.prolog and not is_known:
+        if subject.key not in self._debts and not self._receipts.is_spent(subject.key):
             self._gpus.keep(subject)
             self._run_prolog(subject, "", lambda _: None)
 
