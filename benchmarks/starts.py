@@ -4,6 +4,7 @@ import os
 import socket
 import statistics
 import subprocess
+import tempfile
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -11,7 +12,11 @@ from pathlib import Path
 from benchmarks import servers
 from benchmarks.measuring import table, until
 from benchmarks.peers import TRUE
+from taskq_agent.relays.calls import Cancel, Request, Response
+from taskq_agent.relays.definition import Definition
 from taskq_protocol.host.spawning import own_command
+from taskq_protocol.messages.relays import RelaySpec
+from taskq_protocol.wire.codec import pack, unpack
 
 ROUNDS = 11
 
@@ -47,13 +52,13 @@ def _children(folder: Path) -> dict[str, Callable[[], float]]:
     account = ["me", str(os.geteuid()), str(os.getegid()), str(folder)]
     return {
         "keeper": partial(_child, "local.keeper", "", *account),
-        "probe, with a driver": partial(_child, "gpus.nvml"),
-        "probe, with none": partial(_child, "gpus.driver"),
+        "probe that reads a driver": partial(_child, "gpus.nvml"),
+        "probe on this machine": partial(_child, "gpus.driver"),
         "trial": partial(
             _child, "local.health.trial", str(folder), str(folder), "", "[]", "routine"
         ),
         "reader": partial(_child, "local.reader", *account),
-        "worker": partial(_child, "relays.worker", "", *account),
+        "worker for Slurm": partial(_worker, account),
     }
 
 
@@ -61,10 +66,24 @@ def _command(server: servers.Server, words: str) -> float:
     return _cost(_start(server, *words.split()))
 
 
-def _child(module: str, *arguments: str) -> float:
-    """Of an agent that has no work for it."""
+def _worker(account: list[str]) -> float:
+    """It loads its backend at the first call. This one runs no command, and could find none."""
+    spec = RelaySpec(name="hpc", kind="slurm", environment={"PATH": "/nonexistent"})
+    with tempfile.TemporaryFile() as file:
+        request = Request(Definition(id="0", owner=None, spec=spec), Cancel([]))
+        os.pwrite(file.fileno(), pack(request), 0)
+        cost = _child("relays.worker", "", *account, call=file.fileno())
+        file.seek(0)
+        assert unpack(file.read(), Response) == Response()
+        return cost
+
+
+def _child(module: str, *arguments: str, call: int | None = None) -> float:
+    """Of an agent that has no other work for it."""
     ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
     with ours, theirs:
+        if call is not None:
+            socket.send_fds(ours, [b"call"], [call])
         ours.shutdown(socket.SHUT_WR)
         return _cost(
             subprocess.Popen(own_command(f"taskq_agent.{module}", *arguments), stdin=theirs)
