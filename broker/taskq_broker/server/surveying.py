@@ -156,10 +156,11 @@ class Surveyor:
         info.result = None
         if len(run) > 1:
             info.name = spec.name  # a sweep's has its placeholders
-        backlog = self._cluster.scheduler.backlog
+        backlog, kind = self._cluster.scheduler.backlog, _kind_of(submission, job)
         return Surveyed(
             job=info,
-            tasks=[each.task or 0 for each in run] if _kind_of(submission, job) else [],
+            tasks=[each.task or 0 for each in run] if kind else [],
+            kind=hash(repr(kind)) if kind else 0,  # a tuple's own is the same for -1 and -2
             limit=template.limit or template.relayed_limit,
             throttled=job.waiting and backlog.is_throttled(submission, job),
             paths=None if info.private else _paths(spec, len(info.command)),

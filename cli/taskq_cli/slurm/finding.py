@@ -59,23 +59,24 @@ class Finder:
     def records(self, request: SurveyJobs) -> Iterator[Record]:
         """In order of id, with an array's waiting tasks after its others."""
         whole = {id for id in request.ids if "_" not in id}
-        for number, group in groupby(self._found(request), lambda record: record.array_number):
-            folded: dict[object, Record] = {}
-            for record in group:
+        for number, group in groupby(self._found(request), lambda it: it[0].array_number):
+            folded: dict[int, Record] = {}
+            for record, kind in group:
                 if not record.tasks:
                     yield record
-                elif (first := folded.setdefault(_kind_of(record), record)) is not record:
+                elif (first := folded.setdefault(kind, record)) is not record:
                     first.tasks += record.tasks
             for record in folded.values():
                 yield record if not request.ids or str(number) in whole else _as_named(record)
 
-    def _found(self, request: SurveyJobs) -> Iterator[Record]:
+    def _found(self, request: SurveyJobs) -> Iterator[tuple[Record, int]]:
         for page in self._client.survey(request):
             for it in page.found:
                 partition = self._partition_of(it.job)
-                yield Record(
+                record = Record(
                     it.job, partition, page.now, it.tasks, it.limit, it.throttled, it.paths
                 )
+                yield record, it.kind
 
     def _partition_of(self, job: JobInfo) -> str:
         return (job.batch and job.batch.partition) or self._default_partition
@@ -91,12 +92,6 @@ def _as_named(record: Record) -> Record:
         return replace(record, limit=None)
     is_its_own = record.tasks == [record.job.array_index]
     return replace(record, tasks=[]) if is_its_own else next(unfolded([record]))
-
-
-def _kind_of(record: Record) -> tuple[object, ...]:
-    job = record.job
-    asks = job.cpus, job.gpus, job.mem_mib, job.nodes, job.time_limit_seconds, job.priority
-    return record.reason, record.partition, None if job.params else job.name, *asks
 
 
 def unfolded(records: Iterable[Record]) -> Iterator[Record]:

@@ -4,7 +4,7 @@ Python's `getopt` has no optional values before 3.14, and other words for its er
 """
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -26,6 +26,16 @@ class Given:
 
     def get(self, name: str) -> str | None:
         return next(reversed(self.every(name)), None)
+
+    def over(self, others: Mapping[str, str]) -> "Given":
+        """With those of the `others` that it does not give itself."""
+        pairs = [(name, value) for name, value in others.items() if name not in self]
+        return Given([*pairs, *self.pairs], self.operands)
+
+
+def from_variables(option_of: Mapping[str, str], variables: Mapping[str, str]) -> dict[str, str]:
+    """The options that they stand for. Where two give one option, the later in `option_of` wins."""
+    return {name: variables[it] for it, name in option_of.items() if it in variables}
 
 
 class _Option(NamedTuple):

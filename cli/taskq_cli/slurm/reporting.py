@@ -1,6 +1,5 @@
 """What squeue, sacct, sinfo and scontrol do alike with their options."""
 
-import os
 import sys
 import time
 from collections.abc import Callable, Mapping
@@ -26,16 +25,6 @@ def refuse(given: Given, advice: Mapping[str, str]) -> None:
     for name, _ in given.pairs:
         if name in advice:
             raise Failure(f"--{name} is not supported by taskq; {advice[name]}")
-
-
-def with_variables(given: Given, options: Mapping[str, str]) -> Given:
-    """`options` has the option that each variable stands for, unless the line gives that."""
-    pairs: list[tuple[str, str | None]] = [
-        (name, os.environ[variable])
-        for variable, name in options.items()
-        if variable in os.environ and name not in given
-    ]
-    return Given(pairs + given.pairs, given.operands)
 
 
 def listed(given: Given, name: str) -> list[str]:

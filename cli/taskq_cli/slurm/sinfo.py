@@ -8,7 +8,7 @@ from taskq_cli.slurm import reporting
 from taskq_cli.slurm.columns import Column, Field, print_table, sort
 from taskq_cli.slurm.errors import Failure
 from taskq_cli.slurm.finding import open_client
-from taskq_cli.slurm.getopt import Given, Options
+from taskq_cli.slurm.getopt import Given, Options, from_variables
 from taskq_cli.slurm.nodes import Node, read_nodes
 from taskq_cli.slurm.reporting import listed
 from taskq_cli.slurm.sinfo_fields import FIELDS, Line, is_of_partitions, is_parting
@@ -68,7 +68,7 @@ Lists taskq's own nodes by partition, as Slurm would. A LIST has commas between 
 
 
 def run(arguments: list[str]) -> int:
-    given = reporting.with_variables(_OPTIONS.read(arguments), _VARIABLES)
+    given = _OPTIONS.read(arguments).over(from_variables(_VARIABLES, os.environ))
     if reporting.answers_about_itself(given, _MANUAL):
         return 0
     reporting.refuse(given, _REFUSED)

@@ -8,7 +8,7 @@ from taskq_cli.slurm import accounts, reporting
 from taskq_cli.slurm.columns import Column, Fields, print_table, sort
 from taskq_cli.slurm.errors import Failure, error
 from taskq_cli.slurm.finding import Finder, job_ids, lately, open_client, split_list, unfolded
-from taskq_cli.slurm.getopt import Given, Options
+from taskq_cli.slurm.getopt import Given, Options, from_variables
 from taskq_cli.slurm.records import Record
 from taskq_cli.slurm.reporting import listed
 from taskq_cli.slurm.squeue_fields import job_fields
@@ -57,7 +57,7 @@ Lists taskq's jobs as Slurm would. A LIST has commas between its items.
 
 
 def run(arguments: list[str]) -> int:
-    given = reporting.with_variables(_OPTIONS.read(arguments), _VARIABLES)
+    given = _OPTIONS.read(arguments).over(from_variables(_VARIABLES, os.environ))
     if reporting.answers_about_itself(given, _MANUAL):
         return 0
     reporting.refuse(given, _REFUSED)

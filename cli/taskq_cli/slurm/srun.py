@@ -42,7 +42,7 @@ def run(arguments: list[str]) -> int:
         raise Failure(f"Invalid job id specified: {id}")
     if id != variables.get("SLURM_JOB_ID", id):
         variables = {name: it for name, it in variables.items() if not name.startswith(_OF_THE_JOB)}
-    settings = options.with_variables(typed, variables)
+    settings = options.in_effect(typed, variables)
     options.check_within_a_job(settings)
     step, files = _step(int(id), settings, typed, command, variables)
     for stream, is_away in ways_to(step.job, variables):
@@ -61,7 +61,7 @@ def _in_a_new_job(typed: Settings, command: list[str], variables: dict[str, str]
         if "quiet" not in typed:
             say(text)
 
-    asked = options.with_variables(typed, variables)
+    asked = options.in_effect(typed, variables)
     files = Files(asked)
     step_request(0, asked, asked, command, variables, files.plumbing, lambda _: None)  # its errors
     with allocated(
@@ -79,7 +79,7 @@ def _in_a_new_job(typed: Settings, command: list[str], variables: dict[str, str]
         # The job has what these asked for, and the step takes all of it.
         left_out = ("time", "nodes", "nodelist", "nodefile", "exclude", "exclusive", "gres", "gpus")
         own = {name: it for name, it in asked.items() if name not in left_out}
-        settings = options.with_variables(own, variables)
+        settings = options.in_effect(own, variables)
         settings.pop("time", None)
         step = step_request(
             allocation.number, settings, own, command, variables, files.plumbing, lambda _: None

@@ -37,6 +37,7 @@ class Surveyed(Struct, kw_only=True, omit_defaults=True):
     # Its `dependencies` are those that are not met. It has `attempts` if they tell any more.
     job: JobInfo
     tasks: list[int] = []  # that have never started, and are all as `job` is: it is the first
+    kind: int = 0  # the same in all of an array's entries whose `tasks` are alike
     limit: int | None = None  # on the running tasks of its array
     throttled: bool = False  # by that limit
     paths: JobPaths | None = None  # left out of another user's

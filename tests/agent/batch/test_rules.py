@@ -29,7 +29,7 @@ VARIABLES = JOB.variables() | {"SLURM_NTASKS": "4", "SLURM_NTASKS_PER_NODE": "2"
 
 def request(line, variables=VARIABLES):
     typed, command = options.read_line([*shlex.split(line), "true"])
-    settings = options.with_variables(typed, variables)
+    settings = options.in_effect(typed, variables)
     options.check_within_a_job(settings)
     return step_request(7, settings, typed, command, variables, Plumbing(), lambda _: None)
 

@@ -71,6 +71,12 @@ def test_a_large_array_is_a_few_entries_and_any_number_of_ids_give_each_task_onc
     expected = ["1_10|CANCELLED", "1_11|CANCELLED", "1_[0-9,12-4199]|PENDING"]
     assert say("sacct -nP -o JobID,State -j 1") == expected
     assert say("sacct -nP -o JobID,State -j 1_[0-1099],1") == expected
+    cluster.client.update("1_20-21", time="5m")
+    cluster.client.update("1_4100", time="5m")
+    assert say("squeue -h -o %i|%l") == [
+        "1_[0-9,12-19,22-4099,4101-4199]|UNLIMITED",
+        "1_[20-21,4100]|5:00",
+    ]
 
 
 def test_a_survey_costs_the_same_however_many_jobs_ended_before_its_span(tmp_path):

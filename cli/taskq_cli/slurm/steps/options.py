@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from taskq_cli.slurm.errors import Failure
-from taskq_cli.slurm.getopt import Options
+from taskq_cli.slurm.getopt import Options, from_variables
 
 # By long name. A switch is "true".
 Settings = dict[str, str]
@@ -41,7 +41,6 @@ _VARIABLES = {
         gpu-bind gpus-per-task immediate ntasks-per-gpu ntasks-per-node open-mode overcommit overlap
         partition prolog qos reservation task-epilog task-prolog wait""".split()  # noqa: SIM905
     },
-    # Where two give one option, the later wins.
     "SLURM_NNODES": "nodes",
     "SLURM_JOB_NUM_NODES": "nodes",
     "SLURM_NPROCS": "ntasks",
@@ -70,9 +69,9 @@ def read_line(arguments: list[str]) -> tuple[Settings, list[str]]:
     return {name: "true" if it is None else it for name, it in given.pairs}, given.operands
 
 
-def with_variables(typed: Settings, variables: Mapping[str, str]) -> Settings:
+def in_effect(typed: Settings, variables: Mapping[str, str]) -> Settings:
     """The command line wins, and any count of GPUs there wins over all of the job's."""
-    found = {name: variables[it] for it, name in _VARIABLES.items() if it in variables}
+    found = from_variables(_VARIABLES, variables)
     left_out = {name for name in _SWITCHES if found.get(name) in ("0", "no")}
     left_out |= _OF_GPUS if _OF_GPUS & typed.keys() else set()
     settings = {name: it for name, it in found.items() if name not in left_out} | typed
