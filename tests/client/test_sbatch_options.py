@@ -322,6 +322,14 @@ def test_command_line_then_variables_then_the_script(monkeypatch):
     assert asking("--gres=gpu:2", command="train.sh --gpus 2").spec.batch.arguments == 2
 
 
+@pytest.mark.parametrize(
+    ("line", "mib"), [("-c2", 100), ("-c2 --mem=70", 100), ("-c2 --mem-per-cpu=30", 60)]
+)
+def test_a_variable_for_memory_gives_way_to_an_option_of_another_kind(line, mib, monkeypatch):
+    monkeypatch.setenv("SBATCH_MEM_PER_NODE", "100")
+    assert asking(line).spec.mem == mib * MIB
+
+
 def test_variables_follow_a_later_change():
     spec = asking("-N2 --ntasks-per-node=2 --gpus-per-node=2 --mem=1G --signal=B:USR1").spec
     spec = replace(spec, nodes=3, gpus=4, mem=2 * GIB, signal="TERM@5", cwd="/new")

@@ -23,7 +23,7 @@ from taskq_protocol.host.spawning import own_command, shell_status
 from taskq_protocol.messages.reasons import EndReason
 from taskq_protocol.slurm.launcher_folder import ENTRY, first_on, make_launchers
 from taskq_protocol.slurm.sbatch import overlaid
-from taskq_protocol.slurm.variables import sbatch_variables
+from taskq_protocol.slurm.variables import sbatch_variables, yielding_to
 from taskq_protocol.values.job_variables import STANDARD_PATH
 
 _USAGE = """\
@@ -57,7 +57,7 @@ def run(arguments: list[str]) -> int:
         inform(f"Pending job allocation {id}")
         inform(f"job {id} queued and waiting for resources")
 
-    options = overlaid(_from_variables(), asked)
+    options = overlaid(yielding_to(_from_variables(), asked), asked)
     with allocated(options, command, "salloc", patience_of(typed), on_waiting) as allocation:
         if allocation.waited:
             inform(f"job {allocation.number} has been allocated resources")

@@ -20,7 +20,7 @@ from taskq_protocol.slurm import hostlists
 from taskq_protocol.slurm.directives import sbatch_directives
 from taskq_protocol.slurm.known_options import KNOWN
 from taskq_protocol.slurm.sbatch import Sbatch, in_effect, overlaid
-from taskq_protocol.slurm.variables import sbatch_variables
+from taskq_protocol.slurm.variables import sbatch_variables, yielding_to
 
 _OPTIONS = Options(DECLARED)
 _MISUSE = 255
@@ -32,10 +32,12 @@ def run(arguments: list[str]) -> int:
     if "version" in line or "help" in line or "usage" in line:
         print(VERSION_LINE if "version" in line else _help())
         return 0
-    given = overlaid(sbatch_variables(os.environ), sbatch_options(line))
+    variables, typed = sbatch_variables(os.environ), sbatch_options(line)
     command, script, name = _script(line.operands, line.get("wrap"))
     _check(script)
-    options = in_effect(overlaid(_directives(script, given), given))
+    written = _directives(script, variables | typed)
+    given = overlaid(yielding_to(variables, written | typed), typed)
+    options = in_effect(overlaid(written, given))
     with Client() as client, slurms_errors():
         request = client.slurm.request(
             given,

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 
+from taskq_protocol.slurm.directives import MEMORY
 from taskq_protocol.slurm.known_options import FLAGS, TAKE_VALUE
 from taskq_protocol.slurm.sbatch import Sbatch, set_option
 
@@ -40,6 +41,13 @@ def sbatch_variables(environment: Mapping[str, str]) -> Sbatch:
     if found.get("switches") and (wait := environment.get("SBATCH_WAIT4SWITCH")):
         found["switches"] += f"@{wait}"
     return found
+
+
+def yielding_to(from_variables: Sbatch, stated: Sbatch) -> Sbatch:
+    """A variable for memory gives way to an option that counts it otherwise, even a script's."""
+    if not (kinds := stated.keys() & MEMORY):
+        return from_variables
+    return {name: it for name, it in from_variables.items() if name not in MEMORY or name in kinds}
 
 
 def _value(name: str, text: str) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from taskq.submit.slurm.exports import passes_all
-from taskq.submit.slurm.translation import options_of, translated
+from taskq.submit.slurm.translation import directives_of, options_of, translated
 from taskq_protocol import limits
 from taskq_protocol.errors import InvalidInput, Refused
 from taskq_protocol.messages.batch import Batch
@@ -14,7 +14,7 @@ from taskq_protocol.messages.nodes import NodeInfo
 from taskq_protocol.messages.requests import Submit
 from taskq_protocol.slurm.refitting import ACT_ONCE, without_batch
 from taskq_protocol.slurm.sbatch import Sbatch
-from taskq_protocol.slurm.variables import sbatch_variables
+from taskq_protocol.slurm.variables import sbatch_variables, yielding_to
 from taskq_protocol.values.scripts import script_position
 from taskq_protocol.values.units import format_size
 
@@ -58,6 +58,8 @@ def with_script(
     # The kernel would not see a #! behind a byte order mark.
     batch = replace(batch, script=text.decode("utf-8-sig", "surrogateescape"))
     try:
+        if not earlier:
+            batch = replace(batch, given=yielding_to(given, directives_of(batch)))
         options = options_of(batch)
         for option in () if earlier else options.keys() & _INSTEAD.keys():
             raise InvalidInput(f"only sbatch itself takes --{option}", _INSTEAD[option])

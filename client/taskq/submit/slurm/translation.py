@@ -31,11 +31,14 @@ _LONGEST_PATH = 4096
 _FOR_A_SHELL = re.compile(r"(~[^/]*|.*?\$[{(A-Za-z_][^/]*)/")
 
 
+def directives_of(batch: Batch) -> Sbatch:
+    script = (batch.script or "").encode(errors="surrogateescape")
+    return sbatch_directives(script, ignore_pbs=batch.given.get("ignore-pbs") == "true")
+
+
 def options_of(batch: Batch) -> Sbatch:
     """The script's, and over them those that were given."""
-    script = (batch.script or "").encode(errors="surrogateescape")
-    options = sbatch_directives(script, ignore_pbs=batch.given.get("ignore-pbs") == "true")
-    options = in_effect(overlaid(options, batch.given))
+    options = in_effect(overlaid(directives_of(batch), batch.given))
     if sum(name in options for name in MEMORY) > 1:
         raise InvalidInput("--mem, --mem-per-cpu, and --mem-per-gpu are mutually exclusive")
     return options
