@@ -2,6 +2,7 @@
 
 import math
 import shlex
+import subprocess
 
 import pytest
 
@@ -9,6 +10,7 @@ from taskq_agent.local.batch import signalling
 from taskq_agent.local.batch.hosts import hosts_of
 from taskq_agent.local.batch.job import BatchJob
 from taskq_agent.local.batch.layout import Layout
+from taskq_agent.local.batch.login_shells import LAUNCHERS, restoring_the_path
 from taskq_agent.local.batch.plumbing import Lines
 from taskq_agent.local.batch.tasks import Site, Tasks, words_of
 from taskq_agent.local.visits.interior import Interior
@@ -177,6 +179,48 @@ def test_each_task_has_its_line_of_a_multi_prog_file(tmp_path):
     assert [" ".join(words_of(programs, task)) for task in range(5)] == [
         *("head true", "work 1 0 true", "idle true", "work 3 1 true", "work 4 2 true")
     ]
+
+
+@pytest.mark.parametrize(
+    ("batch", "slots"),
+    [
+        (Batch(tasks=(1, 1)), "4(x2)"),
+        (Batch(tasks=(1, 1), cpus_per_task=3), "1(x2)"),
+        (Batch(tasks=(2, 1), variables={"SLURM_NTASKS": "3"}), "2,1"),
+    ],
+)
+def test_a_job_that_asked_for_no_tasks_has_as_many_as_its_cpus_hold(batch, slots):
+    assert JOB._replace(batch=batch).variables()["SLURM_TASKS_PER_NODE"] == slots
+
+
+@pytest.mark.parametrize(
+    ("header", "before"),
+    [
+        ("#!/bin/bash -eul\n#SBATCH -n1\n\n", []),
+        ("#!/usr/bin/env -S bash --login\n", []),
+        ("#!/bin/sh\n", ["bash", "-l"]),
+        ("#!/bin/bash\n#SBATCH -n1\n source /etc/profile  # for modules\n# Now\n", []),
+    ],
+)
+def test_a_script_that_reads_the_profile_puts_our_commands_back(header, before):
+    text = restoring_the_path(header + 'echo $LINENO "$PATH" ${TASKQ_SLURM_BIN-gone}\n', before)
+    assert text.startswith(header)
+    assert restoring_the_path(text, before) == text  # as when it submits itself
+    body = "\n" * header.count("\n") + text.removeprefix(header)
+    said = subprocess.check_output(["/bin/bash", "-uc", body], env={"PATH": "/p", LAUNCHERS: "/o"})
+    assert said.split() == [b"%d" % (header.count("\n") + 1), b"/o:/p", b"gone"]
+
+
+@pytest.mark.parametrize(
+    "script",
+    [
+        "#!/bin/bash -e\nls -l\n",
+        "#!/usr/bin/perl -l\n1\n",
+        "#!/bin/sh\ncat <<E\n. /etc/profile\nE\n",
+    ],
+)
+def test_any_other_script_is_left_as_it_is(script):
+    assert restoring_the_path(script, []) is None
 
 
 def test_a_signal_counts_before_any_exit_code():

@@ -47,7 +47,7 @@ class BatchJob(NamedTuple):
             "JOB_NAME": facts.name,
             "JOB_PARTITION": self.batch.partition,
             "JOB_CPUS_PER_NODE": counts(max(node.cpus, 1) for node in nodes),
-            "TASKS_PER_NODE": counts(self.batch.tasks),
+            "TASKS_PER_NODE": counts(self._slots),
             "NODE_ALIASES": "(null)",
         }
         if facts.restarts:
@@ -62,6 +62,13 @@ class BatchJob(NamedTuple):
                 "ARRAY_TASK_STEP": array.step,
             }
         return slurms(found) | {BATCH_JOB: str(facts.number)}
+
+    @property
+    def _slots(self) -> Iterable[int]:
+        """Unless tasks were asked for, as many as the CPUs hold. mpirun starts that many."""
+        if "SLURM_NTASKS" in self.batch.variables:
+            return self.batch.tasks
+        return (max(node.cpus // (self.batch.cpus_per_task or 1), 1) for node in self.facts.nodes)
 
     def node_variables(self) -> dict[str, str]:
         host = self.hosts[self.rank]

@@ -15,6 +15,7 @@ from taskq_agent import processes
 from taskq_agent.local.batch.doors import open_doors
 from taskq_agent.local.batch.hosts import hosts_of
 from taskq_agent.local.batch.job import BatchJob
+from taskq_agent.local.batch.login_shells import LAUNCHERS, restoring_the_path
 from taskq_agent.local.batch.script_copy import with_copy
 from taskq_agent.local.batch.signalling import Dismissal, SlurmWarning
 from taskq_agent.local.batch.steward import Steward
@@ -64,7 +65,10 @@ class BatchAttempt:
         try:
             # On every node, since what it names decides how GPUs are named there.
             command, in_image = claim["command"], bool(claim.get("container"))
-            command[:] = with_copy(command, job.batch, folder, claim["cwd"], in_image=in_image)
+            batch, before = job.batch, command[: -1 - job.batch.arguments]
+            if restoring := batch.script and restoring_the_path(batch.script, before):
+                batch = msgspec.structs.replace(batch, script=restoring)
+            command[:] = with_copy(command, batch, folder, claim["cwd"], in_image=in_image)
             if not in_image:  # an image has no taskq
                 self._launchers = make_launchers(folder, own_command(ENTRY))
         except OSError as error:
@@ -80,6 +84,7 @@ class BatchAttempt:
         variables = self._job.script_variables()
         if self._launchers:
             variables["PATH"] = first_on(environment.get("PATH", STANDARD_PATH), self._launchers)
+            variables |= {LAUNCHERS: self._launchers} if restoring else {}
         return variables
 
     def start_steward(self, interior: Interior, errors: int, steps: Steps) -> int:

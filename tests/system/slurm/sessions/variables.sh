@@ -9,8 +9,11 @@ per=$(submit -p cpu --ntasks-per-node=2 -c 3 layout.sh)
 wide=$(submit -p both -N 2 layout.sh)
 even=$(submit -p both -N 2 --ntasks-per-node=2 -c 2 layout.sh)
 other=$(submit -p both -x node1 -n 3 layout.sh)
-ended $plain $one $per $wide $even $other
-show slurm-{$plain,$one,$per,$wide,$even,$other}.out
+slots=$(submit -p cpu --mincpus=6 -c 2 layout.sh)
+gives=$(SBATCH_MEM_PER_CPU=30 submit -p cpu --mem=200 layout.sh)
+login=$(printf '#!/bin/bash -l\nsrun printenv SLURM_STEP_ID\n' | submit -p cpu)
+ended $plain $one $per $wide $even $other $slots $gives $login
+show slurm-{$plain,$one,$per,$wide,$even,$other,$slots,$gives,$login}.out
 cat >step.sh <<'END'
 #!/bin/bash
 #SBATCH -p both -N 2 --ntasks-per-node=2 -J step --mem=100M
