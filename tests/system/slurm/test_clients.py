@@ -42,6 +42,7 @@ def test_submitit_maps_fails_cancels_and_resumes(side):
         "failure: True",
         f"ranks: {[(0, 2, 0, 0, nodes), (1, 2, 1, 0, nodes)]}",
         "resumed: True",
+        "time-out: 9 True",
         "states: COMPLETED FAILED CANCELLED COMPLETED",
     ]
 
@@ -85,5 +86,6 @@ def test_lightning_trains_on_two_nodes_and_resumes(side):
 def test_snakemake_runs_a_workflow_and_sees_a_failure(side):
     shutil.copy(CLIENTS / "Snakefile", ".")
     snakemake = [SNAKEMAKE, "--executor=slurm", "--jobs=3", "--keep-going"]
+    snakemake += ["--default-resources", "slurm_account=lab"]
     run(side, *snakemake, "--slurm-init-seconds-before-status-checks=2", "all", "broken", code=1)
     assert Path("joined").read_text() == "1 2\n2 2\n1 GPU\n"

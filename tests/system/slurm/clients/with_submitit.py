@@ -1,4 +1,4 @@
-"""A map, a failure, a cancel, tasks on two nodes, and a checkpoint that is resumed."""
+"""A map, a failure, a cancel, tasks on two nodes, and checkpoints that are resumed."""
 
 import subprocess
 import time
@@ -19,6 +19,26 @@ class Trainer:
 
     def checkpoint(self):
         return submitit.helpers.DelayedSubmission(self)
+
+
+class Overrunning(Trainer):
+    """It brings its limit near, and the warning with it, so that no test has to wait for that."""
+
+    def __call__(self):
+        if not self.epochs:
+            self.epochs = 9
+            set_limit(5)
+            work_for_ever("overrunning")
+        return self.epochs
+
+    def checkpoint(self):
+        set_limit(10)
+        return super().checkpoint()
+
+
+def set_limit(minutes):
+    job = submitit.JobEnvironment().job_id
+    subprocess.run(["scontrol", "update", f"JobId={job}", f"TimeLimit={minutes}"], check=True)
 
 
 def work_for_ever(sign):
@@ -44,6 +64,8 @@ resumed = executor.submit(Trainer())
 doomed = executor.submit(work_for_ever, "doomed")
 failing = executor.submit(int, "not a number")
 squares = executor.map_array(pow, [1, 2, 3], [2, 2, 2])
+executor.update_parameters(timeout_min=10, slurm_signal_delay_s=300)
+overrunning = executor.submit(Overrunning())
 executor.update_parameters(nodes=2, tasks_per_node=1, gpus_per_node=1, slurm_partition="both")
 wide = executor.submit(whereabouts)
 
@@ -55,6 +77,7 @@ print("map:", [job.result() for job in squares])
 print("failure:", "invalid literal for int()" in str(failing.exception()))
 print("ranks:", wide.results())
 print("resumed:", resumed.result() == (7, resumed.job_id))
+print("time-out:", overrunning.result(), "this job is timed-out" in overrunning.stdout())
 jobs = [squares[0], failing, doomed, resumed]
 until(lambda: all(job.watcher.is_done(job.job_id, mode="force") for job in jobs))
 print("states:", *(job.state.split()[0] for job in jobs))

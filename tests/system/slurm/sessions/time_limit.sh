@@ -9,7 +9,9 @@ END
 chmod +x listen.sh; mkfifo quiet
 tasks=$(submit -p cpu -J tasks -t 1 --signal=USR2@10 listen.sh script)
 shell=$(submit -p cpu -J shell -t 1 --signal=B:SIGUSR1@10 listen.sh script)
-ended $tasks $shell
+step=$(submit -p cpu --wrap 'srun -t 1 sleep 1000; echo "the job goes on after $?"')
+ended $tasks $shell $step
+grep -e STEP -e 'goes on' slurm-$step.out
 show tasks.* shell.*
 sacct -nXP -j $tasks,$shell -o JobName,State,Timelimit
 grep JOB slurm-$tasks.out
