@@ -28,7 +28,7 @@ def slurm(
     ctx: typer.Context,
     folder: Annotated[str, typer.Argument(metavar="DIR", help="It is made if need be.")],
 ) -> None:
-    """Put sbatch, srun, salloc, squeue, sacct, scancel, scontrol and sinfo in DIR.
+    """Put sbatch, srun, squeue and Slurm's other commands in DIR.
 
     It replaces only files that it wrote itself.
 

@@ -6,7 +6,10 @@ from collections.abc import Sequence
 
 from taskq_protocol.values.job_variables import BATCH_JOB, REAL_SLURM
 
-COMMANDS = ("sbatch", "srun", "salloc", "squeue", "sacct", "scancel", "scontrol", "sinfo")
+COMMANDS = (
+    *("sbatch", "srun", "salloc", "squeue", "sacct", "scancel", "scontrol", "sinfo"),
+    *("sacctmgr", "sshare"),
+)
 
 # Scripts that are already written have it, so it stays.
 MARK = "# taskq's launcher of a Slurm command. taskq may rewrite this file."

@@ -79,6 +79,19 @@ def test_a_large_array_is_a_few_entries_and_any_number_of_ids_give_each_task_onc
     ]
 
 
+def test_a_client_that_looks_for_its_accounts_is_told_of_none(capsys, monkeypatch):
+    monkeypatch.setattr(sys, "argv", sys.argv)
+    for line, code in {
+        "sacctmgr -n -s list user ada format=account%256": 0,
+        "sshare -U --format Account%256 --noheader": 0,
+        "sacctmgr -n add account lab": 1,
+        "sacctmgr -n show qos": 1,
+        "sshare": 1,
+    }.items():
+        status, (out, err) = entry.run(line.split()), capsys.readouterr()
+        assert (status, out, "taskq has no associations" in err) == (code, "", True)
+
+
 def test_a_survey_costs_the_same_however_many_jobs_ended_before_its_span(tmp_path):
     with closing(open_database(tmp_path / "ledger.db")) as db:
         db.execute("""
