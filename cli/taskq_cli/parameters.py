@@ -1,7 +1,8 @@
 """The arguments and options that several commands share, and the client that they lead to."""
 
 import sys
-from typing import Annotated
+from collections.abc import Callable
+from typing import Annotated, TypeVar
 
 import typer
 
@@ -10,6 +11,8 @@ from taskq.discovery import find_route
 from taskq.selection import STATE_NAMES
 from taskq_protocol.values.ids import LAST
 from taskq_protocol.values.text import decode_text
+
+T = TypeVar("T")
 
 
 def open_client(ctx: typer.Context) -> Client:
@@ -31,18 +34,27 @@ def read_token(argument: str) -> str:
         raise InvalidInput("standard input is not text", "give it the token") from None
 
 
-def complete_ids(ctx: typer.Context) -> list[tuple[str, str]]:
-    """Recent ids, each with its state. Pressing Tab must start no server and print no error."""
+def ask_for_completion(ctx: typer.Context, ask: Callable[[Client], list[T]]) -> list[T]:
+    """Pressing Tab must start no server and print no error."""
     personal = is_personal(ctx)
     try:
         server = find_route(personal=personal).server
         if server is not None and server.pid() is None:
             return []
         with Client(personal=personal, timeout=1, notify=lambda _: None) as client:
-            jobs = client.jobs(limit=500, recent=30, fold_arrays=True)
+            return ask(client)
     except TaskqError:
         return []
-    return [*((job.id, job.state) for job in jobs), (LAST, "your latest job")]
+
+
+def complete_ids(ctx: typer.Context) -> list[tuple[str, str]]:
+    """Recent ids, each with its state."""
+    jobs = ask_for_completion(ctx, lambda it: it.jobs(limit=500, recent=30, fold_arrays=True))
+    return [*((job.id, job.state) for job in jobs), (LAST, "your latest job")] if jobs else []
+
+
+def complete_nodes(ctx: typer.Context) -> list[str]:
+    return [node.name for node in ask_for_completion(ctx, Client.nodes) if node.kind == "local"]
 
 
 def _complete_states() -> list[str]:

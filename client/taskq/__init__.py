@@ -23,6 +23,7 @@ from taskq_protocol.errors import (
     TaskqError,
     WaitTimeout,
 )
+from taskq_protocol.messages.bookings import BookingInfo
 from taskq_protocol.messages.checkups import Finding
 from taskq_protocol.messages.fetching import Fetched, FetchProgress
 from taskq_protocol.messages.history import EventInfo
@@ -72,6 +73,7 @@ else:
 __all__ = [
     "AttemptInfo",
     "AttemptUsage",
+    "BookingInfo",
     "BrokerInfo",
     "BrokerUnavailable",
     "CallFailed",

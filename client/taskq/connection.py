@@ -108,6 +108,16 @@ class Connection:
             self._conditions_met = conditions
         self.require_features(requests)
 
+    def require(self, feature: str) -> None:
+        """For a request that an older broker could not even read."""
+        if feature not in self._features:
+            self._features = set(self.call(Ping(), BrokerInfo).features)
+        if feature not in self._features:
+            raise Refused(
+                f"the broker is an older taskq, and has no {feature}",
+                "run `taskq server restart`" if self.route.server else "upgrade the broker",
+            )
+
     def require_features(self, requests: Sequence[features.Checked]) -> None:
         needed = set().union(*map(features.needed_by_the_broker, requests))
         if needed - self._features:

@@ -50,6 +50,8 @@ UPLOAD_FILES = 50_000
 MANIFEST_BYTES = 32 << 20
 SPARE_DISK_BYTES = 1 << 30  # which uploads leave free, on the head and on a node
 
+BOOKINGS_A_USER = 100
+
 STREAMS = 1_024
 STREAMS_A_USER = 128
 

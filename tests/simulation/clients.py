@@ -13,6 +13,7 @@ from taskq_protocol.messages.own_jobs import Origin
 from taskq_protocol.messages.specs import SINGLETON, ArraySpec, Begin, Dependency, JobSpec
 from taskq_protocol.wire import codec
 from taskq_protocol.wire.frames import Call, Reply
+from tests.simulation import bookings
 from tests.simulation.head import ADMINISTRATOR
 from tests.simulation.machine import INSTANT, LONG, SOUND
 from tests.simulation.network import BROKER, Peer
@@ -138,6 +139,15 @@ class Clients:
         dependencies += [SINGLETON] * is_singleton
         request = requests.Submit(spec=spec, environment={}, array=array, dependencies=dependencies)
         self._call(random.choice(self._users), request)
+
+    def booking(self):
+        """Bookings, among jobs with limits, services and the rest."""
+        if self._random.random() < 0.2:
+            self.serving()
+            return
+        request = bookings.request(self._world, ("ann", "ben"))
+        is_job = isinstance(request, requests.Submit)
+        self._call(self._random.choice(self._users) if is_job else self._admin, request)
 
     def cancel_unused(self, services):
         """No one else ends a service that has never had a user."""

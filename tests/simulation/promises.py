@@ -7,6 +7,7 @@ from taskq_protocol.messages.requests import Cancel, Requeue, Retry, Update
 from taskq_protocol.values.ids import parse_id
 from taskq_protocol.wire.codec import pack
 from taskq_protocol.wire.sessions import SILENCE_SECONDS
+from tests.simulation.bookings import BookingPromises
 from tests.simulation.dependencies import lineage, namesakes, standing
 from tests.simulation.history import Belief, History
 from tests.simulation.machine import GPU_MIB
@@ -34,6 +35,7 @@ class Promises:
         self._commits, self._explained = 0, None
         self._history, self._newly_dispatched = History(), []
         self._sickness = Sickness(world, self._history, self._expect)
+        self.bookings = BookingPromises(world, self._stored, self._expect)
 
     def jobs(self):
         return (job for submission in self._stored.values() for job in submission.jobs.values())
@@ -106,6 +108,7 @@ class Promises:
         self._expect(not pruned, f"jobs {pruned} were pruned before their time")
         self._commits += 1
         self._history.catch_up(self._world.head.ledger)
+        self.bookings.on_commit()
         before = {number: self._stored.get(number) for number in numbers}
         for number in numbers:
             self._stored[number] = self._world.head.ledger.submission(number, with_jobs=True)
@@ -143,6 +146,7 @@ class Promises:
                 self._dispatched.add(attempt.key)
                 self._check_dispatch(submission, job, attempt)
                 self._check_cause(submission, job)
+                self.bookings.on_dispatch(submission, job, attempt)
                 self._newly_dispatched.append((job, attempt))
             if attempt.outcome and attempt.key not in self._concluded:
                 self._concluded.add(attempt.key)
@@ -273,6 +277,7 @@ class Promises:
                 self._connected_at[node.name] = world.now
         self._check_memory(cluster)
         self._sickness.check(cluster)
+        self.bookings.check(cluster)
         nodes = [(node.boot, node.report, len(node.tenants)) for node in cluster.nodes.values()]
         if world.happened["work is split"] and (
             cluster.cascades or cluster.graph.has_news or world.head.broker._errands
@@ -336,6 +341,7 @@ class Promises:
             else:
                 limited = submission.template.limit or self._world.head.config.max_gpus_per_user
                 reasons = ["resources", "priority", *(["limit"] if limited else [])]
+            reasons += ["booking"] if cluster.bookings and "resources" in reasons else []
             reasons += ["dependency"] if submission.needs else []  # its node may be out of reach
             if submission.template.singleton:
                 others = namesakes(self._stored, submission)

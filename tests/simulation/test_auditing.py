@@ -17,10 +17,11 @@ from taskq_protocol.messages import administration as admin
 from taskq_protocol.messages import events, features, requests
 from taskq_protocol.messages.batch import Batch
 from taskq_protocol.messages.batch_requests import JobSignal, StopForRequeue
+from taskq_protocol.messages.bookings import Book, Unbook
 from taskq_protocol.messages.nodes import NodeReport
 from taskq_protocol.messages.questions import RelayOpened
 from taskq_protocol.messages.relays import Abilities, AddRelay, RelayProfile, RelaySpec, RemoveRelay
-from taskq_protocol.messages.specs import ArraySpec, Dependency, JobSpec
+from taskq_protocol.messages.specs import ArraySpec, Begin, Dependency, JobSpec
 from taskq_protocol.values.ids import JobId
 from tests.simulation.bench import Bench
 
@@ -56,6 +57,8 @@ ACTS = [
     admin.Revoke("node1"),
     admin.Drain(node="node0", drained=True),
     admin.Drain(node="node0", drained=False),
+    Book(node="node0", maintenance=True, end=Begin(0, 60)),
+    Unbook(1),
     admin.Prune(0, everyone=True),
     admin.Reload(),
     admin.ReloadNode("node0"),
@@ -80,6 +83,7 @@ class Office(Bench):
         self.cluster.nodes["node1"].boot = None
         self.ask(ADMIN, admin.Reload())
         self.ask(ADMIN, AddRelay(RelaySpec(name="old", kind="slurm", shared=True), "node0"))
+        self.ask(ADMIN, Book(node="node1", holder="ann", start=Begin(0, 90), end=Begin(0, 99)))
         self.wait(1)
 
     def ask(self, caller, request):

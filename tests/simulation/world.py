@@ -62,6 +62,7 @@ _WORK = {
     "training": (0.06, 1),
     "serving": (0.2, 0),
     "batch_work": (0.35, 0),
+    "booking": (0.35, 0),
 }
 
 

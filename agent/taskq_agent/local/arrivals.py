@@ -50,6 +50,8 @@ class Arrivals:
         ]
 
     def add(self, launch: Launch) -> None:
+        if launch.start_within is not None:
+            launch.start_by = time.monotonic() + launch.start_within
         self._launches[launch.key] = launch
         self._enter(self._admit, launch)
 

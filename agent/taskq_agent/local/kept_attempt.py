@@ -180,6 +180,8 @@ class KeptAttempt:
         due = deadlines(self._terms, None)
         if time.monotonic() >= due.end:
             raise LaunchFailure("", due.cause)
+        if time.monotonic() > (self._terms.start_by or math.inf):
+            raise LaunchFailure("it could no longer be gone in time for a booking", "stale")
 
     def _take_orders(self, woken: signal.struct_siginfo | None = None) -> None:
         if not self._link.takes_orders or (woken and woken.si_signo == signal.SIGUSR1):

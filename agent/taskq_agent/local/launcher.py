@@ -78,6 +78,7 @@ class Launcher:
             time_limit=launch.time_limit,
             wait=launch.rank is not None,
             lease=launch.lease,
+            start_by=launch.start_by,
             keeper=NO_PROCESS,
             cgroup=None,
             cwd="",

@@ -62,6 +62,7 @@ class Claim(Struct, kw_only=True):
     grace: float  # the job's own, or else the node's
     time_limit: float | None
     wait: bool = False  # for the attempt's other placements to be ready
+    start_by: float | None = None  # on the monotonic clock; later, it would run into a booking
     stop: bool = False
     shutdown: bool = False  # it is stopped because the machine is going down
     kill_at: float | None = None  # when a Stop's grace is over, on the monotonic clock

@@ -28,6 +28,7 @@ class Terms:
         self.grace = 0.0
         self.wait = self.stop = self.shutdown = False
         self.time_limit: float | None = None
+        self.start_by: float | None = None
         self.kill_at: float | None = None
         self.lease: float | None = None
         self.lease_until: float | None = None

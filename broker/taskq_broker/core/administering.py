@@ -2,7 +2,7 @@
 
 from typing import get_args
 
-from taskq_broker.core import node_lifecycle, revoked_users, sick_gpus
+from taskq_broker.core import booked_room, node_lifecycle, revoked_users, sick_gpus
 from taskq_broker.core.cluster import Cluster
 from taskq_broker.core.event_wording import describe_revocation, describe_target
 from taskq_broker.model.demand import ANY_NODE
@@ -80,9 +80,11 @@ def revoke(
     event = events.MemberRevoked(kind, name, by=by)
     if kind == "user":
         event = events.MemberRevoked(kind, name, 0, *revoked_users.count_jobs(cluster, name), by=by)
+        booked_room.drop_those_of(cluster, user=name)
     elif node := cluster.nodes.get(name):
         if node.connected and not keys:
             raise Refused(f"{name} needs no key on the broker's machine", "stop its agent first")
+        booked_room.drop_those_of(cluster, node=name)
         lost = node_lifecycle.remove(cluster, node, f"{name} was revoked")
         event = events.MemberRevoked(kind, name, lost, by=by)
     for key in keys:

@@ -18,12 +18,15 @@ from taskq_broker.core.launching import (
     equip_for_steps,
     launch_order,
     rendezvous_address,
+    time_to_start,
     uses_of,
 )
 from taskq_broker.core.requeueing import left_after_warning
+from taskq_broker.model.bookings import Booking
 from taskq_broker.model.demand import Demand
 from taskq_broker.model.jobs import Attempt, Job, Placement
 from taskq_broker.model.nodes import Node, Tenant
+from taskq_broker.scheduler import booked
 from taskq_broker.scheduler.placing import Spot
 from taskq_broker.scheduler.refusing import mismatch
 from taskq_broker.scheduler.relaying import named_relays, relay_objection
@@ -59,6 +62,9 @@ def dispatch(cluster: Cluster, job: Job, demand: Demand, spots: list[Spot]) -> N
         ahead=spots[0].ahead,
         dispatched_at=cluster.now.wall,
     )
+    if cluster.bookings.nodes and not demand.preemptible:
+        ahead = (each for spot in spots for each in booked.ahead_of(demand, spot, cluster.now.wall))
+        attempt.before_bookings = tuple(each.id for each in ahead)
     if demand.gpus or cluster.spec_of(job).nodes:
         attempt.port = choose_port(spots[0].node, attempt.key)
         attempt.address = rendezvous_address([spot.node for spot in spots], cluster.host)
@@ -99,6 +105,9 @@ def on_ready(cluster: Cluster, node: Node, news: Ready) -> None:
         return
     job, attempt, placement = found
     if attempt is not job.attempt or job.stopping or attempt.committed:
+        return
+    if time_to_start(cluster, job, attempt) < 0:
+        withdraw(cluster, job)
         return
     with cluster.editing(job):
         placement.ready = True
@@ -210,6 +219,14 @@ def give_way(cluster: Cluster, job: Job, attempt: Attempt, to: JobId) -> None:
         if attempt is job.attempt and not job.stopping:
             attempt.preempted_for = str(to)
         _shorten_grace(attempt, cluster.config.max_grace)
+    stop(cluster, attempt)
+
+
+def leave_booking(cluster: Cluster, job: Job, attempt: Attempt, booking: Booking) -> None:
+    with cluster.editing(job):
+        attempt.for_booking = booking.id
+        if attempt.preemptible:
+            _shorten_grace(attempt, booking.max_grace)
     stop(cluster, attempt)
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 from msgspec import UNSET, UnsetType
 
 from taskq_broker.model.accounting import GpuTime, Heading
+from taskq_broker.model.bookings import Booking, Bookings
 from taskq_broker.model.dependencies import Edge
 from taskq_broker.model.jobs import Job
 from taskq_broker.model.members import Member, Revocation
@@ -43,6 +44,8 @@ class Changes:
     jobs: dict[JobId, Job] = field(default_factory=dict)
     nodes: dict[str, NodeRecord | None] = field(default_factory=dict)  # None deletes
     members: dict[str, Member | None] = field(default_factory=dict)
+    bookings: dict[int, Booking | None] = field(default_factory=dict)
+    last_booking: int | None = None
     environments: dict[bytes, bytes] = field(default_factory=dict)  # by digest
     receipts: dict[tuple[str, str], Receipt] = field(default_factory=dict)  # by call and user
     gpu_time: list[tuple[Heading, GpuTime]] = field(default_factory=list)
@@ -82,6 +85,7 @@ class Archive(Protocol):
     def last_number(self) -> int: ...
     def nodes(self) -> list[NodeRecord]: ...
     def members(self) -> dict[str, Member]: ...
+    def bookings(self) -> Bookings: ...
     def revocations(self) -> dict[str, Revocation]: ...
     def usage(self) -> dict[str, Usage]: ...
     def spending(self) -> Spending: ...

@@ -1,6 +1,6 @@
 """Keeping what is under way true when the wall clock jumps. What has ended keeps its times."""
 
-from taskq_broker.core import beginning
+from taskq_broker.core import beginning, booked_room
 from taskq_broker.core.cluster import Cluster
 from taskq_broker.model.jobs import Attempt
 from taskq_broker.model.nodes import Node
@@ -24,6 +24,7 @@ def on_jump(cluster: Cluster, jump: Jump) -> None:
                 attempt.downtime += jump.downtime - undone
                 _move(attempt, step + undone)
     beginning.follow_jump(cluster, step)
+    booked_room.follow_jump(cluster, step)
     if (reservation := cluster.scheduler.plan.reservation) and reservation.turn is not None:
         reservation.turn += step
     for user in cluster.scheduler.run_times.misled_at:

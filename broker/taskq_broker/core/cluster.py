@@ -84,6 +84,7 @@ class Cluster:
         self.nodes = {record.name: Node(record, now.monotonic) for record in archive.nodes()}
         self.members = archive.members()  # by public key
         self.revocations = archive.revocations()
+        self.bookings = archive.bookings()
         self.unfinished_by_user: Counter[str] = Counter()
         self.graph = DependencyGraph()
         self.is_rewiring = False

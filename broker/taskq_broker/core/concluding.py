@@ -29,6 +29,8 @@ def conclude(
     elif attempt.preempted_for and _gave_way(attempt, outcome):
         message = f"made room for job {attempt.preempted_for}"
         outcome = replace(outcome, reason=EndReason.PREEMPTED, message=message)
+    elif attempt.for_booking and _gave_way(attempt, outcome) and not attempt.script_succeeded:
+        outcome = _left_booking(attempt, outcome)
     elif not attempt.script_succeeded:
         outcome = _shutdown_of(attempt) or outcome
     if job.superseded and outcome.reason is None:
@@ -120,6 +122,14 @@ def _gave_way(attempt: Attempt, outcome: Outcome) -> bool:
     """A placement may fail, for want of one that was stopped, before it is stopped itself."""
     ends = [outcome, *(each.outcome for each in attempt.placements)]
     return any(end and end.reason == EndReason.STOPPED for end in ends)
+
+
+def _left_booking(attempt: Attempt, outcome: Outcome) -> Outcome:
+    if attempt.preemptible:
+        message = f"made room for booking {attempt.for_booking}"
+        return replace(outcome, reason=EndReason.PREEMPTED, message=message)
+    message = f"it started late, and its time ran out at booking {attempt.for_booking}"
+    return replace(outcome, reason=EndReason.TIMEOUT, message=message)
 
 
 def _shutdown_of(attempt: Attempt) -> Outcome | None:

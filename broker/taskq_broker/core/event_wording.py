@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from taskq_protocol.messages import events
+from taskq_protocol.messages.bookings import holder, room
 from taskq_protocol.messages.reasons import EndReason
 from taskq_protocol.messages.relays import shown_name
 from taskq_protocol.values.units import counted, format_duration
@@ -62,6 +63,8 @@ def _of_job(event: events.JobEvent) -> str | None:
             return f"job {job} is preempted for job {for_job}"
         case events.JobAdministered(job, by, act):
             return f"job {job}: {act} by {by}, as an administrator"
+        case events.JobLeavingBooking(job, booking):
+            return f"job {job} is stopped for booking {booking}"
         case events.JobCancelling(job, _, waste) if waste:
             return f"job {job} is cancelled: {waste}"
         case events.AttemptAborted(job, _, outcome) if outcome.reason == EndReason.LOST:
@@ -87,6 +90,10 @@ def _of_node(event: events.NodeEvent) -> str | None:
             return f"{describe_target(name, gpu)} was undrained by {by}"
         case events.NodeReloaded(_, by, changed):
             return f"{title} was {_reloaded(by, changed)}"
+        case events.Booked(_, by, booking, gpus, user, project):
+            return f"{by} booked {room(name, gpus)} for {holder(user, project)} (booking {booking})"
+        case events.Unbooked(_, by, booking):
+            return f"{by} ended booking {booking}, on {name}"
         case events.UnknownAttemptFound(_, key):
             return f"{title} runs attempt {key}, which is not in the ledger"
         case events.RelayAdded(_, host):

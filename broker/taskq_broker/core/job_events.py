@@ -23,6 +23,7 @@ class JobBefore(Struct, frozen=True, gc=False):
     remote_id: str | None
     preempted_for: str | None
     requeued_by: str | None
+    for_booking: int | None
 
     @classmethod
     def of(cls, job: Job) -> "JobBefore":
@@ -41,6 +42,7 @@ class JobBefore(Struct, frozen=True, gc=False):
             attempt.remote_id if attempt else None,
             attempt.preempted_for if attempt else None,
             attempt.requeued_by if attempt else None,
+            attempt.for_booking if attempt else None,
         )
 
 
@@ -89,6 +91,8 @@ def _attempt_events(before: JobBefore, job: Job) -> Iterator[events.Event]:
         yield events.JobRelayed(job.id, attempt.remote_id)
     if attempt.preempted_for and not before.preempted_for:
         yield events.JobPreempted(job.id, attempt.preempted_for)
+    if attempt.for_booking and not before.for_booking:
+        yield events.JobLeavingBooking(job.id, attempt.for_booking)
     if attempt.requeued_by and not before.requeued_by:
         yield events.JobRequeueing(job.id, attempt.requeued_by)
     if job.cancelled_by and not before.cancelled_by:

@@ -4,6 +4,7 @@ import re
 import secrets
 from collections.abc import Iterable
 from functools import lru_cache
+from math import inf
 
 from msgspec.structs import replace
 
@@ -12,6 +13,7 @@ from taskq_broker.core.relay_requests import relay_request
 from taskq_broker.model.jobs import Attempt, Job, Placement, Use
 from taskq_broker.model.nodes import Node
 from taskq_broker.model.submissions import Submission
+from taskq_broker.scheduler import booked
 from taskq_protocol.messages.attempts import ContainerFacts, Launch
 from taskq_protocol.messages.batch_facts import BatchFacts, BatchNode
 from taskq_protocol.messages.specs import JobSpec
@@ -73,6 +75,16 @@ def uses_of(cluster: Cluster, needs: Iterable[int], nodes: list[Node]) -> dict[i
     return uses
 
 
+def time_to_start(cluster: Cluster, job: Job, attempt: Attempt) -> float:
+    """The seconds left in which it can start, and be gone for the bookings that it is ahead of."""
+    if not attempt.before_bookings:
+        return inf
+    demand = cluster.submissions[job.number].demand_of(job)
+    bookings = filter(None, map(cluster.bookings.get, attempt.before_bookings))
+    starts = (booked.last_start(each, cluster.nodes[each.node], demand) for each in bookings)
+    return min(starts, default=inf) - cluster.now.wall
+
+
 def launch_order(cluster: Cluster, job: Job, attempt: Attempt, placement: Placement) -> Launch:
     submission = cluster.submissions[job.number]
     node = cluster.nodes[placement.node]
@@ -119,11 +131,18 @@ def launch_order(cluster: Cluster, job: Job, attempt: Attempt, placement: Placem
         port=None if rank or names.MASTER_PORT in chosen else attempt.port,
         service_port=None if rank else attempt.service_port,
         lease=attempt.lease,
+        start_within=_start_within(cluster, job, attempt),
         request=request,
         container=_container_facts(cluster, submission, job) if spec.image else None,
         facts=_batch_facts(submission, job, attempt) if spec.batch else None,
         **spec.execution_fields(),
     )
+
+
+def _start_within(cluster: Cluster, job: Job, attempt: Attempt) -> float | None:
+    """Of several nodes, none may back out once the others are told to go."""
+    seconds = time_to_start(cluster, job, attempt)
+    return seconds if seconds < inf and len(attempt.placements) == 1 else None
 
 
 def _host_of(spec: JobSpec) -> tuple[str, ...]:

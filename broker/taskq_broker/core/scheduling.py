@@ -6,6 +6,7 @@ from taskq_broker.core import (
     attempts,
     beginning,
     blocking,
+    booked_room,
     requeue_requests,
     services,
     sick_gpus,
@@ -27,6 +28,7 @@ def schedule(cluster: Cluster) -> None:
             job.retry_at = None
     requeue_requests.stop_those_overdue(cluster)
     beginning.let_in_those_due(cluster)
+    booked_room.tend(cluster)
     sick_gpus.try_again(cluster)
     stranded.end_those_overdue(cluster)
     _settle(cluster)

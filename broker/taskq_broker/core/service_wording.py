@@ -34,7 +34,8 @@ def what_became_of(cluster: Cluster, number: int, key: str | None = None) -> str
     if job.cancelled_by:
         outcome = job.cancellation
     elif attempt and not outcome:
-        outcome = Outcome(EndReason.PREEMPTED) if attempt.preempted_for else None
+        gives_way = attempt.preempted_for or attempt.for_booking
+        outcome = Outcome(EndReason.PREEMPTED) if gives_way else None
     elif key is None and not (outcome and outcome.reason == job.reason):
         outcome = Outcome(job.reason)
     return f"its service, job {number}, {_fate(outcome or Outcome())}"

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from taskq_broker.core import (
     beginning,
     blocking,
+    booked_room,
     checks,
     membership,
     rewiring,
@@ -156,6 +157,7 @@ class _Update:
         def check(job: Job) -> str | None:
             if (excuse := self._excuse(job)) is None and changes:
                 reviser.check(job)
+                booked_room.check_time_limit(self._cluster, job, changes.get("time_limit"))
                 if self._extensions:
                     self._extensions.check(job, changes.get("time_limit"))
             return excuse
@@ -244,6 +246,7 @@ class _Update:
                 return excuse
             try:
                 if changes:
+                    booked_room.check_time_limit(cluster, job, changes.get("time_limit"))
                     reviser.revise(job)
             except (Refused, InvalidInput) as error:  # since it was checked
                 return f"stays as it is: {error.message}"

@@ -130,6 +130,9 @@ MIGRATIONS = [
         PRIMARY KEY (month, project)
     ) WITHOUT ROWID;
     """,
+    """
+    CREATE TABLE bookings (id INTEGER PRIMARY KEY, record BLOB NOT NULL);
+    """,
 ]
 
 

@@ -4,6 +4,7 @@
 KEYS, RESTORED, BALLAST, USAGE = "keys", "restored", "ballast", "usage"
 BACKED_UP, CLOCK, REVOCATIONS = "backed_up", "clock", "revocations"
 RESERVATION = "reservation"
+LAST_BOOKING = "last booking"
 RUN_TIMES_OF = "run times of "  # and the user
 
 _TALLY = "pending, running, succeeded, failed, cancelled, started, never_started"
@@ -41,10 +42,15 @@ TAKE_NUMBERS = "UPDATE sqlite_sequence SET seq = max(seq, ?) WHERE name = 'submi
 PUT_JOB = "REPLACE INTO jobs (number, task, state, record) VALUES (?, ?, ?, ?)"
 PUT_NODE = "REPLACE INTO nodes (name, record) VALUES (?, ?)"
 PUT_MEMBER = "REPLACE INTO members (key, record) VALUES (?, ?)"
+PUT_BOOKING = """
+    INSERT INTO bookings (id, record) VALUES (?, ?)
+    ON CONFLICT (id) DO UPDATE SET record = excluded.record
+"""
 PUT_SETTING = "REPLACE INTO settings (name, value) VALUES (?, ?)"
 DROP_DEPENDENCY = "DELETE FROM dependencies WHERE target = ? AND dependent = ?"
 DROP_NODE = "DELETE FROM nodes WHERE name = ?"
 DROP_MEMBER = "DELETE FROM members WHERE key = ?"
+DROP_BOOKING = "DELETE FROM bookings WHERE id = ?"
 DROP_SETTING = "DELETE FROM settings WHERE name = ?"
 DROP_RECEIPTS = "DELETE FROM receipts WHERE written_at < ?"
 DROP_EVENTS = "DELETE FROM events WHERE number IS NULL AND at - skew < ?"
@@ -58,6 +64,7 @@ COUNT_JOBS = """
         coalesce(sum(pending + running + succeeded + failed + cancelled), 0) FROM submissions
 """
 SIZE = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
+BOOKINGS = "SELECT record FROM bookings ORDER BY id"
 MEMBERS = "SELECT key, record FROM members"
 SETTING = "SELECT value FROM settings WHERE name = ?"
 SETTINGS_LIKE = "SELECT name, value FROM settings WHERE name GLOB ?"

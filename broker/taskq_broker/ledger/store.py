@@ -17,6 +17,7 @@ from taskq_broker.core.changes import Changes
 from taskq_broker.ledger import sql
 from taskq_broker.ledger.notices import StoredNotices
 from taskq_broker.model.accounting import GpuTime, Heading
+from taskq_broker.model.bookings import Booking, Bookings
 from taskq_broker.model.jobs import Job
 from taskq_broker.model.members import Member, Revocation
 from taskq_broker.model.nodes import NodeRecord
@@ -65,6 +66,7 @@ class Ledger:
             sql.USAGE: changes.usage,
             sql.KEYS: changes.keys,
             sql.CLOCK: changes.clock,
+            sql.LAST_BOOKING: changes.last_booking,
             sql.REVOCATIONS: changes.revocations,
             # As pairs, since the codec cannot always read back a key that is no string.
             **{sql.RUN_TIMES_OF + user: [*it.items()] for user, it in changes.run_times.items()},
@@ -92,6 +94,7 @@ class Ledger:
                 db.execute(sql.PUT_SPENDING, (*key, seconds))
             self._put_or_drop(sql.PUT_NODE, sql.DROP_NODE, changes.nodes)
             self._put_or_drop(sql.PUT_MEMBER, sql.DROP_MEMBER, changes.members)
+            self._put_or_drop(sql.PUT_BOOKING, sql.DROP_BOOKING, changes.bookings)
             db.executemany(sql.ADD_RECEIPT, ((*k, *r) for k, r in changes.receipts.items()))
             for name, value in settings.items():
                 if value is not None:
@@ -179,6 +182,11 @@ class Ledger:
 
     def members(self) -> dict[str, Member]:
         return {key: unpack(record, Member) for key, record in self.db.execute(sql.MEMBERS)}
+
+    def bookings(self) -> Bookings:
+        stored = (unpack(record, Booking) for record in self._column(sql.BOOKINGS))
+        last = self._value(sql.SETTING, sql.LAST_BOOKING)
+        return Bookings(stored, unpack(last, int) if last else 0)
 
     def keys(self) -> KeyPair:
         """The broker's own. They are in the ledger, so that a backup brings them too."""
@@ -349,7 +357,7 @@ class Ledger:
         with self.db:
             yield self.db
 
-    def _put_or_drop(self, put: str, drop: str, records: Mapping[str, object]) -> None:
+    def _put_or_drop(self, put: str, drop: str, records: Mapping[Any, object]) -> None:
         for key, record in records.items():
             self.db.execute(*((drop, (key,)) if record is None else (put, (key, pack(record)))))
 

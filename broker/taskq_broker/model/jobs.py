@@ -81,6 +81,8 @@ class Attempt(Struct, kw_only=True, omit_defaults=True):
     had_output: bool | None = None  # an --output, if the job's has been changed since
     cwd: str | None = None  # if the job's has been changed since
     preempted_for: str | None = None
+    before_bookings: tuple[int, ...] = ()  # others', for which it was to be gone in time
+    for_booking: int | None = None  # for which it is being stopped
     requeued_by: str | None = None
     stop_put_off: bool = False  # until the program of its own that requeued it has exited
     signals: tuple[SendSignal, ...] = ()  # the latest, which each new session is sent again
@@ -196,7 +198,7 @@ class Job(Struct, kw_only=True, omit_defaults=True):
         is_told = self.cancelled_by or attempt.preempted_for or attempt.service_lost
         is_requeued = attempt.requeued_by and not attempt.stop_put_off
         is_decided = attempt.retired or attempt.failure or attempt.script_succeeded
-        return bool(is_told or is_requeued or is_decided)
+        return bool(is_told or is_requeued or is_decided or attempt.for_booking)
 
     @property
     def cancellation(self) -> Outcome:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from taskq_broker.model.bookings import Booking
 from taskq_broker.model.jobs import Attempt, Job
 from taskq_protocol.messages.attempts import Allocation, Measured, Relayed
 from taskq_protocol.messages.nodes import GpuInfo, NodeReport
@@ -50,6 +51,7 @@ class Node:
     gpus_held: dict[str, list[str]] = field(default_factory=dict)  # UUID: keys
     measured: dict[str, Measured] = field(default_factory=dict)  # the latest, by key
     set_aside: dict[str, str] = field(default_factory=dict)  # why each GPU is, by UUID
+    bookings: tuple[Booking, ...] = ()  # that are not over, the earliest first
     undelivered: list[str] = field(default_factory=list)  # launches that never left the broker
     words: dict[str, Relayed] = field(default_factory=dict)  # its latest on each attempt, by key
 

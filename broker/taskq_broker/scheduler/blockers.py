@@ -8,6 +8,7 @@ from taskq_broker.model.demand import Demand
 from taskq_broker.model.jobs import Job
 from taskq_broker.model.nodes import Node
 from taskq_broker.model.policy import account_of
+from taskq_broker.scheduler.booked import unbooked
 from taskq_broker.scheduler.capacity import Projection
 from taskq_broker.scheduler.clearing import clear, staying
 from taskq_broker.scheduler.cluster_view import ClusterView
@@ -116,7 +117,7 @@ def holding_quotas(cluster: ClusterView) -> dict[str, list[Job]]:
 def _to_leave(demand: Demand, node: Node, now: float) -> list[Job | None]:
     own = staying(demand, node)
     known = [key for key, tenant in node.tenants.items() if tenant.job and key not in own]
-    emptied = Projection(node, known, settled=True).free_capacity()
+    emptied = unbooked(demand, node, Projection(node, known, settled=True).free_capacity(), now)
     if unavailability(node) or shortage(demand, node.name, emptied):
         return []
     known.sort(key=lambda key: node.stated_end_of(key, now))

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Protocol
 
 from taskq_broker.model.beginnings import Beginnings
+from taskq_broker.model.bookings import Bookings
 from taskq_broker.model.dependencies import DependencyGraph
 from taskq_broker.model.instant import Instant
 from taskq_broker.model.nodes import Node
@@ -37,5 +38,8 @@ class ClusterView(Protocol):
 
     @property
     def services(self) -> Services: ...
+
+    @property
+    def bookings(self) -> Bookings: ...
 
     def relay(self, user: str | None, name: str) -> Node | None: ...

@@ -7,9 +7,10 @@ from typing import NamedTuple
 from taskq_broker.model.demand import Demand
 from taskq_broker.model.jobs import Job
 from taskq_broker.model.nodes import Node
-from taskq_broker.scheduler import allowances
+from taskq_broker.scheduler import allowances, booked, booking_wording
 from taskq_broker.scheduler.allowance_wording import why_at_quota, why_over_budget, why_stranded
 from taskq_broker.scheduler.blockers import Holdup, holding_room, making_room
+from taskq_broker.scheduler.capacity import Capacity
 from taskq_broker.scheduler.filtering import (
     Lack,
     Rejection,
@@ -80,9 +81,7 @@ def _explain_nodes(
 
     nodes_up = _closest_nodes(scheduler, demand)
     roomy = [
-        node
-        for node in nodes_up
-        if not shortage(demand, node.name, scheduler.fleet.free_capacity(node))
+        node for node in nodes_up if not shortage(demand, node.name, _free(scheduler, demand, node))
     ]
     if len(roomy) >= demand.nodes:
         kept = (
@@ -93,6 +92,13 @@ def _explain_nodes(
         if node := next(kept, None):
             return _explain_kept_room(scheduler, node, holdup)
         return Explanation(WaitReason.LIMIT, "waits behind a job that is ahead of it for its quota")
+    if scheduler.cluster.bookings.nodes:
+        if barred := booking_wording.kept_out(scheduler.fleet, demand, nodes_up, now):
+            why = Explanation(WaitReason.BOOKING, barred)
+            if plan.reservation and plan.reservation.entry == entry:
+                why = _explain_reserved(scheduler, plan.reservation, barred)
+            return why._replace(reason=WaitReason.BOOKING)
+        nodes_up = booking_wording.not_shut(scheduler.fleet, demand, nodes_up, now)
     if len(nodes_up) < demand.nodes:
         if refusal := impossibility(scheduler, demand):
             return Explanation(WaitReason.RESOURCES, f"waits for a node: {refusal.message}")
@@ -109,6 +115,11 @@ def _explain_nodes(
         return _explain_reserved(scheduler, plan.reservation, message)
     jobs = holding_room(demand, (node for _, node in short), demand.nodes - len(roomy), now)
     return Explanation(WaitReason.RESOURCES, message, in_the_way=jobs)
+
+
+def _free(scheduler: Scheduler, demand: Demand, node: Node) -> Capacity:
+    now = scheduler.cluster.now.wall
+    return booked.unbooked(demand, node, scheduler.fleet.free_capacity(node), now)
 
 
 def _explain_reserved(scheduler: Scheduler, reservation: Reservation, message: str) -> Explanation:
@@ -175,7 +186,7 @@ def _closest_first(
     scheduler: Scheduler, demand: Demand, nodes: list[Node]
 ) -> list[tuple[Rejection, Node]]:
     rejections = (
-        (unavailability(node) or shortage(demand, node.name, scheduler.fleet.free_capacity(node)))
+        (unavailability(node) or shortage(demand, node.name, _free(scheduler, demand, node)))
         for node in nodes
     )
     pairs = (
@@ -213,6 +224,10 @@ def _obstacles(scheduler: Scheduler, demand: Demand, node: Node) -> str:
         if not node.offers(gpu):
             why = node.withholds(gpu) or gpu.message or gpu.state
             indices.setdefault(why, []).append(gpu.label)
+        elif booking := booking_wording.obstacle(
+            demand, node, gpu.index, scheduler.cluster.now.wall
+        ):
+            indices.setdefault(booking, []).append(gpu.label)
         elif demand.shares and gpu.exclusive and gpu.uuid in node.gpus_held:
             indices.setdefault("in exclusive mode, and taken", []).append(gpu.label)
     return "; ".join(

@@ -25,6 +25,7 @@ class _Kind(NamedTuple):
     allow_root: bool
     beside_broker: bool
     features: tuple[str, ...]
+    bookings: tuple[object, ...]
 
 
 class Group:
@@ -101,6 +102,7 @@ class Fleet:
                 report.allow_root,
                 report.beside_broker,
                 report.features,
+                node.bookings and tuple(each.terms for each in node.bookings),
             )
             if (group := self._groups.get(kind)) is None:
                 self._serial += 1

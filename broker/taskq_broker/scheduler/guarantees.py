@@ -12,6 +12,7 @@ from typing import NamedTuple
 from taskq_broker.model.demand import Demand
 from taskq_broker.model.nodes import Node
 from taskq_broker.scheduler.allowances import guarantee_left, is_guaranteed, line_up, note_quota
+from taskq_broker.scheduler.booked import unbooked
 from taskq_broker.scheduler.capacity import Projection
 from taskq_broker.scheduler.filtering import fitting_gpus
 from taskq_broker.scheduler.ordering import QueueEntry
@@ -161,6 +162,7 @@ class Guarantees:
         for node in islice((it for it in nodes if it.name not in taken), 2 * _NODES_WEIGHED):
             promised = plan.promised.get(node.name, ())
             room = Projection(node, node.preemptible, promised, settled=True).free_capacity()
+            room = unbooked(demand, node, room, self._scheduler.cluster.now.wall)
             positions = fitting_gpus(demand, node.name, room)
             if positions and self._search.could_reserve_on(entry, demand, node):
                 offers.append((node, positions))

@@ -183,7 +183,9 @@ class _Pass:
         plan = self._plan
         if allowances.budget_holds(self._scheduler, entry, demand):
             return Result.WITHHELD
-        if allowances.quota_met(self._scheduler, entry, demand):
+        if allowances.quota_met(
+            self._scheduler, entry, demand
+        ) and not self._search.fits_own_booking(entry, demand):
             return Result.AT_QUOTA
         if demand.service is not None:
             if not (form := harmless_form(self._scheduler, demand, partial(self._place, entry))):
@@ -198,7 +200,7 @@ class _Pass:
                 self._fleet.sample(demand.nodes, self._search.special(demand, *hosts, *earlier)),
                 plan.promised,
                 lambda node, capacity: plan.allowed(
-                    entry, demand, node, capacity, node.cleared_by(self._now)
+                    entry, demand, node, capacity, self._now, node.cleared_by(self._now)
                 ),
             )
             spots = [each.spot for each in clearings or ()]

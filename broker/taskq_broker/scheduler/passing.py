@@ -79,7 +79,8 @@ class Passing:
     @property
     def longest_time_limit(self) -> float:
         """With which any job would pass now."""
-        return min(self._gap, self._allowance, _LONGEST_DELAY)
+        left = self._reservation.last_chance - self._now
+        return min(self._gap, self._allowance, _LONGEST_DELAY, left)
 
     @cached_property
     def next_review(self) -> float:
@@ -105,6 +106,8 @@ class Passing:
         return self._overdue is not None and demand.user in self._overrunning
 
     def _keeps_the_bound(self, run: RunTime) -> bool:
+        if self._now + run.longest > self._reservation.last_chance:
+            return False  # the reserved job would then have to wait out a booking
         return run.expected <= _LONGEST_DELAY and run.longest <= self._allowance
 
     def _has_had_more(self, demand: Demand) -> bool:

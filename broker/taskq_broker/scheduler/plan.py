@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from taskq_broker.model.demand import Demand
 from taskq_broker.model.nodes import Node
+from taskq_broker.scheduler import booked
 from taskq_broker.scheduler.capacity import Capacity, Projection
 from taskq_broker.scheduler.fleet import Fleet
 from taskq_broker.scheduler.ordering import QueueEntry
@@ -64,13 +65,24 @@ class Plan:
         return fleet.free_capacity(node)
 
     def allowed(
-        self, entry: QueueEntry, demand: Demand, node: Node, capacity: Capacity, now: float
+        self,
+        entry: QueueEntry,
+        demand: Demand,
+        node: Node,
+        capacity: Capacity,
+        now: float,
+        latest: float | None = None,
     ) -> Capacity:
+        """To a job that starts now, or once others have made room, by `latest`."""
+        capacity = booked.unbooked(demand, node, capacity, now, latest)
         reservation = self.reservation
         if reservation is None or reservation.entry == entry:
             return capacity
+        is_exempt = node.bookings and not reservation.binds_holder(demand, node)
+        if is_exempt and (own := booked.own_room(demand, node, capacity, now)):
+            return own
         capacity = self.unowed(entry, demand, node, capacity)
-        return reservation.leaves(demand, node, capacity, now)
+        return reservation.leaves(demand, node, capacity, latest or now)
 
     def unowed(self, entry: QueueEntry, demand: Demand, node: Node, capacity: Capacity) -> Capacity:
         """Without the GPUs that have come free for a guaranteed job."""

@@ -13,11 +13,13 @@ from msgspec import Struct
 from taskq_broker.model.demand import Demand
 from taskq_broker.model.jobs import Attempt
 from taskq_broker.model.nodes import Node
+from taskq_broker.scheduler import booked
 from taskq_broker.scheduler.capacity import Capacity, Projection
 from taskq_broker.scheduler.clearing import besides, clear, staying
 from taskq_broker.scheduler.filtering import fitting_gpus, objection, shortage
 from taskq_broker.scheduler.fleet import Fleet
 from taskq_broker.scheduler.ordering import Front, QueueEntry
+from taskq_broker.scheduler.placing import Spot
 from taskq_protocol.messages.attempts import Allocation
 from taskq_protocol.values.ids import JobId
 
@@ -58,6 +60,8 @@ class Reservation:
     nodes: dict[str, ReservedNode] = field(default_factory=dict)
     turn: float | None = None  # when it would have started, had no job passed it
     services: frozenset[int] = frozenset()  # it may wait for their end, and so for their users
+    last_chance: float = NEVER  # after which a booking keeps its job out of this room
+    is_in_own_booking: bool = False  # all of its room is booked for its job
     is_guaranteed: bool = False  # then its GPUs are lent no more, however briefly
 
     @property
@@ -85,6 +89,21 @@ class Reservation:
             if node := nodes.get(name):
                 yield from ((node, key) for key in reserved.in_the_way if key in node.tenants)
 
+    def mind_bookings(self, nodes: Mapping[str, Node], now: float) -> None:
+        spots = [
+            Spot(node, reserved.gpus)
+            for name, reserved in self.nodes.items()
+            if (node := nodes.get(name)) and node.bookings and reserved.slack is not _NOTHING
+        ]
+        self.last_chance = booked.last_chance(self.demand, spots, now)
+        own = sum(booked.is_own(self.demand, spot, now) for spot in spots)
+        self.is_in_own_booking = own == self.demand.nodes
+
+    def binds_holder(self, demand: Demand, node: Node) -> bool:
+        """Whether it keeps a job off its own booking: only if it waits for that very room."""
+        shared = (each.is_for(demand) and each.is_for(self.demand) for each in node.bookings)
+        return self.is_in_own_booking and any(shared)
+
     def note_passer(self, attempt: Attempt) -> None:
         for name in self.nodes.keys() & {placement.node for placement in attempt.placements}:
             passers = self.nodes[name].passers | {attempt.key}
@@ -110,8 +129,12 @@ class Reservation:
         promised: Mapping[str, Sequence[Allocation]],
         now: float,
         is_awaited: Callable[[str], bool],
+        latest: float,
     ) -> bool:
-        """Keeps the nodes that still serve, and adds from `others`. False if there are too few."""
+        """Keeps the nodes that still serve, and adds from `others`. False if there are too few.
+
+        Bookings must leave the room to the job if it starts at any time up to `latest`.
+        """
         nodes, turn_by = {}, self.turn_by
         for name, earlier in self.nodes.items():
             if is_awaited(name):
@@ -122,14 +145,15 @@ class Reservation:
                 kept = earlier._replace(elders=earlier.elders | _gone_by(turn_by, node, now))
                 promises = promised.get(name, ())
                 basis = fleet.revisions[name], self.demand, kept.elders, tuple(promises)
-                if basis == earlier.basis:
+                if basis == earlier.basis and not node.bookings:
                     nodes[name] = earlier
-                elif reserved := _reserve(self.demand, node, promises, now, kept):
+                elif reserved := _reserve(self.demand, node, promises, now, latest, kept):
                     nodes[name] = reserved._replace(basis=basis)
         if missing := self.demand.nodes - len(nodes):
             offers = []
             for node in (node for node in others if node.name not in nodes):
-                if offer := _reserve(self.demand, node, promised.get(node.name, ()), now, None):
+                promises = promised.get(node.name, ())
+                if offer := _reserve(self.demand, node, promises, now, latest, None):
                     preference = self.demand.preference(node.name)
                     waits = len(offer.in_the_way)
                     offers.append((offer.ready_by, preference, waits, node.name, offer))
@@ -147,16 +171,19 @@ def _gone_by(moment: float, node: Node, now: float) -> set[str]:
     return {key for key in keys if node.stated_end_of(key, now) <= moment}
 
 
-def could_reserve(demand: Demand, node: Node, promised: Sequence[Allocation]) -> bool:
-    return _emptied(demand, node, promised) is not None
+def could_reserve(demand: Demand, node: Node, promised: Sequence[Allocation], now: float) -> bool:
+    return _emptied(demand, node, promised, now, now) is not None
 
 
-def _emptied(demand: Demand, node: Node, promised: Sequence[Allocation]) -> Capacity | None:
+def _emptied(
+    demand: Demand, node: Node, promised: Sequence[Allocation], now: float, latest: float
+) -> Capacity | None:
     """The room once our own jobs have ended, if that is enough: no GPU idles for an outsider."""
     if objection(demand, node):
         return None
     leaving = besides(node.tenants, staying(demand, node))
     capacity = Projection(node, leaving, promised, settled=True).free_capacity()
+    capacity = booked.unbooked(demand, node, capacity, now, latest)
     return None if shortage(demand, node.name, capacity) else capacity
 
 
@@ -165,9 +192,10 @@ def _reserve(
     node: Node,
     promised: Sequence[Allocation],
     now: float,
+    latest: float,
     earlier: ReservedNode | None,
 ) -> ReservedNode | None:
-    if (emptied := _emptied(demand, node, promised)) is None:
+    if (emptied := _emptied(demand, node, promised, now, latest)) is None:
         return None
     elders = earlier.elders if earlier else frozenset(node.tenants)
     own = staying(demand, node)
@@ -186,6 +214,9 @@ def _reserve(
         eligible=fitting_gpus(demand, node.name, emptied),
         preferred=earlier.gpus if earlier else (),
     )
+    ready_by = max((ends[key] for key in leaving), default=now)
+    if node.bookings and max(latest, booked.last_chance(demand, [spot], now)) < ready_by < NEVER:
+        return _reserve(demand, node, promised, now, ready_by, earlier)
     after = Projection(node, {*absent, *leaving}, [*promised, spot.allocation(demand)], True)
     in_the_way = leaving
     if passers:
@@ -193,7 +224,7 @@ def _reserve(
         movable = [*leaving, *sorted(passers, key=lambda key: (ends[key], key))]
         in_the_way = clear(demand, present, movable, spot.gpus).leaving
     return ReservedNode(
-        ready_by=max((ends[key] for key in leaving), default=now),
+        ready_by=ready_by,
         gpus=spot.gpus,
         slack=after.free_capacity(),
         elders=elders,

@@ -8,10 +8,12 @@ from taskq_broker.model.demand import Demand
 from taskq_broker.model.jobs import Job
 from taskq_broker.model.nodes import Node
 from taskq_broker.model.suspects import exclusions
+from taskq_broker.scheduler import booked
+from taskq_broker.scheduler.allowances import quota_exceeded
 from taskq_broker.scheduler.filtering import objection, shortage
 from taskq_broker.scheduler.ordering import Front, QueueEntry
 from taskq_broker.scheduler.placing import Spot, choose, elsewhere, estimator
-from taskq_broker.scheduler.reservation import Reservation, could_reserve
+from taskq_broker.scheduler.reservation import NEVER, Reservation, could_reserve
 from taskq_broker.scheduler.state import Scheduler
 from taskq_protocol.messages.attempts import Allocation
 from taskq_protocol.wire.sessions import SILENCE_SECONDS
@@ -46,17 +48,31 @@ class RoomSearch:
                 capacity = self._plan.allowed(entry, demand, node, capacity, self._now)
             else:
                 capacity = self._plan.unowed(entry, demand, node, capacity)
+                capacity = booked.unbooked(demand, node, capacity, self._now)
             if not shortage(demand, node.name, capacity) and not objection(demand, node):
                 fitting.append((node, capacity))
             if len(fitting) >= len(special) + _NODES_WEIGHED * demand.nodes:
                 break
         if len(fitting) < demand.nodes:
             return []
+        if self._cluster.bookings.nodes:
+            return booked.choose_own_first(self._scheduler.packer, demand, fitting, self._now)
         return choose(self._scheduler.packer, demand, fitting)
+
+    def fits_own_booking(self, entry: QueueEntry, demand: Demand) -> bool:
+        """Now, and within its quotas: what they keep for other jobs does not hold it back."""
+        scheduler = self._scheduler
+        if not self._cluster.bookings.nodes or quota_exceeded(
+            scheduler, demand, scheduler.fair_share
+        ):
+            return False
+        spots = self.place(entry, demand)
+        return bool(spots) and all(booked.is_own(demand, spot, self._now) for spot in spots)
 
     def special(self, demand: Demand, *also: str) -> set[str]:
         """The nodes that differ, for this demand, from others in the same state."""
-        return {*demand.named_nodes, *self._plan.touched_nodes, *also}
+        own = (each.node for each in self._cluster.bookings.values() if each.is_for(demand))
+        return {*demand.named_nodes, *self._plan.touched_nodes, *also, *own}
 
     def _wishes(self, job: Job, demand: Demand) -> Iterator[Demand]:
         """The demand itself comes last. Before it are forms that avoid where failures were."""
@@ -70,21 +86,36 @@ class RoomSearch:
         yield demand
 
     def renew(self, reservation: Reservation) -> bool:
-        return self._renew(reservation, self._worth_weighing(reservation.demand))
+        """A job on several nodes starts when the last is ready, which may be too late for one."""
+        latest = self._now
+        while self._renew(reservation, self._worth_weighing(reservation.demand), latest):
+            if not max(latest, reservation.last_chance) < reservation.turn_by < NEVER:
+                return True
+            latest = reservation.turn_by
+        return False
 
     def move(self, reservation: Reservation, nodes: list[Node]) -> bool:
         reservation.nodes = {}
-        return self._renew(reservation, nodes)
+        return self._renew(reservation, nodes, self._now)
 
     def could_reserve(self, entry: QueueEntry, demand: Demand) -> bool:
         return self.renew(Reservation(entry, demand, Front(entry, entry.tier)))
 
     def could_reserve_on(self, entry: QueueEntry, demand: Demand, node: Node) -> bool:
         alone = Reservation(entry, demand._replace(nodes=1), Front(entry, entry.tier))
-        return self._renew(alone, [node])
+        return self._renew(alone, [node], self._now)
 
-    def _renew(self, reservation: Reservation, others: Iterable[Node]) -> bool:
-        stands = reservation.renew(self._fleet, others, self.lasting, self._now, self._is_awaited)
+    def _renew(self, reservation: Reservation, others: Iterable[Node], latest: float) -> bool:
+        stands = reservation.renew(
+            self._fleet, others, self.lasting, self._now, self._is_awaited, latest
+        )
+        if (
+            self._cluster.bookings.nodes
+            or reservation.is_in_own_booking
+            or reservation.last_chance < NEVER
+        ):
+            reservation.mind_bookings(self._cluster.nodes, self._now)
+            self._scheduler.review_at = min(self._scheduler.review_at, reservation.last_chance)
         if (services := self._cluster.services).unfinished:
             attempts = reservation.in_the_way(self._cluster.nodes)
             jobs = filter(None, (node.tenants[key].job for node, key in attempts))
@@ -113,6 +144,8 @@ class RoomSearch:
         special = self.special(demand, *soonest)
         nodes = self._fleet.sample(demand.nodes, special, self._fleet.emptiest_first())
         able = (
-            node for node in nodes if could_reserve(demand, node, self.lasting.get(node.name, ()))
+            node
+            for node in nodes
+            if could_reserve(demand, node, self.lasting.get(node.name, ()), self._now)
         )
         yield from islice(able, len(special) + _NODES_WEIGHED * demand.nodes)

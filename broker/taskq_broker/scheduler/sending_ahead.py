@@ -42,7 +42,9 @@ class Streak:
         """A spot for each job to send ahead."""
         names, self._nodes = self._nodes, {}
         for node in (available[name] for name in names if name in available):
-            if objection(demand, node):
+            if objection(demand, node) or any(
+                each.gpus is None and not each.is_for(demand) for each in node.bookings
+            ):
                 continue
             ahead = max(0, node.cpus_held - node.report.cpus) // demand.cpus
             yield from [Spot(node, [], ahead=True)] * (self._length - _PROOF - ahead)

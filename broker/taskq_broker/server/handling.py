@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from taskq_broker.core import administering, blocking, commands, lineage, retrying, updating
 from taskq_broker.core.admission import on_submit
 from taskq_broker.core.batches import on_submit_many
+from taskq_broker.core.booking import on_book, on_unbook
 from taskq_broker.core.cluster import Cluster
 from taskq_broker.core.recalling import recall
 from taskq_broker.core.requeue_requests import on_requeue, on_stop_for_requeue
@@ -31,6 +32,7 @@ from taskq_broker.server.streams import offer_stream
 from taskq_broker.server.surveying import Surveyor
 from taskq_broker.server.switchboard import Switchboard
 from taskq_broker.server.uploads import Uploads
+from taskq_broker.server.views.bookings import booking_list, booking_view
 from taskq_broker.server.views.load_history import LoadRecorder
 from taskq_broker.server.views.nodes import node_view
 from taskq_broker.server.views.usage import usage_by_user
@@ -42,6 +44,7 @@ from taskq_protocol.host.config import Config
 from taskq_protocol.load import ShowLoad
 from taskq_protocol.messages import administration, features, requests
 from taskq_protocol.messages.batch_requests import StopForRequeue
+from taskq_protocol.messages.bookings import Book, BookingInfo, ListBookings, Unbook
 from taskq_protocol.messages.bounds import check_durations
 from taskq_protocol.messages.checkups import ExamineBroker, ExamineNode, ExamineRelay
 from taskq_protocol.messages.notices import TryTarget
@@ -104,6 +107,10 @@ class RequestHandler:
                 return on_stop_for_requeue(cluster, caller, request)
             case requests.SignalJobs():
                 return on_signal(cluster, caller, request)
+            case Book():
+                return _book(cluster, caller, request)
+            case Unbook():
+                return on_unbook(cluster, caller, request)
             case AddRelay():
                 return relays.on_add(cluster, caller, request)
             case RemoveRelay():
@@ -173,6 +180,8 @@ class RequestHandler:
                 call.answer(self.uploads.open_store(cluster, call.caller))
             case requests.ListNodes():
                 call.answer(self._nodes(cluster, call.caller, query))
+            case ListBookings():
+                call.answer(booking_list(cluster))
             case ListRelays():
                 call.answer(relays.list_relays(cluster, call.caller))
             case ShowUsage():
@@ -250,6 +259,11 @@ def _require_admin(caller: Caller) -> None:
             "only an administrator can do that",
             "run it on the broker's machine, with sudo or as one of `admins` in config.toml",
         )
+
+
+@blocking.in_steps
+def _book(cluster: Cluster, caller: Caller, request: Book) -> Steps[BookingInfo]:
+    return booking_view(cluster, (yield from on_book(cluster, caller, request)))
 
 
 def _info(cluster: Cluster, caller: Caller) -> requests.BrokerInfo:

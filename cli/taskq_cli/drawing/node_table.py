@@ -6,6 +6,7 @@ from itertools import islice
 from rich.text import Text
 
 from taskq import GpuInfo, NodeInfo
+from taskq_cli.drawing.booking_phrases import on_its_node
 from taskq_cli.drawing.gpus import memory_by_holder, short_model
 from taskq_cli.drawing.table import Column, table, wrapped
 from taskq_cli.drawing.terminal import cell, screen_width, state_cell
@@ -43,6 +44,9 @@ def node_table(nodes: list[NodeInfo]) -> list[Text]:
         lines += [wrapped(cell(text, style), lead="  ") for text, style in _enforcement(node)]
         if node.message:
             lines.append(wrapped(cell(node.message, "yellow"), lead="  "))
+        for booking in node.bookings:
+            style = "yellow" if booking.active or booking.in_the_way else ""
+            lines.append(wrapped(cell(on_its_node(booking), style), lead="  "))
         if node.gpus:
             lines += [heading, *islice(remaining, len(node.gpus))]
         for warning in (each for gpu in node.gpus for each in gpu.warnings):

@@ -15,7 +15,7 @@ from taskq.text import printable
 _STATE_STYLES = {
     **dict.fromkeys(("succeeded", "free", "up"), "green"),
     **dict.fromkeys(("running", "allocated", "shared"), "cyan"),
-    **dict.fromkeys(("pending", "draining", "settling"), "yellow"),
+    **dict.fromkeys(("pending", "draining", "booked", "settling"), "yellow"),
     **dict.fromkeys(("failed", "unhealthy", "unreachable"), "bold red"),
     **dict.fromkeys(("cancelled", "excluded"), "dim"),
     "foreign": "magenta",

@@ -12,6 +12,8 @@ STATES = {
     "down*": "down*",
     "draining": "drng",
     "drained": "drain",
+    "maint": "maint",
+    "reserved": "resv",
     "mixed": "mix",
     "allocated": "alloc",
     "idle": "idle",
@@ -39,14 +41,21 @@ class Node(NamedTuple):
         if self.info.state == "unreachable":
             return "down*"
         if self.is_open:
-            return self.use
+            return self.booked if self.booked and not self.info.jobs else self.use
         return "draining" if self.info.jobs else "drained"
 
     @property
     def full_state(self) -> str:
         if self.info.state == "unreachable":
             return "down+not_responding"
-        return self.use if self.is_open else f"{self.use}+drain"
+        flags = ("" if self.is_open else "drain", self.booked.replace("maint", "maintenance"))
+        return "+".join(filter(None, (self.use, *flags)))
+
+    @property
+    def booked(self) -> str:
+        """Slurm's word for it, if all of it is booked now."""
+        whole = (each for each in self.info.bookings if each.active and each.gpus is None)
+        return next(("maint" if each.maintenance else "reserved" for each in whole), "")
 
     @property
     def is_open(self) -> bool:

@@ -13,6 +13,7 @@ from taskq_cli.slurm.errors import Failure
 from taskq_cli.slurm.finding import MIN_JOB_AGE, Finder, job_ids, lately, open_client
 from taskq_cli.slurm.getopt import Given
 from taskq_cli.slurm.nodes import read_nodes
+from taskq_cli.slurm.reservations import name_of, of_booking
 from taskq_cli.slurm.version import SLURM_VERSION
 from taskq_cli.slurm.wording import moment
 from taskq_protocol import limits
@@ -135,10 +136,13 @@ def _sorted_host_list(text: str | None, _: Given) -> None:
     print(printable(hostlists.compress(hostlists.in_order(_hosts_in(text)))))
 
 
-def _reservations(name: str | None, _: Given) -> None:
-    if name:
+def _reservations(name: str | None, given: Given) -> None:
+    with open_client() as client:
+        bookings = [each for node in client.nodes() for each in node.bookings]
+    wanted = [each for each in bookings if name in (None, name_of(each))]
+    if name and not wanted:
         raise _not_found(f"Reservation {name}")
-    print("No reservations in the system")
+    _print(list(map(of_booking, wanted)), given, if_none="No reservations in the system")
 
 
 # Each with the fewest of its letters that stand for it.

@@ -44,9 +44,11 @@ _STATES: dict[str, Callable[[Node], bool]] = {
     "drained": lambda it: it.state == "drained",
     "draining": lambda it: it.state == "draining",
     "drng": lambda it: it.state == "draining",
+    **dict.fromkeys(("reserved", "resv"), lambda it: it.booked == "reserved"),
+    "maint": lambda it: it.booked == "maint",
     **dict.fromkeys(
-        """unknown future reserved resv perfctrs npc cloud completing powering_down powered_down
-        power_down powering_up fail maint reboot planned""".split(),  # noqa: SIM905
+        """unknown future perfctrs npc cloud completing powering_down powered_down
+        power_down powering_up fail reboot planned""".split(),  # noqa: SIM905
         lambda _: False,
     ),
 }

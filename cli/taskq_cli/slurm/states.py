@@ -40,6 +40,7 @@ _WHY_WAITING: dict[str | None, str] = {
     WaitReason.RETRY: "BeginTime",
     WaitReason.RESOURCES: "Resources",
     WaitReason.PRIORITY: "Priority",
+    WaitReason.BOOKING: "Reservation",
     WaitReason.LIMIT: "QOSMaxGRESPerUser",
     WaitReason.IMAGE: "Prolog",
 }

@@ -19,6 +19,7 @@ _HELP = {
     "node_up": "Whether the node or relay is reachable.",
     "node_draining": "Whether the node was drained.",
     "node_unhealthy": "Whether a fault of its own keeps the node from taking jobs.",
+    "node_bookings": "Bookings of the node or its GPUs, if it has any: in force, and to come.",
     "node_jobs": "Jobs on the node.",
     "node_cpus": "CPUs that jobs may reserve.",
     "node_cpus_free": "CPUs that no job has reserved.",
@@ -82,6 +83,9 @@ def _node_samples(node: NodeInfo) -> Iterator[_Sample]:
     yield "node_draining", labels, node.state == "draining"
     yield "node_unhealthy", labels, node.state == "unhealthy"
     yield "node_jobs", labels, len(node.jobs)
+    for state, active in (("active", True), ("upcoming", False)) if node.bookings else ():
+        count = sum(each.active == active for each in node.bookings)
+        yield "node_bookings", labels | {"state": state}, count
     if node.kind == "local":
         yield "node_cpus", labels, node.cpus
         yield "node_cpus_free", labels, node.cpus_free

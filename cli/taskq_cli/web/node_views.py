@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 
 from taskq import GpuInfo, NodeInfo
+from taskq_cli.drawing.booking_phrases import on_its_node
 from taskq_cli.drawing.gpus import memory_by_holder, short_model
 from taskq_cli.web.load import Hour, share
 from taskq_cli.web.source import Snapshot
@@ -64,6 +65,8 @@ def _matches(node: NodeInfo, words: list[str]) -> bool:
         node.kind,
         node.state,
         "attention" if _is_troubled(node) else "",
+        "booked" if node.bookings else "",
+        *(each.user or each.project or each.holder for each in node.bookings),
         *node.resources,
         *node.jobs.values(),
         *(id for job in node.jobs for id in (job, job.partition("_")[0])),
@@ -88,6 +91,7 @@ def _node(node: NodeInfo, hour: Hour) -> dict[str, object]:
         "gpus": [_gpu(node, gpu, hour) for gpu in node.gpus],
         "other_jobs": [id for id in node.jobs if id not in on_gpus],
         "notes": [] if node.message else _notes(node.gpus),
+        "bookings": [on_its_node(each) for each in node.bookings],
         "warnings": [warning for gpu in node.gpus for warning in gpu.warnings],
     }
 
@@ -96,6 +100,8 @@ def _notes(gpus: list[GpuInfo]) -> list[str]:
     """Why GPUs are not free, where their rows do not tell."""
     labels = defaultdict(list)
     for gpu in gpus:
+        if gpu.state == "booked":  # which the node's bookings tell
+            continue
         if gpu.message and (gpu.state == "unhealthy" or not any(memory_by_holder(gpu))):
             labels[gpu.message.removeprefix(f"{gpu.state}: ")].append(gpu.label)
     return [f"GPU {', '.join(each)}: {message}" for message, each in labels.items()]

@@ -1,5 +1,6 @@
 """The queue, as a Python program sees it."""
 
+from taskq.client.booking import Booking
 from taskq.client.changing import Changing
 from taskq.client.looking import Graph, Looking
 from taskq.client.submitting import Submitting
@@ -8,7 +9,7 @@ from taskq.client.waiting import Waiting
 __all__ = ["Client", "Graph"]
 
 
-class Client(Submitting, Looking, Waiting, Changing):
+class Client(Submitting, Looking, Waiting, Changing, Booking):
     """Talks to the broker that the CLI would find, and starts the personal server if need be.
 
     Wherever a method takes `ids`, they may be Jobs, strings or integers, singly or in an

@@ -45,6 +45,7 @@ class BrokerConfig(Struct, frozen=True):
     admins: tuple[str, ...] = ()
     show_commands: bool = False
     max_gpus_per_user: Positive | None = None
+    max_booking: Duration | None = None
     default_time: Duration | None = None
     max_time: Duration | None = None
     max_shell_time: Duration | None = None

@@ -110,6 +110,8 @@ class Launch(Execution, frozen=False, tag=True, kw_only=True):  # type: ignore[m
     port: int | None = None  # the job's MASTER_PORT, to be checked before it starts
     service_port: int | None = None  # likewise, and then probed; only the first part has it
     lease: Seconds | None = None  # it must be gone this long after the broker last heard its node
+    start_within: float | None = None  # or be handed back, since a booking follows
+    start_by: float | None = None  # the same on its monotonic clock, as the agent notes it
     request: RelayRequest | None = None  # for a relay
     container: ContainerFacts | None = None
     facts: BatchFacts | None = None  # of a batch job

@@ -71,6 +71,12 @@ class JobPreempted(JobEvent, frozen=True, tag="preempted"):
     for_job: str
 
 
+class JobLeavingBooking(JobEvent, frozen=True, tag="leaving_booking"):
+    """It is being stopped, so that another's booking is free at its start."""
+
+    booking: int
+
+
 class JobRequeueing(JobEvent, frozen=True, tag="requeueing"):
     """Its attempt is to be stopped, and another made."""
 
@@ -148,6 +154,23 @@ class NodeUndrained(NodeEvent, frozen=True, tag="undrained"):
 class NodeReloaded(NodeEvent, frozen=True, tag="node_reloaded"):
     by: str | None  # or else by a signal
     changed: tuple[str, ...]  # keys alone, since every user sees it
+
+
+class Booked(NodeEvent, frozen=True, tag="booked"):
+    """With neither a user nor a project, it is for maintenance."""
+
+    by: str
+    booking: int
+    gpus: tuple[int, ...] | None  # or else all of it
+    user: str | None
+    project: str | None
+    starts_at: str  # ISO 8601, in UTC
+    ends_at: str
+
+
+class Unbooked(NodeEvent, frozen=True, tag="unbooked"):
+    by: str
+    booking: int
 
 
 class NodeRemoved(NodeEvent, frozen=True, tag="node_removed"):
@@ -235,6 +258,7 @@ Event = (
     | ServiceReady
     | JobCancelling
     | JobPreempted
+    | JobLeavingBooking
     | JobRequeueing
     | JobSignalled
     | JobAdministered
@@ -249,6 +273,8 @@ Event = (
     | NodeDrained
     | NodeUndrained
     | NodeReloaded
+    | Booked
+    | Unbooked
     | NodeRemoved
     | GpuChanged
     | UnknownAttemptFound

@@ -49,6 +49,8 @@ ARRAY_LIMIT = "array_limit"
 # What a broker does: dependencies of these kinds, and `Dependency.alternative`.
 NEEDS, SINGLETON, ALTERNATIVE = "needs", "singleton", "alternative"
 
+BOOKINGS = "bookings"  # `Book` and its like
+
 _DESCRIPTIONS = {
     "stdin": "standard input",
     "away_home": "a job from a machine with another home folder",
@@ -87,7 +89,13 @@ def of_a_node() -> tuple[str, ...]:
 
 def of_a_broker() -> tuple[str, ...]:
     kinds = (Submit, JobSpec, ArraySpec, Variation, Cancel, Retry, Update)
-    return (*(name for kind in kinds for name in _defaults(kind)), NEEDS, SINGLETON, ALTERNATIVE)
+    return (
+        *(name for kind in kinds for name in _defaults(kind)),
+        NEEDS,
+        SINGLETON,
+        ALTERNATIVE,
+        BOOKINGS,
+    )
 
 
 def of_attending(purpose: Purpose) -> str:

@@ -5,6 +5,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from taskq_protocol.limits import NUMBER
+from taskq_protocol.messages.bookings import BookingInfo
 from taskq_protocol.messages.specs import Count, Seconds
 from taskq_protocol.values.gpu_models import nominal_mib
 
@@ -165,3 +166,4 @@ class NodeInfo(Struct, kw_only=True):
     jobs: dict[str, str] = {}  # id: user, for each job on the node
     enforcement: list[Enforcement] = []
     container_runtimes: list[str] = []
+    bookings: list[BookingInfo] = []  # in force or to come, the earliest first

@@ -15,6 +15,7 @@ class WaitReason(StrEnum):
     BEGIN = auto()
     RESOURCES = auto()
     PRIORITY = auto()  # there is room, but it is kept for a job that is ahead
+    BOOKING = auto()  # the room is booked for another, and it would not be gone in time
     LIMIT = auto()  # of GPUs or GPU-hours for a user or project, or of jobs for an array or a relay
     RETRY = auto()  # for its pause after a failure, or until its last attempt is known to be over
     STARTING = auto()

@@ -12,6 +12,7 @@ from taskq_protocol.load import ShowLoad
 from taskq_protocol.messages.administration import AdminCommand, AdminQuery
 from taskq_protocol.messages.amendments import Amendment
 from taskq_protocol.messages.batch_requests import JobSignal, StopForRequeue
+from taskq_protocol.messages.bookings import Book, ListBookings, Unbook
 from taskq_protocol.messages.checkups import Examine
 from taskq_protocol.messages.jobs import JobInfo, JobState, TaskCounts
 from taskq_protocol.messages.nodes import NodeInfo
@@ -320,6 +321,8 @@ Command = (
     | SignalJobs
     | SetPriority
     | Update
+    | Book
+    | Unbook
     | AdminCommand
     | RelayCommand
 )
@@ -340,6 +343,7 @@ Query = (
     | OpenStore
     | ListNodes
     | ListRelays
+    | ListBookings
     | ShowLoad
     | ShowUsage
     | Examine

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from taskq_broker.model.demand import Demand
 from taskq_broker.model.nodes import Node, Tenant
+from taskq_broker.scheduler.booked import barring
 from taskq_broker.scheduler.capacity import ram_of
 from taskq_broker.scheduler.filtering import (
     fitting_gpus,
@@ -80,6 +81,15 @@ class Machine:
             declared = enumerate(self.capacity.resources, first + 2)
             share += [(place, count) for place, (each, _) in declared if each == name]
         return share
+
+    def unbooked(self, room: Room, demand: Demand, start: float) -> Room:
+        """What bookings leave of it to a job that starts then."""
+        for booking in barring(demand, self.node, start) if self.node.bookings else ():
+            closed = {at for at, gpu in enumerate(self.gpus) if booking.covers([gpu.index])}
+            room = [
+                0 if booking.gpus is None or at in closed else each for at, each in enumerate(room)
+            ]
+        return room
 
     def room_for(self, demand: Demand) -> Room:
         if not demand.preemptible:

@@ -73,6 +73,7 @@ class Play:
         self._releases = Releases(scheduler)
         self._pauses = deque(islice(self._cluster.pauses, _MOST_PAUSES))
         self._beginnings = deque(islice(self._cluster.beginnings, _MOST_PAUSES))
+        self._openings = deque(self._cluster.bookings.openings(self.now))
         self._queues = Queues()
         self._searches: dict[Demand, _Search] = {}
         self._not_full_at_first: list[Machine] = []
@@ -154,11 +155,14 @@ class Play:
         runs, pauses, real = self._runs, self._pauses, self._cluster.now
         pause_end = real.wall + self._cluster.pauses.left(pauses[0], real) if pauses else inf
         begin = self._beginnings[0][0] if self._beginnings else inf
-        moment = min(runs[0].end if runs else inf, pause_end, begin, self.spending.renewal)
+        opening = self._openings[0] if self._openings and self._queues else inf
+        moment = min(runs[0].end if runs else inf, pause_end, begin, opening, self.spending.renewal)
         if moment == inf:
             return False
         self.now = max(self.now, moment)
         self.spending.advance(self.now)
+        while self._openings and self._openings[0] <= self.now:
+            self._openings.popleft()
         if pause_end == moment:
             id = pauses.popleft()
             if not (job := self._cluster.submissions[id.number].jobs[id.task]).held:
@@ -262,6 +266,7 @@ class Play:
         places: _Places = []
         for machine in self._roomy(demand):
             room, need = machine.room_for(demand), self._searches[demand].needs.on(machine)
+            room = machine.unbooked(room, demand, self.now)
             if machine in slack:
                 room = list(map(min, room, slack[machine]))
             if need and (share := need.within(room)) is not None:
@@ -355,7 +360,9 @@ class Play:
             need, room, ready = needs.on(machine), machine.free.copy(), self.now
             leaving = sorted(machine.leaving.values(), reverse=True)
             self.steps += 1 + len(leaving) // 4
-            while need and (share := need.within(room)) is None:
+            while need and (share := need.within(machine.unbooked(room, demand, ready))) is None:
+                if not leaving:
+                    break
                 ready, freed = leaving.pop()
                 add(room, freed, 1)
             if need and share is not None:

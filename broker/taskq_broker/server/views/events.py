@@ -13,7 +13,7 @@ from taskq_protocol.messages.relays import relay_node, shown_name
 from taskq_protocol.values.moments import moment
 
 _PUBLIC = {
-    *("tasks", "held", "changed", "attempt", "nodes", "by", "act", "waste", "for_job"),
+    *("tasks", "held", "changed", "attempt", "nodes", "by", "act", "waste", "for_job", "booking"),
     *("state", "reason", "exit_code", "signal"),
 }
 _OF_AN_OUTCOME = ("reason", "message", "exit_code", "signal")

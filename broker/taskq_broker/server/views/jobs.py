@@ -281,6 +281,8 @@ class JobViews:
             notes.append(f"requeued by {attempt.requeued_by}, and stopping")
         elif attempt.preempted_for:
             notes.append(f"stopping to make room for job {attempt.preempted_for}")
+        elif attempt.for_booking:
+            notes.append(f"stopping to make room for booking {attempt.for_booking}")
         elif attempt.script_succeeded:
             notes.append("its script has succeeded; stopping the rest")
         elif attempt.retired:

@@ -6,10 +6,12 @@ from msgspec.structs import replace
 
 from taskq_broker.core.cluster import Cluster
 from taskq_broker.core.time_limits import Limits, limits_for
+from taskq_broker.model.bookings import Booking
 from taskq_broker.model.callers import Caller
 from taskq_broker.model.nodes import Node
 from taskq_broker.model.suspects import GpuId
 from taskq_broker.scheduler.capacity import Projection
+from taskq_broker.server.views.bookings import booking_view
 from taskq_broker.server.views.privacy import sees_all_of
 from taskq_broker.server.views.warnings import gpu_warnings
 from taskq_protocol.messages.nodes import UNCOUNTED, GpuInfo, NodeInfo
@@ -52,6 +54,7 @@ def node_view(cluster: Cluster, node: Node, viewer: Caller | None) -> NodeInfo:
         gpus=[_gpu(cluster, node, gpu) for gpu in report.gpus],
         jobs={str(job.id): cluster.submissions[job.number].user for job in jobs},
         enforcement=list(report.enforcement),
+        bookings=[booking_view(cluster, each) for each in node.bookings],
     )
 
 
@@ -61,6 +64,11 @@ def _partitions(cluster: Cluster, node: str) -> list[str]:
 
 def _counts(node: Node, counts: Iterable[tuple[str, int]]) -> dict[str, int | None]:
     return {name: None if node.report.resources[name] == UNCOUNTED else n for name, n in counts}
+
+
+def _booking_of(cluster: Cluster, node: Node, gpu: GpuInfo) -> Booking | None:
+    active = (each for each in node.bookings if each.start <= cluster.now.wall)
+    return next((each for each in active if each.covers([gpu.index])), None)
 
 
 def _gpu(cluster: Cluster, node: Node, reported: GpuInfo) -> GpuInfo:
@@ -92,4 +100,6 @@ def _gpu(cluster: Cluster, node: Node, reported: GpuInfo) -> GpuInfo:
         gpu.state, gpu.message = "unhealthy", "on an unhealthy node"
     elif gpu.state == "free" and drained:
         gpu.state, gpu.message = "draining", drained
+    elif gpu.state == "free" and (booking := _booking_of(cluster, node, gpu)):
+        gpu.state, gpu.message = "booked", f"booked for {booking.holder}"
     return gpu

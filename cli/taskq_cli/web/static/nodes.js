@@ -78,6 +78,7 @@ function nodeCard(node) {
     node.message && warning(node.message),
     node.gpus.length > 0 && table("gpus", headings, node.gpus.map(gpuRow)),
     node.warnings.map(warning),
+    node.bookings.map((booking) => remark(booking)),
     node.notes.map((note) => remark(note)),
     otherJobs(node));
 }
