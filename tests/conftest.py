@@ -1,5 +1,6 @@
 """The fixtures that all tests share. Each is a thin wrapper around something in harness/."""
 
+import gc
 import os
 
 import hypothesis
@@ -108,6 +109,10 @@ def gridengine(sandbox, monkeypatch):
 @pytest.fixture
 def volcengine(sandbox, monkeypatch):
     return Volcengine(sandbox, monkeypatch)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection takes a fifth of a second over the tests themselves
 
 
 @pytest.hookimpl(wrapper=True)
