@@ -100,6 +100,7 @@ class SlurmOverSsh(Slurm):
             f"ListenAddress 127.0.0.1:{self._port}\nHostKey {folder}/host\nPidFile none\n"
             f"AuthorizedKeysFile {folder}/user.pub\nStrictModes no\nUsePAM no\n"
             f"PasswordAuthentication no\nSetEnv HOME={self.remote_home}\n"
+            "KexAlgorithms curve25519-sha256\n"  # the default costs each login a tenth of a second
         )
         self.config = folder / "config"
         self.config.write_text(
