@@ -7,6 +7,7 @@ import psutil
 import pytest
 
 from taskq_agent.local.hooks.setbacks import Setbacks
+from taskq_agent.state import load_identity
 from taskq_protocol.messages.attempts import Ended, HandedBack, Relayed, Started
 from tests.agent.bench import Bench
 from tests.harness import eventually, processes
@@ -142,6 +143,19 @@ def test_epilog_follows_however_the_job_ends(site, gate, mishap):
         site.result(key)
     outcome = {"stop": "stopped", "agent is down": "succeeded 0"}.get(mishap, "lost")
     assert site.diary == ["prolog", f"epilog {outcome}"]
+
+
+def test_epilog_follows_a_reboot(site, gate, monkeypatch):
+    site.hook()
+    site.told(Started, key := site.launch(gate.command))
+    job = gate.reached()
+    site.crash()
+    processes.end(job.parent(), job)
+    identity = load_identity(site.home.agent_state, "node1")._replace(boot="later")
+    monkeypatch.setattr("tests.agent.bench.load_identity", lambda *_: identity)
+    site.start()
+    assert site.result(key).outcome.message == "the machine restarted"
+    assert site.diary == ["prolog", "epilog lost"]
 
 
 def test_epilog_outlives_the_agent_and_the_next_one_hears_of_it(site, gate):

@@ -5,7 +5,7 @@ import random
 import pytest
 from msgspec.structs import replace
 
-from taskq_broker.core import node_lifecycle, services
+from taskq_broker.core import attempts, node_lifecycle, services
 from taskq_broker.core.cluster import Cluster
 from taskq_broker.core.retrying import on_retry
 from taskq_broker.core.scheduling import schedule
@@ -22,6 +22,7 @@ from taskq_protocol.messages.attempts import (
     Held,
     Outcome,
     Probed,
+    Relayed,
     Started,
     Sync,
 )
@@ -144,6 +145,22 @@ def test_workers_of_a_service_are_stopped_when_its_server_exits():
     lab.settle()
     lab.see_out()
     assert (lab.info(service).state, lab.info(user).state) == ("succeeded", "cancelled")
+
+
+def test_crash_of_a_service_counts_from_before_its_epilog():
+    lab = Lab(1)
+    service = lab.serve()
+    user = lab.use(service)
+    lab.ready(service)
+    crash = Outcome("exit", "exited with code 3", 3)
+    word = Relayed(lab.runs[service].key, message="epilog", of_a_hook=True, outcome=crash)
+    attempts.on_relayed(lab.cluster, lab.cluster.nodes["node0"], word)
+    lab.end(user, exit_code=1)
+    lab.pass_time(5)
+    assert lab.info(user).reason == "dependency"
+    lab.runs[service].stopping = False
+    lab.end(service, exit_code=3)
+    assert (lab.info(service).state, lab.info(user).state) == ("failed", "cancelled")
 
 
 def test_failure_of_a_user_is_not_judged_while_its_service_is_out_of_reach():

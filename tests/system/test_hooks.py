@@ -32,7 +32,8 @@ def test_gpu_is_held_from_the_prolog_until_the_epilog_has_ended(cluster, sandbox
         epilog=f"{note}; {after.command}",
     )
     first, second = (cluster.submit("true", gpus=1) for _ in range(2))
-    assert saying(first, "running the prolog on node1").reason == "starting"
+    info = saying(first, "running the prolog on node1")
+    assert (info.reason, info.expected_start) == ("starting", None)
     with node.outside_process(1):  # as when the prolog has a daemon test the GPU
         pass
     before.open()
@@ -60,3 +61,23 @@ def test_job_on_two_nodes_starts_on_neither_if_one_prolog_fails(cluster, sandbox
     gate.open(0)
     cluster.taskq("undrain", "node2")
     assert (job.wait().state, job.info().attempt) == ("succeeded", 1)
+
+
+def test_rank_that_fails_stops_the_others_while_its_epilog_runs(cluster, sandbox):
+    slow, never = sandbox.gate(), sandbox.gate()
+    epilog = f'test "$TASKQ_OUTCOME" = stopped || {{ {slow.command}; }}'
+    nodes = [cluster.add_node(epilog=epilog) for _ in range(2)]
+    job = cluster.submit(f'test "$NODE_RANK" = 0 || exit 7; {never.command}', nodes=2)
+    slow.reached()
+    eventually(lambda: sum(bool(node.info().jobs) for node in nodes) == 1)
+    assert not job.info().ended
+    slow.open()
+    assert (job.wait().state, job.info().exit_code) == ("failed", 7)
+
+
+def test_hooks_are_the_agents_and_a_users_job_reaches_nothing_in_them(cluster, alice):
+    hook = 'echo "$(id -un) in $PWD for $TASKQ_USER, ${HERS-nothing of hers}"'
+    node = cluster.add_node(executable=alice.taskq, prolog=hook, epilog=hook)
+    job = cluster.client.job(cluster.shell_of(alice).submit("--env", "HERS=1", "id", "-un"))
+    assert (job.wait().state, job.logs()) == ("succeeded", f"{alice.name}\n")
+    assert node.agent.log.count(f"of job 1: root in / for {alice.name}, nothing of hers\n") == 2

@@ -35,7 +35,6 @@ def describe_machine(
         address=config.address or (credentials and _own_address(credentials.address)) or None,
         only_user=user_name(os.geteuid()) if personal or os.geteuid() else None,
         allow_root=config.allow_root or personal,
-        prolog_seconds=float(config.prolog_timeout) if config.prolog else 0.0,
         epilog_seconds=float(config.epilog_timeout) if config.epilog else 0.0,
         lines_up=not (config.prolog or config.epilog),  # a hold would have to wait for them
         beside_broker=not credentials or home.hosts_broker or Home.of_system().hosts_broker,

@@ -99,10 +99,11 @@ class Results:
         result = self._result(key)
         if not (subject := self._hooks.owed(key)):
             return Held(key, Allocation(), result)
-        started = None
+        started, word = None, self._hooks.word_on(key)
         if isinstance(result, Ended) and result.duration is not None:
             started = Started(key, result.log, result.age + result.duration)
-        return Held(key, subject.allocation, started, self._hooks.word_on(key))
+            word = word and replace(word, outcome=result.outcome, age=result.age)
+        return Held(key, subject.allocation, started, word)
 
     def _result(self, key: str) -> Ended | HandedBack:
         result, at = self._results[key]

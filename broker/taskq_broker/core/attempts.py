@@ -92,11 +92,18 @@ def dispatch_to_relay(cluster: Cluster, job: Job, demand: Demand, relay: Node) -
 def on_relayed(cluster: Cluster, node: Node, news: Relayed) -> None:
     if not (found := _find(node, news.key)):
         return
-    job, attempt, _ = found
+    job, attempt, placement = found
     node.words[news.key] = news
     if news.remote_id and news.remote_id != attempt.remote_id:
         with cluster.editing(job):
             attempt.remote_id = news.remote_id
+    # Other ranks, and a service's users, must not wait for an epilog to learn of its end.
+    matters = attempt.committed and (len(attempt.placements) > 1 or attempt.service_port)
+    if news.outcome and matters and attempt is job.attempt and not placement.outcome:
+        with cluster.editing(job):
+            placement.outcome = news.outcome
+        ended = Ended(key=news.key, outcome=news.outcome, age=news.age)
+        _pass_on_end(cluster, job, attempt, placement, ended)
 
 
 def on_ready(cluster: Cluster, node: Node, news: Ready) -> None:
@@ -133,7 +140,8 @@ def on_ended(cluster: Cluster, node: Node, news: Ended) -> None:
     job, attempt, placement = found
     _note_streak(cluster, job, node, news.duration)
     # One rank's failure spreads to the rest, and a job that has requeued itself may just leave.
-    if placement.allocation.gpus and not (attempt.failure or attempt.requeued_by):
+    is_first = attempt.failure in (None, blame(attempt, placement, news.outcome))
+    if placement.allocation.gpus and is_first and not attempt.requeued_by:
         sick_gpus.weigh(cluster, job, placement, news)
     with cluster.editing(job):
         placement.log, placement.outcome = news.log or placement.log, news.outcome
@@ -149,20 +157,7 @@ def on_ended(cluster: Cluster, node: Node, news: Ended) -> None:
     if not attempt.committed and not attempt.failure and news.outcome.reason != EndReason.LAUNCH:
         withdraw(cluster, job)
         return
-    if attempt.is_batch_on_several and attempt.committed:
-        if batch_ranks.note_end(cluster, job, attempt, placement, news):
-            stop(cluster, attempt)
-    # After a warning the other ranks are saving too, and their time is nearly up.
-    elif news.outcome.reason and not attempt.failure and not left_after_warning(news.outcome):
-        with cluster.editing(job):
-            attempt.failure = blame(attempt, placement, news.outcome)
-        stop(cluster, attempt)
-    elif (
-        attempt.service_port
-        and placement is attempt.placements[0]
-        and not (news.outcome.reason or job.stopping)
-    ):
-        retire(cluster, job, attempt)  # the server has gone, and its workers would wait for ever
+    _pass_on_end(cluster, job, attempt, placement, news)
     if all(each.released for each in attempt.placements):
         ended_at = max(cluster.now.wall - news.age, attempt.started_at or attempt.dispatched_at)
         failure = first_failure(attempt)
@@ -262,6 +257,26 @@ def abandon(cluster: Cluster, job: Job, why: str, *, by_hand: bool = False) -> N
 
 def stop_order(attempt: Attempt) -> Stop:
     return Stop(attempt.key, attempt.shortened_grace)
+
+
+def _pass_on_end(
+    cluster: Cluster, job: Job, attempt: Attempt, placement: Placement, news: Ended
+) -> None:
+    """To the attempt's other placements. To hear of one end twice changes nothing."""
+    if attempt.is_batch_on_several and attempt.committed:
+        if batch_ranks.note_end(cluster, job, attempt, placement, news):
+            stop(cluster, attempt)
+    # After a warning the other ranks are saving too, and their time is nearly up.
+    elif news.outcome.reason and not attempt.failure and not left_after_warning(news.outcome):
+        with cluster.editing(job):
+            attempt.failure = blame(attempt, placement, news.outcome)
+        stop(cluster, attempt)
+    elif (
+        attempt.service_port
+        and placement is attempt.placements[0]
+        and not (news.outcome.reason or job.stopping)
+    ):
+        retire(cluster, job, attempt)  # the server has gone, and its workers would wait for ever
 
 
 def _lease(cluster: Cluster, job: Job, spots: list[Spot]) -> float | None:

@@ -45,7 +45,8 @@ class Services:
 
     def serving(self, number: int) -> Attempt | None:
         attempt = self.under_way(number)
-        is_up = attempt and attempt.endpoint and not attempt.placements[0].released
+        first = attempt.placements[0] if attempt and attempt.endpoint else None
+        is_up = first and not (first.released or first.outcome)
         return attempt if is_up else None
 
     def is_loading(self, number: int) -> bool:

@@ -220,6 +220,8 @@ class Relayed(_Message):
     remote_id: str | None = None
     message: str | None = None
     of_a_hook: bool = False
+    outcome: Outcome | None = None  # while its epilog runs: how it ended, and how long ago
+    age: Seconds = 0.0
 
 
 class Started(_Message):

@@ -26,7 +26,7 @@ from taskq_broker.server.views.asked import as_submitted, say_what_it_asks, say_
 from taskq_broker.server.views.attempts import attempt_view, say_how_it_ran
 from taskq_broker.server.views.services import say_how_it_serves
 from taskq_broker.server.views.warnings import array_warnings, is_detached, job_warnings
-from taskq_protocol.messages.attempts import Outcome
+from taskq_protocol.messages.attempts import Outcome, Relayed
 from taskq_protocol.messages.jobs import JOB_STATES, JobInfo, JobState, TaskCounts
 from taskq_protocol.messages.reasons import IN_THE_WAY, WaitReason
 from taskq_protocol.messages.specs import Dependency
@@ -192,8 +192,8 @@ class JobViews:
             if not is_detached(self._cluster, job):  # whose warning has the real deadline
                 info.expected_end = moment_or_none(forecaster.end(job))
                 info.estimated = info.expected_end is not None
-        elif info.reason == WaitReason.IMAGE:
-            return  # nothing tells how long a pull will take
+        elif job.attempt and not job.attempt.relayed and self._said_of(job.attempt):
+            return  # nothing tells how long a pull or a prolog will take
         elif any(map(self._cluster.services.is_loading, submission.needs)):
             return  # nor a service
         elif job.state == "pending" and not info.expected_start and not self._cluster.paused:
@@ -259,10 +259,13 @@ class JobViews:
     def _why_unstarted(self, attempt: Attempt) -> WaitReason:
         if attempt.relayed:
             return WaitReason.RELAY
+        pulls = any(not word.of_a_hook for word in self._said_of(attempt))
+        return WaitReason.IMAGE if pulls else WaitReason.STARTING
+
+    def _said_of(self, attempt: Attempt) -> list[Relayed]:
         nodes = (self._cluster.nodes.get(each.node) for each in attempt.placements)
         words = (node.words.get(attempt.key) for node in nodes if node)
-        pulls = any(word and word.message and not word.of_a_hook for word in words)
-        return WaitReason.IMAGE if pulls else WaitReason.STARTING
+        return [word for word in words if word and word.message]
 
     def _way_on(self, job: Job, attempt: Attempt, silent: Node) -> str:
         if attempt.lease is None:
