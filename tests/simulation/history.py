@@ -34,7 +34,7 @@ class History:
             case events.JobSubmitted(job, _, tasks, held):
                 for task in range(tasks) if tasks else [None]:
                     self.jobs[job.number, task] = Belief(held=held)
-            case events.JobUpdated():  # it may be of a whole array
+            case events.JobUpdated() | events.JobAdministered():  # they may be of a whole array
                 pass
             case events.JobEvent(job):
                 _follow(self.jobs[job], event)
