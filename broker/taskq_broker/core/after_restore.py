@@ -26,5 +26,8 @@ def on_restored(cluster: Cluster, by: str | None) -> None:
             job.held = True
             for placement in job.attempt.placements if job.attempt else ():
                 placement.may_have_run = True
+    # Jobs' ids have skipped past any that was given out, and bookings' are fewer.
+    last_booking = max(cluster.bookings.last_id, cluster.last_number)
+    cluster.bookings.last_id = cluster.changes.last_booking = last_booking
     cluster.changes.restore_handled = True
     cluster.record(events.LedgerRestored(len(jobs), by))

@@ -21,6 +21,7 @@ def verify(copy: Path) -> int:
         ledger = Ledger(db, copy)
         try:
             ledger.nodes(), ledger.members(), ledger.usage(), ledger.revocations()
+            ledger.bookings()
             ledger.run_times()
             for _ in ledger.live_submissions():
                 pass

@@ -3,9 +3,13 @@
 from datetime import UTC, datetime
 from types import SimpleNamespace
 
-from taskq import BrokerInfo, GpuInfo, Graph, JobInfo, NodeInfo
+from taskq import BookingInfo, BrokerInfo, GpuInfo, Graph, JobInfo, NodeInfo
 from taskq_broker.model.nodes import Node, NodeRecord
 from taskq_broker.server.views.load_history import LoadRecorder
+from taskq_cli.slurm import nodes as slurm_nodes
+from taskq_cli.slurm.descriptions import text_of
+from taskq_cli.slurm.reservations import of_booking
+from taskq_cli.web import metrics
 from taskq_cli.web.graph_layout import graph_view
 from taskq_cli.web.load import Hour
 from taskq_cli.web.node_views import cluster_view
@@ -13,6 +17,8 @@ from taskq_cli.web.source import Snapshot
 from taskq_protocol.load import LoadHistory
 from taskq_protocol.messages.nodes import NodeReport
 from taskq_protocol.messages.specs import Dependency
+
+NO_CLUSTER = SimpleNamespace(nodes={}, now=SimpleNamespace(monotonic=0))
 
 
 def gpu(index, **fields):
@@ -32,6 +38,36 @@ def job(id, *after):
         dependencies=[Dependency("afterok", str(each)) for each in after],
         submitted_at=datetime.now(UTC),
     )
+
+
+def test_a_booking_shows_on_the_page_in_the_metrics_and_to_slurm_s_commands():
+    booking = BookingInfo(
+        id=3,
+        node="gpu1",
+        project="vision",
+        starts_at=datetime(2031, 1, 1, tzinfo=UTC),
+        ends_at=datetime(2031, 1, 3, tzinfo=UTC),
+        active=True,
+        booked_by="root",
+    )
+    room = {"cpus": 1, "cpus_free": 1, "memory_total_mib": 1, "memory_free_mib": 1}
+    gpus = [gpu(0, state="booked", message="booked for project vision")]
+    node = NodeInfo(name="gpu1", state="up", gpus=gpus, bookings=[booking], **room)
+    broker = BrokerInfo(
+        version="", pid=1, user="ann", admin=False, nodes_up=1, pending=0, running=0
+    )
+    snapshot = Snapshot(broker, [node])
+
+    [card] = cluster_view(snapshot, Hour(LoadRecorder().history(NO_CLUSTER)), "vision", 0)["nodes"]
+    assert card["bookings"][0].startswith("booking 3: the whole node for project vision, until")
+    assert card["notes"] == []
+    samples = list(metrics._samples(snapshot))
+    assert ("node_bookings", {"node": "gpu1", "kind": "local", "state": "active"}, 1) in samples
+    assert ("gpus", {"state": "booked"}, 1) in samples
+    assert slurm_nodes.Node(node).state == "reserved"
+    described = text_of(of_booking(booking), on_one_line=True)
+    assert "Duration=2-00:00:00 Nodes=gpu1" in described
+    assert "Accounts=vision State=ACTIVE" in described
 
 
 def test_the_hour_holds_what_the_broker_saw_and_has_gaps_where_it_saw_nothing():

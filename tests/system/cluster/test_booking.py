@@ -18,7 +18,7 @@ _BERLIN = "CET-1CEST,M3.5.0,M10.5.0/3"
 def _zone_that_changes_at(moment):
     """Its clocks go forward an hour then."""
     day = moment.timetuple().tm_yday - 1
-    return f"WIN0SUM,{day}/{moment:%H:%M:%S},{day}/{moment.hour + 12}"
+    return f"WIN0SUM,{day}/{moment:%H:%M:%S},{(day + 180) % 365}"
 
 
 def test_a_booking_is_free_at_its_start_across_a_restart_and_daylight_saving(lab, gate):
@@ -55,6 +55,18 @@ def test_a_booking_is_free_at_its_start_across_a_restart_and_daylight_saving(lab
     assert "has already ended" in refused(lab.shell, "unbook", "1")
     acts = [(it.type, it.details["by"]) for it in lab.client.events() if "booked" in it.type]
     assert acts == [("booked", ME), ("unbooked", "carol")]
+
+
+def test_a_restore_brings_bookings_back_and_gives_no_id_twice(cluster):
+    cluster.add_node("gpu1")
+    kept = cluster.client.book("gpu1", maintenance=True, from_="1d", until="2d")
+    cluster.client.admin.backup("backup.db")
+    later = cluster.client.book("gpu1", for_=ME, until="1h")
+    cluster.broker.stop()
+    cluster.taskq("restore", "backup.db")
+    cluster.broker.start()
+    assert cluster.client.bookings() == [kept]
+    assert cluster.client.book("gpu1", for_=ME, until="1h").id > later.id
 
 
 @pytest.fixture
