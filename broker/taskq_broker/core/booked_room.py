@@ -106,14 +106,17 @@ def _note_change(cluster: Cluster) -> None:
 def _tell_nodes(cluster: Cluster) -> None:
     bookings, now = cluster.bookings, cluster.now.wall
     by_node: dict[str, list[Booking]] = {}
-    for booking in (unfinished := bookings.unfinished(now)):
+    for booking in bookings.unfinished(now):
         by_node.setdefault(booking.node, []).append(booking)
+    bookings.next_change = inf
     for name in sorted((bookings.nodes | by_node.keys()) & cluster.nodes.keys()):
-        cluster.nodes[name].bookings = tuple(by_node.get(name, ()))
-        cluster.scheduler.node_changed(name)
-    bookings.nodes = set(by_node)
-    moments = (moment for each in unfinished for moment in (each.start, each.lends_from, each.end))
-    bookings.next_change = min((moment for moment in moments if moment > now), default=inf)
+        node, its = cluster.nodes[name], tuple(by_node.get(name, ()))
+        moments = [moment for each in its for moment in (each.start, each.lends_from, each.end)]
+        if its != node.bookings or any(bookings.told_at < moment <= now for moment in moments):
+            node.bookings = its
+            cluster.scheduler.node_changed(name)
+        bookings.next_change = min([bookings.next_change, *(it for it in moments if it > now)])
+    bookings.nodes, bookings.told_at = set(by_node), now
 
 
 def _clear(cluster: Cluster, booking: Booking) -> None:

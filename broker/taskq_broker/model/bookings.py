@@ -71,6 +71,7 @@ class Bookings(dict[int, Booking]):
         super().__init__((each.id, each) for each in stored)
         self.last_id = last_id
         self.nodes: set[str] = set()  # those that have any
+        self.told_at = -inf  # when nodes were last given theirs
         self.next_change = -inf  # when one next starts, ends or begins to lend
         self.next_clearing = -inf  # on the monotonic clock
 
