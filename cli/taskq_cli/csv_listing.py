@@ -5,12 +5,14 @@ import json
 import re
 import sys
 from datetime import datetime
+from operator import attrgetter
 
 from taskq import JobInfo
 from taskq.columns import JOB_COLUMNS, Column, own_columns
 from taskq.sorting import NUMBER
 from taskq.text import printable
 from taskq_cli.output import timestamp
+from taskq_protocol.messages.usage import GpuHours
 
 _MONTH = "(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}"
 _FORMULA = re.compile(r"\s*['=+\-@\uff1d\uff0b\uff0d\uff20]")
@@ -26,10 +28,23 @@ _DAMAGED = re.compile(r"\+.*|-?0\d.*|-?\d{16,}")
 def print_csv(jobs: list[JobInfo]) -> None:
     id, state, *others = JOB_COLUMNS.values()
     lines = [Column("job", "command", _line)] if any(job.from_file for job in jobs) else []
-    columns = [id, state, *lines, *own_columns(jobs), *others]
+    own = own_columns(jobs)
+    if any(job.project for job in jobs):
+        is_shadowed = any(column.key == "project" for column in own)
+        others.append(Column("job", "project", attrgetter("project"), is_shadowed))
+    columns = [id, state, *lines, *own, *others]
     writer = csv.writer(sys.stdout, lineterminator="\n")
     writer.writerow(_as_text(column.title) for column in columns)
     writer.writerows([_field(column, column.of(job)) for column in columns] for job in jobs)
+
+
+def print_usage_csv(rows: list[GpuHours], subject: str) -> None:
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    writer.writerow([subject, *GpuHours.__struct_fields__])
+    for row in rows:
+        figures = (getattr(row, name) for name in GpuHours.__struct_fields__)
+        cells = (f"{each:.6f}" if isinstance(each, float) else each for each in figures)
+        writer.writerow([_as_text(getattr(row, subject) or ""), *cells])
 
 
 def _line(job: JobInfo) -> str | None:

@@ -91,6 +91,7 @@ def _in_option(option: str, value: str, rest: list[str], ours: Mapping[str, bool
     if option in _RELAY_OPTIONS and (option != "-p" or value[:1].isalpha()):
         key = _RELAY_OPTIONS[option]
         problem = f"the {key} is an option of a relay, which --on names"
+        problem += "; taskq's own is --project" * (key == "account")
         return Habit(problem, ["--option", f"{key}={value}", *rest])
     if option == "--error" or (
         option == "-e" and re.fullmatch(r"[^:=]*[A-Za-z][^:=]*", value) and re.search("[./]", value)

@@ -11,12 +11,14 @@ from taskq import InvalidInput, Job, Preview
 from taskq.submit.options import OPTIONS, Option
 from taskq.submit.vetting import InputMissing
 from taskq_cli.habits import find_habit
-from taskq_cli.parameters import complete_ids, open_client
+from taskq_cli.parameters import complete_ids, complete_own_projects, open_client
 from taskq_cli.parsing import Command, new_app
 from taskq_cli.stdin import given_input, inherited_input
 
 F = TypeVar("F", bound=Callable[..., None])
 T = TypeVar("T")
+
+_COMPLETERS = {"project": complete_own_projects}
 
 Overtime = Annotated[
     bool, typer.Option("--force", help="As an administrator, exceed the longest --time.")
@@ -87,7 +89,7 @@ def _parameter(key: str, option: Option) -> inspect.Parameter:
         *option.names,
         metavar=option.metavar,
         help=option.help,
-        autocompletion=complete_ids if option.metavar == "IDS" else None,
+        autocompletion=complete_ids if option.metavar == "IDS" else _COMPLETERS.get(key),
     )
     kind = bool if option.metavar is None else list[str] | None if option.repeats else str | None
     return inspect.Parameter(

@@ -57,6 +57,14 @@ def complete_nodes(ctx: typer.Context) -> list[str]:
     return [node.name for node in ask_for_completion(ctx, Client.nodes) if node.kind == "local"]
 
 
+def complete_own_projects(ctx: typer.Context) -> list[str]:
+    return [each.name for each in ask_for_completion(ctx, lambda it: it.quota().projects)]
+
+
+def _complete_projects(ctx: typer.Context) -> list[str]:
+    return [each.name for each in ask_for_completion(ctx, lambda it: it.quota(all=True).projects)]
+
+
 def _complete_states() -> list[str]:
     return list(STATE_NAMES)
 
@@ -91,6 +99,12 @@ States = Annotated[
         metavar="STATE",
         autocompletion=_complete_states,
         help=f"Only jobs in this state: {', '.join(STATE_NAMES)}. Repeatable.",
+    ),
+]
+OnlyProject = Annotated[
+    str | None,
+    typer.Option(
+        "--project", metavar="NAME", autocompletion=_complete_projects, help="Only this project."
     ),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]

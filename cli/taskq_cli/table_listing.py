@@ -26,7 +26,8 @@ def table_report(
     asked = options | ListOptions(recent=max(_ENDED_ROWS, most or 0), fold_arrays=not is_array)
     if latest:
         asked["sort"] = "-id"
-    if options.get("node") is not None and capped and not (searches or is_array or options["sort"]):
+    narrows = (options.get("node"), options.get("project")) != (None, None)
+    if narrows and capped and not (searches or is_array or options["sort"]):
         jobs = _current_and_recent(client, state, user, asked)
     else:
         jobs = client.jobs(state, user, _ROWS + 1 if capped else most, all, **asked)

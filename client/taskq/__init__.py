@@ -38,9 +38,10 @@ from taskq_protocol.messages.jobs import (
 from taskq_protocol.messages.nodes import Enforcement, GpuInfo, GpuProcess, NodeInfo
 from taskq_protocol.messages.notices import NoticeInfo
 from taskq_protocol.messages.previews import Preview, TaskPreview
+from taskq_protocol.messages.quotas import ProjectInfo, QuotaInfo
 from taskq_protocol.messages.relays import RelayInfo
 from taskq_protocol.messages.requests import BrokerInfo, Changed, Waited
-from taskq_protocol.messages.usage import AttemptUsage, UserUsage
+from taskq_protocol.messages.usage import AttemptUsage, NodeUsage, ProjectUsage, UserUsage
 
 if TYPE_CHECKING:
     from taskq.calls.errors import CallFailed
@@ -98,10 +99,14 @@ __all__ = [
     "JobState",
     "LocalTaskManager",
     "NodeInfo",
+    "NodeUsage",
     "NoticeInfo",
     "OutcomeUnknown",
     "PlacementInfo",
     "Preview",
+    "ProjectInfo",
+    "ProjectUsage",
+    "QuotaInfo",
     "Refused",
     "RelayInfo",
     "SlurmTaskManager",

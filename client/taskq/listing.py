@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from taskq.selection import Id, States, job_states, one_id
 from taskq.submit.environment import this_folder
 from taskq.text import wire_text
-from taskq.values import Duration, switch, whole_number
+from taskq.values import Duration, project_name, switch, whole_number
 from taskq_protocol import limits
 from taskq_protocol.errors import InvalidInput, Refused
 from taskq_protocol.messages.jobs import JobInfo
@@ -23,12 +23,13 @@ _Ask = Callable[[ListJobs, type[JobPage]], JobPage]
 
 
 class ListOptions(TypedDict, total=False):
-    """The keywords of `Client.jobs`. With any of the first four, no job is too old."""
+    """The keywords of `Client.jobs`. With any of the first five, no job is too old."""
 
     name: str | None  # a pattern, as in a shell
     here: bool  # submitted from the current folder
     since: date | Duration | None  # submitted since then
     node: str | None  # that they run on, or ended on
+    project: str | None
     sort: str | Iterable[str] | None  # the keys; `-KEY` descends
     recent: int  # how many of the jobs and arrays that ended
     array: Id | None  # the tasks of that one alone
@@ -47,13 +48,14 @@ def find_jobs(
     here: bool = False,
     since: date | Duration | None = None,
     node: str | None = None,
+    project: str | None = None,
     sort: str | Iterable[str] | None = None,
     recent: int = RECENT_JOBS,
     array: Id | None = None,
     fold_arrays: bool = False,
     after: Id | None = None,
 ) -> Iterator[JobInfo]:
-    only = _job_filter(name, switch("here", here), since, node)
+    only = _job_filter(name, switch("here", here), since, node, project)
     request = ListJobs(
         states=job_states(state),
         user=None if user is None else wire_text("--user", user),
@@ -82,9 +84,15 @@ def _in_order(ask: _Ask, request: ListJobs, sort: str | Iterable[str]) -> Iterat
 
 
 def _job_filter(
-    name: str | None, here: bool, since: date | Duration | None, node: str | None
+    name: str | None,
+    here: bool,
+    since: date | Duration | None,
+    node: str | None,
+    project: str | None,
 ) -> JobFilter | None:
     only = JobFilter(node=None if node is None else plain(wire_text("--node", node)))
+    if project is not None:
+        only.project = project_name("--project", project)
     if name is not None:
         only.name = wire_text("--name", name)
         if not 0 < len(only.name) <= limits.PATTERN_LENGTH:

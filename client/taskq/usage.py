@@ -6,36 +6,57 @@ from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
 from typing import get_args
 
-from taskq.values import Duration, age, user_name
-from taskq_protocol.errors import InvalidInput
-from taskq_protocol.messages.usage import Period, ShowUsage, UsagePage, UserUsage
+from taskq.values import Duration, age, project_name, user_name
+from taskq_protocol.errors import InvalidInput, Refused
+from taskq_protocol.messages.usage import GpuHours, Period, ShowUsage, Subject, UsagePage
 from taskq_protocol.values.lookalikes import plain
 
 Day = date | Duration
 
 _PERIODS: tuple[Period, ...] = get_args(Period)
+_SUBJECTS: tuple[Subject, ...] = get_args(Subject)
 
 
-def usage_request(since: Day, until: Day | None, by: str | None, user: str | None) -> ShowUsage:
+def usage_request(
+    since: Day, until: Day | None, by: str | None, user: str | None, project: str | None
+) -> ShowUsage:
     now = datetime.now(UTC)
     first = _day("--since", since, now)
     last = now.date() if until is None else _day("--until", until, now)
     if first > last:
         raise InvalidInput(f"--since {first} is after {last}", "the days are those of UTC")
-    period = next((each for each in _PERIODS if each == by), None)
-    if by != period:
-        raise InvalidInput(f"--by takes day, week or month, not {by!r}")
-    named = None if user is None else user_name(user)
-    return ShowUsage(first=first, last=last, by=period, user=named)
+    words = [] if by is None else [plain(word) for word in plain(str(by)).split(",")]
+    period = next((each for each in _PERIODS if each in words), None)
+    subject = next((each for each in _SUBJECTS if each in words), None)
+    if set(words) - {period, subject}:
+        raise InvalidInput(
+            f"--by takes day, week or month, and user, project or node, not {by!r}",
+            "for one of each, write --by project,month",
+        )
+    return ShowUsage(
+        first=first,
+        last=last,
+        by=period,
+        per=subject or "user",
+        user=None if user is None else user_name(user),
+        project=None if project is None else project_name("--project", project),
+    )
 
 
-def gather_usage(ask: Callable[[ShowUsage], UsagePage], request: ShowUsage) -> list[UserUsage]:
+def gather_usage(ask: Callable[[ShowUsage], UsagePage], request: ShowUsage) -> list[GpuHours]:
     """In order of period, and within one, of GPU time allocated."""
-    sums: dict[tuple[date, str], UserUsage] = {}
+    sums: dict[tuple[date, str], GpuHours] = {}
     while True:
         page = ask(request)
-        for row in page.rows:
-            if (total := sums.setdefault((row.first_day, row.user), row)) is not row:
+        if page.projects is None and (request.per != "user" or request.project):
+            raise Refused(
+                "the broker is an older taskq, and counts neither projects nor nodes",
+                "upgrade it; for your personal server, run `taskq server restart`",
+            )
+        rows: list[GpuHours] = [*page.rows, *(page.projects or ()), *(page.nodes or ())]
+        for row in rows:
+            key = row.first_day, getattr(row, request.per) or ""
+            if (total := sums.setdefault(key, row)) is not row:
                 total.allocated_gpu_hours += row.allocated_gpu_hours
                 total.used_gpu_hours += row.used_gpu_hours
                 total.unmeasured_gpu_hours += row.unmeasured_gpu_hours
@@ -45,9 +66,8 @@ def gather_usage(ask: Callable[[ShowUsage], UsagePage], request: ShowUsage) -> l
     for row in sums.values():
         if (measured := row.allocated_gpu_hours - row.unmeasured_gpu_hours) > 0:
             row.mean_gpu_load = round(100 * row.used_gpu_hours / measured, 1)
-    return sorted(
-        sums.values(), key=lambda row: (row.first_day, -row.allocated_gpu_hours, row.user)
-    )
+    order = sorted(sums, key=lambda key: (key[0], -sums[key].allocated_gpu_hours, key[1]))
+    return [sums[key] for key in order]
 
 
 def _day(option: str, given: Day, now: datetime) -> date:

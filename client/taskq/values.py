@@ -11,6 +11,7 @@ from taskq.bounded import at_most
 from taskq.text import OsText, wire_text
 from taskq_protocol import limits
 from taskq_protocol.errors import InvalidInput
+from taskq_protocol.messages.specs import PROJECT_NAME
 from taskq_protocol.values.lookalikes import plain
 from taskq_protocol.values.paths import expand_path
 from taskq_protocol.values.units import parse_age, parse_duration, parse_size, too_long
@@ -104,6 +105,14 @@ def path(option: str, value: OsText) -> str:
     text = wire_text(option, value)
     with blaming(option):
         return wire_text("the path", expand_path(text))
+
+
+def project_name(option: str, value: str) -> str:
+    name = plain(wire_text(option, value))
+    if not re.match(PROJECT_NAME, name):
+        hint = "`taskq quota` shows yours"
+        raise InvalidInput(f"{option} takes one project's name, not {value[:80]!r}", hint)
+    return name
 
 
 def user_name(value: str) -> str:

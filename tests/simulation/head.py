@@ -69,6 +69,7 @@ class Head:
         self.broker = None
         self.started_at = self.down_until = self.full_until = self.hung_until = 0
         self.clock_error = 0
+        self.projects = {}
         self._uptime = 0
 
     def step(self):
@@ -85,7 +86,7 @@ class Head:
             self.started_at, self._uptime = world.now, world.random.randrange(10**6)
             self.broker = Broker(
                 self.ledger,
-                Config(self.config),
+                Config(self.config, projects=self.projects),
                 self._now(),
                 "tcp://h:1",
                 world.token,

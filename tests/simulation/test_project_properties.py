@@ -11,7 +11,9 @@ from taskq_broker.server.views.jobs import JobViews
 from taskq_protocol.errors import Refused
 from taskq_protocol.messages.attempts import Launch
 from taskq_protocol.messages.specs import ArraySpec
+from tests.simulation import world
 from tests.simulation.project_lab import HOUR, ProjectLab
+from tests.simulation.projects import ProjectWorld
 
 _ROUNDING = 1e-2
 _USERS = ["ann", "amy", "ben", "cy", "dee"]
@@ -198,3 +200,10 @@ def test_limits_guarantees_and_budgets_hold_and_every_job_ends(with_services):
             error.add_note(f"with seed {seed}")
             raise
     assert happened.keys() == {"budget", "max_gpus)", "guarantee"}
+
+
+@pytest.mark.timeout(600)
+def test_the_promises_hold_with_projects_through_faults(monkeypatch):
+    monkeypatch.setattr(world, "World", ProjectWorld)
+    runs = enumerate(["submit", "serving", "gpu_sweep", "booking", "submit"])
+    assert sum((world.simulate(*run) for run in runs), Counter())["a budget renews"]

@@ -328,6 +328,17 @@ def test_services_of_one_project_do_not_fill_its_quota_against_their_own_users()
     assert user in lab.runs
 
 
+def test_the_users_of_a_service_that_has_spent_the_budget_start_when_it_renews():
+    lab = ProjectLab(2, vision={"gpu_hours": 2})
+    service = lab.serve(gpus=1)
+    user = lab.use(service, gpus=1, time_limit=HOUR)
+    lab.go_to(lab.now + 2 * HOUR)
+    lab.ready(service)
+    assert lab.info(user).reason == "limit"
+    lab.go_to(FEBRUARY)
+    assert list(lab.runs) == [service, user]
+
+
 def test_estimates_follow_guarantees():
     lab = ProjectLab(2, vision={}, speech={"gpus": 2})
     lab.submit("ben", gpus=2, time_limit=HOUR)

@@ -208,7 +208,8 @@ def _admit(cluster: Cluster, prepared: Prepared, *, in_bulk: bool) -> Submitted:
     changes.created[submission.number] = changes.updated[submission.number] = submission
     tasks = len(submission.jobs) if submission.template.is_array else None
     id, first = JobId(submission.number), next(iter(submission.jobs.values()))
-    cluster.record(events.JobSubmitted(id, submission.user, tasks, first.held))
+    project = submission.spec.project
+    cluster.record(events.JobSubmitted(id, submission.user, tasks, first.held, project))
     if first.limit_origin == "granted":
         cluster.record(events.JobAdministered(id, submission.user, "submit"))
     obstacle = None

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from taskq_broker.core.cluster import Cluster
 from taskq_broker.core.steps import Steps
 from taskq_broker.model.directory import Identity
+from taskq_broker.model.policy import account_of
 from taskq_protocol.errors import Refused
 from taskq_protocol.messages.specs import JobSpec
 
@@ -33,18 +34,32 @@ def projects_of(cluster: Cluster, user: str) -> Steps[list[str]]:
     return [name for name, project in projects if not names.isdisjoint(project.members)]
 
 
+def users_named(cluster: Cluster) -> set[str]:
+    members = (it for each in cluster.settings.projects.values() for it in each.members)
+    return {*cluster.settings.users, *(member for member in members if member[0] != "@")}
+
+
+def users_seen(cluster: Cluster) -> set[str]:
+    """Those who have had a job or have a key. They may have no account on the broker's machine."""
+    keyed = (each.name for each in cluster.members.values() if each.kind == "user" and each.name)
+    return {*keyed, *cluster.unfinished_by_user, *cluster.archive.users()}
+
+
 def check_user(cluster: Cluster, user: str) -> Steps[None]:
     """Refuses a name that neither taskq nor the broker's machine knows."""
-    known = {
-        *cluster.settings.users,
-        *(it for each in cluster.settings.projects.values() for it in each.members if it[0] != "@"),
-        *(each.name for each in cluster.members.values() if each.kind == "user" and each.name),
-        *cluster.unfinished_by_user,
-    }
-    if user in known or user in (known := known.union(cluster.archive.users())):
-        return
-    if not (yield from identity_of(cluster, user)).exists:
+    known = users_named(cluster) | users_seen(cluster)
+    if user not in known and not (yield from identity_of(cluster, user)).exists:
         raise Refused(f"there is no user {user!r}", _nearest(user, known))
+
+
+def check_project(cluster: Cluster, name: str) -> None:
+    """For a filter. One that has been removed is known by its jobs in the queue, or its usage."""
+    known = cluster.settings.projects
+    if name in known or account_of(name) in cluster.scheduler.fair_share.usage:
+        return
+    if not any(each.spec.project == name for each in cluster.submissions.values()):
+        hint = f"the projects are {', '.join(known)}" if known else "config.toml has none"
+        raise Refused(f"there is no project {name!r}", hint)
 
 
 def with_project(cluster: Cluster, user: str, spec: JobSpec, theirs: Sequence[str]) -> JobSpec:
@@ -58,7 +73,7 @@ def with_project(cluster: Cluster, user: str, spec: JobSpec, theirs: Sequence[st
     fault = f"{user} is not in project {name}" if is_known else f"there is no project {name!r}"
     if theirs:
         raise Refused(fault, f"{user} can use {', '.join(theirs)}")
-    raise Refused(fault, f"{user} is in none, and needs none; `members` in config.toml adds users")
+    raise Refused(fault, f"{user} is in no project, and can submit without one")
 
 
 def with_changed_project(

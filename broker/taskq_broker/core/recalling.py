@@ -45,6 +45,8 @@ def _recalled(cluster: Cluster, submission: Submission, tasks: list[int | None])
         raise unknown_job(cluster, JobId(number))
     is_one = len(jobs) == 1 and not (is_array and None in tasks)
     spec = submission.as_it_stands(jobs[0]) if is_one else submission.spec
+    if spec.project not in (None, *cluster.settings.projects):  # it has been removed
+        spec = replace(spec, project=None)
     submit = Submit(
         spec=spec,
         environment=codec.unpack(packed, dict[str, str]),

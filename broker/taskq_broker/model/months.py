@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 from taskq_broker.model.jobs import Attempt
 
+_LATEST = 2.5e11  # a played queue of long jobs can outlast the calendar
+
 
 class Month(NamedTuple):
     number: int  # as in 203001
@@ -14,7 +16,7 @@ class Month(NamedTuple):
 
     @classmethod
     def at(cls, moment: float) -> "Month":
-        local = datetime.fromtimestamp(moment)
+        local = datetime.fromtimestamp(min(moment, _LATEST))
         year, month = local.year, local.month
         start, end = datetime(year, month, 1), datetime(year + month // 12, month % 12 + 1, 1)
         return cls(100 * year + month, start.timestamp(), end.timestamp())

@@ -52,6 +52,7 @@ class _SpecOutline(Struct):
     name: str
     cwd: str
     submitted_from: tuple[str, ...] = ()
+    project: str | None = None
 
 
 class _RevisionOutline(Struct):

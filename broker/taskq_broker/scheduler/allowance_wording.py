@@ -9,7 +9,7 @@ from taskq_broker.scheduler.budgets import covers
 from taskq_broker.scheduler.ordering import QueueEntry
 from taskq_broker.scheduler.state import Scheduler
 from taskq_protocol.errors import Refused
-from taskq_protocol.values.units import format_duration, rough_duration
+from taskq_protocol.values.units import format_duration, format_hours, rough_duration
 
 
 def never_allowed(scheduler: Scheduler, demand: Demand) -> Refused | None:
@@ -85,6 +85,4 @@ def gpu_hours(seconds: float) -> str:
 
 
 def _hours(seconds: float) -> str:
-    """With enough digits that a little does not read as none."""
-    hours = seconds / 3600
-    return f"{hours:,.{2 if hours >= 0.1 else 5}f}".rstrip("0").rstrip(".")
+    return format_hours(seconds / 3600)

@@ -32,10 +32,11 @@ from taskq_broker.server.streams import offer_stream
 from taskq_broker.server.surveying import Surveyor
 from taskq_broker.server.switchboard import Switchboard
 from taskq_broker.server.uploads import Uploads
+from taskq_broker.server.views import quotas
 from taskq_broker.server.views.bookings import booking_list, booking_view
 from taskq_broker.server.views.load_history import LoadRecorder
 from taskq_broker.server.views.nodes import node_view
-from taskq_broker.server.views.usage import usage_by_user
+from taskq_broker.server.views.usage import usage_page
 from taskq_broker.server.waiting import Waiters
 from taskq_broker.server.watching import Watches
 from taskq_protocol import __version__
@@ -49,6 +50,7 @@ from taskq_protocol.messages.bounds import check_durations
 from taskq_protocol.messages.checkups import ExamineBroker, ExamineNode, ExamineRelay
 from taskq_protocol.messages.notices import TryTarget
 from taskq_protocol.messages.own_jobs import FindOwn, OwnJobs
+from taskq_protocol.messages.quotas import ShowQuota
 from taskq_protocol.messages.relays import AddRelay, ListRelays, RemoveRelay
 from taskq_protocol.messages.requests import Command, Query
 from taskq_protocol.messages.streams import OpenStream
@@ -185,10 +187,16 @@ class RequestHandler:
             case ListRelays():
                 call.answer(relays.list_relays(cluster, call.caller))
             case ShowUsage():
-                call.answer(usage_by_user(cluster, self._ledger, query))
+                page = yield from usage_page(cluster, self._ledger, query)
+                self.long_answers.latest(call).answer(page)
+            case ShowQuota():
+                limits = yield from quotas.quota_view(cluster, call.caller, query)
+                self.long_answers.latest(call).answer(limits)
             case ExamineBroker():
                 path, backups = self._ledger.path, self.automatic_backups
-                call.answer(checkups.examine_broker(cluster, path, self.health, backups))
+                checkup = checkups.examine_broker(cluster, path, self.health, backups)
+                checkup.findings += yield from quotas.findings(cluster)
+                self.long_answers.latest(call).answer(checkup)
             case ExamineNode() | ExamineRelay():
                 if not self.agent_requests.rejoin(call):
                     question = checkups.question_for(cluster, call.caller, query)

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from msgspec.structs import replace
 
 from taskq_broker.core.cluster import Cluster
+from taskq_broker.core.membership import check_project
 from taskq_broker.core.selection import named_by, unknown_job
 from taskq_broker.ledger.store import NO_TASK, Ledger
 from taskq_broker.model.callers import Caller
@@ -80,6 +81,8 @@ class JobReader:
             request = replace(request, array=str(self.named_by(request.array)))
         most = min(request.limit or _PAGE_JOBS, _PAGE_JOBS)
         only = request.only
+        if only and only.project is not None:
+            check_project(self._cluster, only.project)
         jobs = self._search(request, only) if only else self._listing(request, most + 1)
         page = _fill_page(_sharing_dependencies(jobs) if request.share_dependencies else jobs, most)
         page.filtered, page.filters = only is not None, JobFilter.__struct_fields__ if only else ()

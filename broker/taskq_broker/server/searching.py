@@ -45,11 +45,13 @@ class Search:
         for number, user, outline in self._outlines(after):
             name, id = outline.spec.name, JobId(number)
             is_misnamed = outline.has_one_name and not self._takes(name)
-            if is_misnamed or not self._takes_folder(user, outline):
+            is_elsewhere = not outline.revisions and not self._takes_project(outline.spec.project)
+            if is_misnamed or is_elsewhere or not self._takes_folder(user, outline):
                 yield Passed(id)
                 continue
             submission = self._submission(id)
-            if self._request.fold_arrays and self._takes(name) and self._only.node is None:
+            tasks_differ = self._only.node is not None or (self._only.project and outline.revisions)
+            if self._request.fold_arrays and self._takes(name) and not tasks_differ:
                 yield Found(submission, None)
             else:
                 resumed = after.task if after and after.number == number else None
@@ -78,6 +80,7 @@ class Search:
             for job in jobs:
                 if not (
                     self._is_on_the_node(job)
+                    and self._takes_project(submission.spec_of(job).project)
                     and (takes_all or self._takes(submission.name_of(job)))
                 ):
                     yield Passed(job.id)
@@ -93,6 +96,9 @@ class Search:
     def _takes(self, name: str) -> bool:
         """A name with brackets in it can be given as it is."""
         return name == self._only.name or bool(self._pattern.match(name))
+
+    def _takes_project(self, project: str | None) -> bool:
+        return self._only.project in (None, project)
 
     def _is_on_the_node(self, job: Job) -> bool:
         if self._only.node is None:

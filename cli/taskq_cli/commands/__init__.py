@@ -28,6 +28,7 @@ COMMANDS = {
     "events": "events:events",
     "notify": "notify:notify",
     "nodes": "nodes:nodes",
+    "quota": "quota:quota",
     "usage": "usage:usage",
     "relay": "relay:relay",
     "compat": "compat:compat",

@@ -7,7 +7,7 @@ import typer
 from taskq import Client, InvalidInput
 from taskq.listing import ListOptions
 from taskq.values import user_name, whole_number
-from taskq_cli.parameters import Json, Loop, States, complete_ids, open_client
+from taskq_cli.parameters import Json, Loop, OnlyProject, States, complete_ids, open_client
 from taskq_cli.reports import Report, present
 
 
@@ -27,6 +27,7 @@ def list_jobs(
         str | None,
         typer.Option("--node", metavar="NODE", help="Only jobs that run or ended on this node."),
     ] = None,
+    project: OnlyProject = None,
     name: Annotated[
         str | None, typer.Option("--name", metavar="GLOB", help="Only these names: 'train*'.")
     ] = None,
@@ -62,7 +63,13 @@ def list_jobs(
     user = None if user is None else user_name(user)
     array = None if array is None else open_client(ctx).job(array).id  # --loop keeps to it
     options = ListOptions(
-        array=array, name=name, here=here, since=since, node=node, sort=sort or None
+        array=array,
+        name=name,
+        here=here,
+        since=since,
+        node=node,
+        project=project,
+        sort=sort or None,
     )
     if csv:
         from taskq_cli.csv_listing import print_csv

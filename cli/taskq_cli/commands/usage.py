@@ -4,9 +4,10 @@ from typing import Annotated
 
 import typer
 
+from taskq import InvalidInput
 from taskq.text import note
 from taskq_cli.output import print_json
-from taskq_cli.parameters import Json, open_client
+from taskq_cli.parameters import Json, OnlyProject, open_client
 
 
 def usage(
@@ -18,24 +19,40 @@ def usage(
         str | None, typer.Option("--until", metavar="DAY", help="The last; today by default.")
     ] = None,
     by: Annotated[
-        str | None, typer.Option("--by", metavar="PERIOD", help="Split by day, week or month.")
+        list[str] | None,
+        typer.Option(
+            "--by",
+            metavar="WHAT",
+            autocompletion=lambda: ["project", "node", "day", "week", "month"],
+            help="By project or node, and by day, week or month.",
+        ),
     ] = None,
     user: Annotated[
         str | None, typer.Option("-u", "--user", metavar="USER", help="Only this user.")
     ] = None,
+    project: OnlyProject = None,
     json: Json = False,
+    csv: Annotated[bool, typer.Option("--csv", help="Print CSV.")] = False,
 ) -> None:
-    """Show each user's GPU-hours: allocated, and really used.
+    """Show GPU-hours by user, project or node: allocated, and really used.
 
     It counts running jobs, and pruned ones too. Days are those of UTC.
     """
-    rows = open_client(ctx).usage(since, until, by=by, user=user)
+    if csv and json:
+        raise InvalidInput("--csv does not go with --json")
+    split = ",".join(by) if by else None
+    rows = open_client(ctx).usage(since, until, by=split, user=user, project=project)
+    subject = next((each for each in ("project", "node") if each in (split or "")), "user")
     if json:
         print_json(rows)
+    elif csv:
+        from taskq_cli.csv_listing import print_usage_csv
+
+        print_usage_csv(rows, subject)
     elif rows:
         from taskq_cli.drawing.terminal import draw
         from taskq_cli.drawing.usage_table import usage_table
 
-        draw(usage_table(rows))
+        draw(usage_table(rows, subject))
     else:
         note("no job held a GPU on those days")

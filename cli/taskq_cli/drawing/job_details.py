@@ -85,6 +85,7 @@ def job_facts(job: JobInfo) -> dict[str, object]:
         "array" if job.task_counts else "job": cell(job.id, "bold"),
         "name": job.name,
         "user": job.user,
+        "project": job.project,
         "state": state_cell(job.state) + reason,
         "why": job.message,
         "warning": cell("; ".join(job.warnings), "yellow") if job.warnings else None,

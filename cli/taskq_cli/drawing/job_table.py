@@ -30,6 +30,7 @@ _COLUMNS = (
     Column("TIME", right=True),
     Column("DETAIL", least=16),
 )
+_AFTER_THE_USER = 3
 _DEPENDENCIES_SHOWN = 200  # more than the widest screen has room for
 _BESIDE_THE_NAME = 55  # about what the other columns take
 _PLAIN_FROM_THE_ROW = (WaitReason.DEPENDENCY, WaitReason.HELD, WaitReason.STARTING)
@@ -42,6 +43,10 @@ def job_table(jobs: list[JobInfo], more: Sequence[tuple[Column, list[Text]]] = (
     for position, row in enumerate(rows):
         row[-1:-1] = [cells[position] for _, cells in more]
     columns = [*_COLUMNS[:-1], *(column for column, _ in more), _COLUMNS[-1]]
+    if any(job.project for job in jobs):
+        columns.insert(_AFTER_THE_USER, Column("PROJECT", least=8))
+        for job, row in zip(jobs, rows, strict=True):
+            row.insert(_AFTER_THE_USER, cell(job.project or "-"))
     return with_remarks(jobs, table(columns, rows))
 
 

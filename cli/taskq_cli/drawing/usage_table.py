@@ -2,18 +2,22 @@
 
 from rich.text import Text
 
-from taskq import UserUsage
 from taskq_cli.drawing.table import Column, table
 from taskq_cli.drawing.terminal import cell
+from taskq_protocol.messages.usage import GpuHours
 
 _LOW_LOAD = 25
 _FIGURES = ("ALLOCATED", "USED", "LOAD", "UNMEASURED")
 
 
-def usage_table(rows: list[UserUsage]) -> list[Text]:
+def usage_table(rows: list[GpuHours], subject: str = "user") -> list[Text]:
     first, last = rows[0].first_day, rows[-1].last_day
-    columns = [Column("FROM"), Column("USER", least=8), *(Column(t, right=True) for t in _FIGURES)]
-    cells = [[cell(row.first_day), cell(row.user), *_figures([row])] for row in rows]
+    columns = [Column("FROM"), Column(subject.upper(), least=8)]
+    columns += (Column(title, right=True) for title in _FIGURES)
+    cells = [
+        [cell(row.first_day), cell(getattr(row, subject) or "(none)"), *_figures([row])]
+        for row in rows
+    ]
     if len(rows) > 1:
         cells.append([cell(""), cell("total", "bold"), *_figures(rows)])
     shown = slice(
@@ -26,7 +30,7 @@ def usage_table(rows: list[UserUsage]) -> list[Text]:
     ]
 
 
-def _figures(rows: list[UserUsage]) -> list[Text]:
+def _figures(rows: list[GpuHours]) -> list[Text]:
     allocated = sum(row.allocated_gpu_hours for row in rows)
     used = sum(row.used_gpu_hours for row in rows)
     unmeasured = sum(row.unmeasured_gpu_hours for row in rows)

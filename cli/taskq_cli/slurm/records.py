@@ -61,8 +61,9 @@ class Record:
         return account(self.job.user, self.job.execution.get("group"))
 
     def option(self, name: str) -> str | None:
-        """One of sbatch's, as it was written."""
-        return self.job.batch.options.get(name) if self.job.batch else None
+        """One of sbatch's, as it was written. Without an account, a job has its project's name."""
+        written = self.job.batch.options.get(name) if self.job.batch else None
+        return written or self.job.project if name == "account" else written
 
     @property
     def qos(self) -> str:

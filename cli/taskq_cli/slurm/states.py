@@ -78,6 +78,8 @@ def taskq_states(states: Iterable[str]) -> list[JobState]:
 
 
 def reason_of(job: JobInfo) -> str:
+    if job.reason == WaitReason.LIMIT and (job.message or "").startswith("project "):
+        return "AssocGrpGRESMinutes" if "(gpu_hours)" in (job.message or "") else "AssocGrpGRES"
     return (_WHY_ENDED if job.ended else _WHY_WAITING).get(job.reason, "None")
 
 

@@ -25,6 +25,7 @@ from taskq_cli.web.guard import Guard
 from taskq_cli.web.job_views import job_view, log_view, page_view
 from taskq_cli.web.metrics import QueueCollector
 from taskq_cli.web.node_views import cluster_view
+from taskq_cli.web.project_views import projects_view
 from taskq_cli.web.source import Listing, Source
 from taskq_cli.web.task_views import tasks_view
 from taskq_protocol.errors import KeyRefused, NotReady
@@ -79,7 +80,8 @@ class _Api:
         search, page = request.query_params.get("search", ""), _number(request, "page") or 0
         snapshot, age = self._source.snapshot()
         hour = self._source.hour(snapshot.broker)
-        return _json({**cluster_view(snapshot, hour, search, page), "age": age})
+        projects = projects_view(self._source.projects())
+        return _json({**cluster_view(snapshot, hour, search, page), **projects, "age": age})
 
     def jobs(self, request: Request) -> Response:
         show, *filters = (request.query_params.get(name) or None for name in Listing._fields)

@@ -48,4 +48,5 @@ def log_view(window: LogWindow) -> dict[str, object]:
 def job_row(job: JobInfo) -> dict[str, object]:
     cells = dict(zip(_ROW, map(str, job_cells(job)), strict=True))
     warnings = list(filter(None, [*job.warnings, job.result_problem]))
+    cells |= {"project": job.project} if job.project else {}
     return {**cells, "why": explanation(job), "warnings": warnings}

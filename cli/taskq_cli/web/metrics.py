@@ -2,11 +2,12 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from itertools import chain
 
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from taskq import GpuInfo, NodeInfo, TaskqError
+from taskq import GpuInfo, NodeInfo, ProjectInfo, TaskqError
 from taskq.text import printable
 from taskq_cli.web.source import Snapshot, Source
 from taskq_protocol.values.units import MIB
@@ -16,6 +17,12 @@ _HELP = {
     "jobs": "Unfinished jobs, with each task of an array counted.",
     "gpus": "GPUs in each state.",
     "user_gpus": "GPUs on which the user has a job.",
+    "project_gpus": "GPUs that the project's ordinary jobs hold.",
+    "project_preemptible_gpus": "GPUs that its preemptible jobs hold.",
+    "project_guaranteed_gpus": "GPUs that it is guaranteed.",
+    "project_max_gpus": "The most GPUs that its ordinary jobs may hold.",
+    "project_budget_gpu_seconds": "Its budget for a month.",
+    "project_used_gpu_seconds": "What it has used this month.",
     "node_up": "Whether the node or relay is reachable.",
     "node_draining": "Whether the node was drained.",
     "node_unhealthy": "Whether a fault of its own keeps the node from taking jobs.",
@@ -47,6 +54,7 @@ class QueueCollector(Collector):
     def collect(self) -> Iterator[Metric]:
         try:
             samples = _samples(self._source.snapshot().value)
+            samples = chain(samples, *map(_project_samples, self._source.projects()))
         except TaskqError:
             samples = iter([("broker_up", {}, 0)])
         families: dict[str, Metric] = {}
@@ -75,6 +83,16 @@ def _samples(snapshot: Snapshot) -> Iterator[_Sample]:
                 users[user] += 1
     yield from (("gpus", {"state": state}, count) for state, count in states.items())
     yield from (("user_gpus", {"user": user}, count) for user, count in users.items())
+
+
+def _project_samples(project: ProjectInfo) -> Iterator[_Sample]:
+    labels = {"project": project.name}
+    yield "project_gpus", labels, project.gpus_held
+    yield "project_preemptible_gpus", labels, project.preemptible_gpus
+    yield "project_guaranteed_gpus", labels, project.guaranteed_gpus
+    yield "project_max_gpus", labels, project.max_gpus
+    yield "project_budget_gpu_seconds", labels, project.gpu_hours and project.gpu_hours * 3600
+    yield "project_used_gpu_seconds", labels, project.gpu_hours_used * 3600
 
 
 def _node_samples(node: NodeInfo) -> Iterator[_Sample]:

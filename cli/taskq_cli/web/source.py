@@ -13,6 +13,7 @@ from taskq_cli.web.log_window import LogWindow, latest_window
 from taskq_cli.web.task_table import TaskPage, TaskTable
 from taskq_protocol import limits
 from taskq_protocol.load import STEP_SECONDS
+from taskq_protocol.messages.quotas import ProjectInfo
 
 ROWS = 25
 
@@ -51,6 +52,7 @@ class Source:
         self._client = client
         self._pings = Cache[BrokerInfo](_PING_SECONDS, longest=_PING_SECONDS)
         self._snapshots = Cache[Snapshot]()
+        self._projects = Cache[list[ProjectInfo]]()
         self._hours = Cache[Hour](STEP_SECONDS)
         self._pages = Cache[Page]()
         self._jobs = Cache[JobInfo]()
@@ -68,6 +70,11 @@ class Source:
     def snapshot(self) -> Dated[Snapshot]:
         broker = self.broker()
         return self._snapshots.dated((), lambda _: Snapshot(broker, self._client.nodes()))
+
+    def projects(self) -> list[ProjectInfo]:
+        if "project" not in self.broker().features:
+            return []
+        return self._projects.get((), lambda _: self._client.quota(all=True).projects)
 
     def hour(self, broker: BrokerInfo) -> Hour:
         return self._hours.get(broker.pid, lambda _: Hour(self._client.load_history()))

@@ -2,21 +2,22 @@
 
 from collections.abc import Iterator
 from datetime import date
-from typing import TYPE_CHECKING, NamedTuple, Unpack
+from typing import TYPE_CHECKING, Any, NamedTuple, Unpack, overload
 
 from taskq.client.base import ClientBase
 from taskq.listing import ListOptions, find_jobs
 from taskq.selection import Id, States
-from taskq.values import Duration
+from taskq.values import Duration, switch, user_name
 from taskq_protocol.load import LoadHistory, ShowLoad
 from taskq_protocol.messages import requests
 from taskq_protocol.messages.checkups import Finding
 from taskq_protocol.messages.history import EventInfo
 from taskq_protocol.messages.jobs import JobInfo
 from taskq_protocol.messages.nodes import NodeInfo
+from taskq_protocol.messages.quotas import QuotaInfo, ShowQuota
 from taskq_protocol.messages.requests import BrokerInfo
 from taskq_protocol.messages.surveys import Survey, SurveyJobs
-from taskq_protocol.messages.usage import UsagePage, UserUsage
+from taskq_protocol.messages.usage import Period, UsagePage, UserUsage
 
 if TYPE_CHECKING:
     from taskq.times import When
@@ -91,6 +92,28 @@ class Looking(ClientBase):
         """Every node, with its GPUs and what is on them."""
         return self._ask(requests.ListNodes(), requests.NodeList).nodes
 
+    @overload
+    def usage(
+        self,
+        since: date | Duration = ...,
+        until: date | Duration | None = ...,
+        *,
+        by: Period | None = ...,
+        user: str | None = ...,
+        project: str | None = ...,
+    ) -> list[UserUsage]: ...
+
+    @overload
+    def usage(
+        self,
+        since: date | Duration = ...,
+        until: date | Duration | None = ...,
+        *,
+        by: str | None,
+        user: str | None = ...,
+        project: str | None = ...,
+    ) -> list[Any]: ...
+
     def usage(
         self,
         since: date | Duration = "30d",
@@ -98,15 +121,22 @@ class Looking(ClientBase):
         *,
         by: str | None = None,
         user: str | None = None,
-    ) -> list[UserUsage]:
+        project: str | None = None,
+    ) -> list[Any]:
         """Each user's GPU-hours, allocated and used, or a row for each `day`, `week` or `month`.
 
-        `since` and `until` are the first and the last day in UTC, as dates or as ages.
+        `by="project"` gives a `ProjectUsage` for each project, and `"node"` a `NodeUsage`; so does
+        `"project,month"`. `since` and `until` are the first and the last day in UTC, or ages.
         """
         from taskq.usage import gather_usage, usage_request
 
-        request = usage_request(since, until, by, user)
+        request = usage_request(since, until, by, user, project)
         return gather_usage(lambda page: self._ask(page, UsagePage), request)
+
+    def quota(self, user: str | None = None, *, all: bool = False) -> QuotaInfo:
+        """One's own limits or a user's, and what is left, with their projects or `all`."""
+        named = None if user is None else user_name(user)
+        return self._ask(ShowQuota(user=named, all=switch("all", all)), QuotaInfo)
 
     def doctor(self, node: str | None = None) -> list[Finding]:
         """What `taskq doctor` finds, with `node` in the place of this machine."""

@@ -18,6 +18,7 @@ from taskq_protocol.wire import codec
 
 Config = PathText | Mapping[str, Any] | None
 
+_NEVER_OURS = {"project"}  # a relayed job is charged by its own scheduler, to a project of that
 # With other values of these, the same options lead to another cluster or account.
 _WHEREABOUTS = (
     *("HOME", "SLURM_CONF", "SLURM_CONF_SERVER", "SGE_ROOT", "SGE_CELL", "SGE_QMASTER_PORT"),
@@ -65,7 +66,8 @@ class RelayTaskManager(TaskManager):
         own = {
             key: value
             for key, value in config.items()
-            if key in SubmitOptions.__annotations__ and not self._is_backends(key, value)
+            if key in SubmitOptions.__annotations__.keys() - _NEVER_OURS
+            and not self._is_backends(key, value)
         }
         backends = self._read({key: value for key, value in config.items() if key not in own})
         given = gather_options(own.pop("options", None), own.pop("option", None))

@@ -199,6 +199,12 @@ class SubmitOptions(TypedDict, total=False):
             "-p --priority N", "Smaller runs first; 100 by default.", partial(whole_number, least=1)
         ),
     ]
+    project: Annotated[
+        str | None,
+        _Amount(
+            "--project NAME", "One of your projects; by default the first.", values.project_name
+        ),
+    ]
     begin: Annotated[
         date | Duration | None,
         _Amount(

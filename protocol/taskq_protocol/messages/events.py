@@ -27,6 +27,7 @@ class JobSubmitted(JobEvent, frozen=True, tag="submitted"):
     user: str
     tasks: int | None = None
     held: bool = False
+    project: str | None = None
 
 
 class JobHeld(JobEvent, frozen=True, tag="held"):

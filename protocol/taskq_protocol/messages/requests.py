@@ -19,6 +19,7 @@ from taskq_protocol.messages.nodes import NodeInfo
 from taskq_protocol.messages.notices import TryTarget
 from taskq_protocol.messages.own_jobs import FindOwn, Origin
 from taskq_protocol.messages.previews import Preview
+from taskq_protocol.messages.quotas import ShowQuota
 from taskq_protocol.messages.relays import ListRelays, RelayCommand
 from taskq_protocol.messages.specs import (
     ArraySpec,
@@ -165,6 +166,7 @@ class JobFilter(Struct, kw_only=True, omit_defaults=True):
     folder: Folder = ()  # that they were submitted from
     since: float | None = None  # when they were submitted
     node: str | None = None  # that they run on, or ended on
+    project: str | None = None
     backwards: bool = False  # the latest submission first
 
 
@@ -346,6 +348,7 @@ Query = (
     | ListBookings
     | ShowLoad
     | ShowUsage
+    | ShowQuota
     | Examine
     | Ping
     | AdminQuery

@@ -1,4 +1,4 @@
-"""What attempts really used, one at a time and summed by user."""
+"""What attempts really used, one at a time and summed by user, project or node."""
 
 from datetime import date
 from typing import Literal
@@ -8,6 +8,7 @@ from msgspec import Struct
 from taskq_protocol.messages.specs import Count, Seconds
 
 Period = Literal["day", "week", "month"]
+Subject = Literal["user", "project", "node"]
 
 
 class Consumption(Struct, frozen=True, omit_defaults=True):
@@ -36,11 +37,12 @@ class ShowUsage(Struct, tag=True, kw_only=True, omit_defaults=True):
     last: date
     by: Period | None = None
     user: str | None = None
+    project: str | None = None
+    per: Subject = "user"
     resume: date | None = None  # the `next` of the page before
 
 
-class UserUsage(Struct, kw_only=True):
-    user: str
+class GpuHours(Struct, kw_only=True):
     first_day: date
     last_day: date
     allocated_gpu_hours: float
@@ -49,8 +51,22 @@ class UserUsage(Struct, kw_only=True):
     mean_gpu_load: float | None = None  # percent, of the hours that were measured
 
 
+class UserUsage(GpuHours):
+    user: str
+
+
+class ProjectUsage(GpuHours):
+    project: str | None  # None is the jobs that were in none
+
+
+class NodeUsage(GpuHours):
+    node: str | None  # None is the time from before nodes were told apart
+
+
 class UsagePage(Struct):
-    """The sums of some of the days. A row may go on in the next page."""
+    """The sums of some of the days, in the list that `per` asks for. A row may go on next page."""
 
     rows: list[UserUsage]
     next: date | None = None
+    projects: list[ProjectUsage] | None = None  # None from a broker that knows of no projects
+    nodes: list[NodeUsage] | None = None

@@ -128,3 +128,8 @@ def rough_duration(seconds: float) -> str:
 def counted(count: float, noun: str) -> str:
     """`1 GPU`, `2 GPUs`."""
     return f"{count:,.15g} {noun}{'' if count == 1 else 's'}"
+
+
+def format_hours(hours: float) -> str:
+    """With enough digits that a little does not read as none."""
+    return f"{hours:,.{2 if hours >= 0.1 else 5}f}".rstrip("0").rstrip(".")

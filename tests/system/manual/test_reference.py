@@ -20,6 +20,7 @@ REPORTS = (
     "jobs.JobInfo",
     "nodes.NodeInfo",
     "usage.UserUsage",
+    "quotas.QuotaInfo",
     "checkups.Finding",
     "relays.RelayInfo",
     "notices.Tried",

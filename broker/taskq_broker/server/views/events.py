@@ -14,7 +14,7 @@ from taskq_protocol.values.moments import moment
 
 _PUBLIC = {
     *("tasks", "held", "changed", "attempt", "nodes", "by", "act", "waste", "for_job", "booking"),
-    *("state", "reason", "exit_code", "signal"),
+    *("state", "reason", "exit_code", "signal", "project"),
 }
 _OF_AN_OUTCOME = ("reason", "message", "exit_code", "signal")
 _FOR_EVERYONE = (events.JobEvent, events.NodeEvent, events.JobsPruned, events.LedgerRestored)
@@ -50,6 +50,8 @@ def _is_open_to(viewer: Caller, event: events.Event) -> bool:
 
 def _of_a_job(details: dict[str, Any]) -> dict[str, Any]:
     details.pop("user", None)
+    if details.get("project", "") is None:
+        del details["project"]
     if outcome := details.pop("outcome", None):
         details |= {name: getattr(outcome, name) for name in _OF_AN_OUTCOME}
     if "nodes" in details:

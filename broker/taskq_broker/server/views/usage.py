@@ -5,13 +5,18 @@ from collections.abc import Iterator
 from datetime import date, timedelta
 from functools import cache
 from itertools import chain
+from typing import Any
 
+from taskq_broker.core import membership
 from taskq_broker.core.cluster import Cluster
+from taskq_broker.core.steps import Steps
 from taskq_broker.ledger.store import Ledger
 from taskq_broker.model.accounting import GpuTime, Heading, itemised_time, mean_load
 from taskq_protocol.messages.usage import (
     AttemptUsage,
     Consumption,
+    NodeUsage,
+    ProjectUsage,
     ShowUsage,
     UsagePage,
     UserUsage,
@@ -39,17 +44,32 @@ def attempt_usage(figures: list[Consumption]) -> AttemptUsage | None:
     )
 
 
-def usage_by_user(cluster: Cluster, ledger: Ledger, request: ShowUsage) -> UsagePage:
+def usage_page(cluster: Cluster, ledger: Ledger, request: ShowUsage) -> Steps[UsagePage]:
+    if request.user is not None and request.resume is None:
+        yield from membership.check_user(cluster, request.user)
+    if request.project is not None:
+        membership.check_project(cluster, request.project)
     first, end = ((request.resume or request.first) - _EPOCH).days, (request.last - _EPOCH).days
     cut = ledger.day_of_gpu_time(first, _PAGE_ROWS)
     last = end if cut is None else min(cut, end)
     period_of = cache(lambda day: _period(request, _EPOCH + timedelta(day)))
     sums: defaultdict[tuple[tuple[date, date], str], GpuTime] = defaultdict(GpuTime)
-    for (day, user, _, _), time in chain(ledger.gpu_time(first, last), _under_way(cluster)):
-        if first <= day <= last and request.user in (None, user):
-            sums[period_of(day), user].add(time)
-    rows = [_row(user, *period, time) for (period, user), time in sums.items()]
-    return UsagePage(rows, _EPOCH + timedelta(last + 1) if last < end else None)
+    for heading, time in chain(ledger.gpu_time(first, last), _under_way(cluster)):
+        is_asked = request.user in (None, heading.user) and request.project in (
+            None,
+            heading.project,
+        )
+        if is_asked and first <= heading.day <= last:
+            sums[period_of(heading.day), getattr(heading, request.per)].add(time)
+    rows = [(name, _figures(*period, time)) for (period, name), time in sums.items()]
+    return UsagePage(
+        rows=[UserUsage(name, **its) for name, its in rows if request.per == "user"],
+        next=_EPOCH + timedelta(last + 1) if last < end else None,
+        projects=[
+            ProjectUsage(name or None, **its) for name, its in rows if request.per == "project"
+        ],
+        nodes=[NodeUsage(name or None, **its) for name, its in rows if request.per == "node"],
+    )
 
 
 def _under_way(cluster: Cluster) -> Iterator[tuple[Heading, GpuTime]]:
@@ -73,12 +93,11 @@ def _period(request: ShowUsage, day: date) -> tuple[date, date]:
     return max(first, request.first), min(last, request.last)
 
 
-def _row(user: str, first: date, last: date, time: GpuTime) -> UserUsage:
-    return UserUsage(
-        user=user,
-        first_day=first,
-        last_day=last,
-        allocated_gpu_hours=time.allocated / _HOUR,
-        used_gpu_hours=time.used / _HOUR,
-        unmeasured_gpu_hours=max(0.0, time.allocated - time.measured) / _HOUR,
-    )
+def _figures(first: date, last: date, time: GpuTime) -> dict[str, Any]:
+    return {
+        "first_day": first,
+        "last_day": last,
+        "allocated_gpu_hours": time.allocated / _HOUR,
+        "used_gpu_hours": time.used / _HOUR,
+        "unmeasured_gpu_hours": max(0.0, time.allocated - time.measured) / _HOUR,
+    }

@@ -5,6 +5,7 @@ import {
   counted, jobLink, number, pager, percent, refusal, remark, stateBadge, table, warning,
 } from "./parts.js";
 import { hourPlot, meter, sparkline } from "./plots.js";
+import { projectsCard } from "./projects.js";
 import { changed } from "./route.js";
 
 const OTHER_JOBS = 12;
@@ -19,7 +20,7 @@ export function showCluster(cluster) {
   const last = first + nodes.length;
   const none = totals.nodes ? "No node matches." : "No node has joined; see `taskq agent`.";
   show("viewer", `as ${cluster.user}`);
-  show("totals", figures(totals), history(totals));
+  show("totals", figures(totals), history(totals), cluster.projects && projectsCard(cluster.projects));
   show("nodes",
     map.length > 1 && html("div", { class: "card map" }, map.map(mapTile)),
     found > nodes.length && pager(`${number(first + 1)}–${number(last)} of ${counted(found, "node")}`, {

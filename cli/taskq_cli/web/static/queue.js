@@ -25,7 +25,8 @@ export function showQueue(page) {
 const cells = (job) => [
   html("td", {}, jobLink(job.id)),
   html("td", { title: job.name }, jobLink(job.id, job.name)),
-  html("td", {}, html("a", { href: changed({ user: job.user, after: null }) }, job.user)),
+  html("td", {}, html("a", { href: changed({ user: job.user, after: null }) }, job.user),
+    job.project && html("span", { class: "quiet" }, ` ${job.project}`)),
   html("td", {}, stateBadge(job.state)),
   html("td", { "data-label": "GPUs", "data-none": job.gpus === "-" && "" }, job.gpus),
   html("td", { "data-none": job.time === "-" && "" }, job.time),
