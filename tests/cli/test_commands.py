@@ -137,6 +137,7 @@ def test_completion_offers_ids_but_starts_no_server(personal):
         "retry",
         "resubmit",
         "relay",
+        "reload",
         "revoke",
         "restore",
     ]
@@ -145,6 +146,7 @@ def test_completion_offers_ids_but_starts_no_server(personal):
     assert personal.process() is None
     personal.client.submit("true")
     assert completions(personal, "taskq logs ") == ["1", "last"]
+    assert completions(personal, "taskq drain ") == [it.name for it in personal.client.nodes()]
 
 
 def test_server_is_not_stopped_for_a_restart_that_would_fail(personal):

@@ -9,12 +9,17 @@ import typer
 from taskq import InvalidInput
 from taskq.values import age
 from taskq_cli.output import print_json, print_result
-from taskq_cli.parameters import Json, open_client
+from taskq_cli.parameters import Json, complete_nodes, open_client
 from taskq_protocol.values.paths import expand_path
 from taskq_protocol.values.units import counted, format_size
 
 Targets = Annotated[
-    list[str], typer.Argument(metavar="NODE[:GPU]...", help="A node, or one GPU of it by index.")
+    list[str],
+    typer.Argument(
+        metavar="NODE[:GPU]...",
+        autocompletion=complete_nodes,
+        help="A node, or one GPU of it by index.",
+    ),
 ]
 
 

@@ -7,7 +7,15 @@ import typer
 from taskq import Client, InvalidInput
 from taskq.listing import ListOptions
 from taskq.values import user_name, whole_number
-from taskq_cli.parameters import Json, Loop, OnlyProject, States, complete_ids, open_client
+from taskq_cli.parameters import (
+    Json,
+    Loop,
+    OnlyProject,
+    States,
+    complete_ids,
+    complete_nodes,
+    open_client,
+)
 from taskq_cli.reports import Report, present
 
 
@@ -25,7 +33,12 @@ def list_jobs(
     ] = None,
     node: Annotated[
         str | None,
-        typer.Option("--node", metavar="NODE", help="Only jobs that run or ended on this node."),
+        typer.Option(
+            "--node",
+            metavar="NODE",
+            autocompletion=complete_nodes,
+            help="Only jobs that run or ended on this node.",
+        ),
     ] = None,
     project: OnlyProject = None,
     name: Annotated[
