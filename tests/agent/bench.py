@@ -22,6 +22,8 @@ class Bench:
     def __init__(self, sandbox):
         self.home = Home.at(sandbox.folder("node"))
         self._work, self._numbers = sandbox.work, count(1)
+        # An agent finds orphans by their key, so two tests that run at once must share none.
+        self._epoch = os.urandom(6).hex()
         self.start()
         sandbox.cleanups.callback(self.crash)
 
@@ -50,7 +52,7 @@ class Bench:
     def launch(self, text, number=None, **fields):
         number = number or next(self._numbers)
         launch = Launch(
-            key=f"a-{number}",
+            key=f"{self._epoch}-{number}",
             job=str(number),
             attempt=1,
             user=ME,

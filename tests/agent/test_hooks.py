@@ -82,10 +82,10 @@ def test_hooks_surround_a_job_and_get_nothing_of_its_own(site, sandbox, caplog):
 )
 def test_failing_prolog_hands_the_job_back_and_sets_the_node_aside(site, prolog, timeout, why):
     site.hook(prolog, prolog_timeout=timeout)
-    result = site.result(site.launch(site.job))
-    assert result == HandedBack("a-1", f"the prolog of job 1 {why}")
+    result = site.result(first := site.launch(site.job))
+    assert result == HandedBack(first, f"the prolog of job 1 {why}")
     assert site.problem == f"{result.why}; set aside for 30s"
-    assert site.result(site.launch(site.job)) == HandedBack("a-2", site.problem)
+    assert site.result(second := site.launch(site.job)) == HandedBack(second, site.problem)
     site.hook()
     assert (site.problem, site.executor.report().bars) == (None, ())
     assert not processes.descendants("sleep")
