@@ -5,7 +5,7 @@ being cleared. If it does not fit, the GPUs that come free for it are kept from 
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from itertools import islice
 from typing import NamedTuple
 
@@ -150,11 +150,9 @@ class Guarantees:
                 for node, positions in islice(offers, jobs * demand.nodes):
                     self._plan.owed[node.name] = Owed(entry, positions[: demand.gpus])
 
-    def _closest(self, entry: QueueEntry, demand: Demand) -> list[tuple[Node, list[int]]]:
+    def _closest(self, entry: QueueEntry, demand: Demand) -> Iterator[tuple[Node, list[int]]]:
         """With the GPUs that are free for it there, or are lent to preemptible jobs."""
         plan, fleet, offers = self._plan, self._scheduler.fleet, []
-        if not self._search.could_reserve(entry, demand):
-            return []
         groups = (group for group in fleet.emptiest_first() if group.free_gpus)
         named = self._search.special(demand, *islice(fleet.hosting_preemptible, _NODES_WEIGHED))
         taken = {*plan.owed, *(plan.reservation.nodes if plan.reservation else ())}
@@ -163,7 +161,9 @@ class Guarantees:
             promised = plan.promised.get(node.name, ())
             room = Projection(node, node.preemptible, promised, settled=True).free_capacity()
             room = unbooked(demand, node, room, self._scheduler.cluster.now.wall)
-            positions = fitting_gpus(demand, node.name, room)
-            if positions and self._search.could_reserve_on(entry, demand, node):
+            if positions := fitting_gpus(demand, node.name, room):
                 offers.append((node, positions))
-        return sorted(offers, key=lambda offer: (-len(offer[1]), offer[0].name))
+        if offers and demand.nodes > 1 and not self._search.could_reserve(entry, demand):
+            return
+        offers.sort(key=lambda offer: (-len(offer[1]), offer[0].name))
+        yield from (it for it in offers if self._search.could_reserve_on(entry, demand, it[0]))

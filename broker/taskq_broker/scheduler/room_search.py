@@ -99,6 +99,9 @@ class RoomSearch:
         return self._renew(reservation, nodes, self._now)
 
     def could_reserve(self, entry: QueueEntry, demand: Demand) -> bool:
+        if demand.nodes == 1 and not self._cluster.bookings.nodes:  # then any node will do
+            nodes = self._worth_weighing(demand)
+            return any(self.could_reserve_on(entry, demand, node) for node in nodes)
         return self.renew(Reservation(entry, demand, Front(entry, entry.tier)))
 
     def could_reserve_on(self, entry: QueueEntry, demand: Demand, node: Node) -> bool:

@@ -64,6 +64,8 @@ def test_grid_engine(gridengine, personal):
     calls = gridengine.spy("qsub")
     with taskq.GridEngineTaskManager(SAMPLES / "gridengine.yaml", **gridengine.options) as manager:
         assert two_tasks(manager)["remote_id"]
+        _, options = manager._job("true", {"project": "theirs"})
+        assert ("project" in options, options["option"]["project"]) == (False, "theirs")
     assert "-q q_gpu" in calls()[-1]
 
 

@@ -4,7 +4,7 @@ import csv
 
 import pytest
 
-from taskq import Refused
+from taskq import Executor, Refused
 from tests.harness import eventually, until
 from tests.harness.accounts import ME
 from tests.harness.daemons import write_config
@@ -39,6 +39,9 @@ def test_a_lab_runs_on_projects(cluster, start):
     assert cluster.submit("true", dry_run=True).job.project == "vision"
     heading, row = taskq("list", "--project", "speech").stdout.splitlines()
     assert (heading.split()[3], row.split()[0], row.split()[3]) == ("PROJECT", owed.id, "speech")
+    array = cluster.submit("true", array="0-1", hold=True)
+    taskq("update", f"{array.id}_1", "--project", "speech")
+    assert [job.id for job in client.jobs(project="speech")] == [owed.id, f"{array.id}_1"]
     assert taskq("quota").stdout.splitlines()[1] == "GPUs        1 held of at most 4; 3 left"
     rows = csv.DictReader(taskq("usage", "--by", "project", "--csv").stdout.splitlines())
     hours = {row["project"]: float(row["allocated_gpu_hours"]) for row in rows}
@@ -53,6 +56,11 @@ def test_a_lab_runs_on_projects(cluster, start):
     warnings = [each.message for each in client.doctor() if each.status == "warning"]
     assert "projects are guaranteed 11 GPUs, and the nodes have 2" in warnings
     assert "config.toml names users or groups that are not known: nobody-here" in warnings
+
+    taskq("run", "--project", "speech", "true")
+    with Executor(client=client, project="speech") as executor:
+        assert executor.submit(abs, -1).result() == 1
+    assert len(client.jobs("succeeded", project="speech")) == 2
 
     used = client.quota().projects[0].gpu_hours_used
     taskq("prune", "--older-than", "0s")
