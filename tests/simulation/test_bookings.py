@@ -16,6 +16,7 @@ from taskq_broker.model.directory import Identity
 from taskq_broker.model.instant import Instant
 from taskq_broker.scheduler import booked
 from taskq_broker.server.views.bookings import booking_list
+from taskq_broker.server.views.quotas import findings
 from taskq_protocol.errors import InvalidInput, Refused
 from taskq_protocol.host.clock import Uptime
 from taskq_protocol.host.config import Duration, ProjectConfig
@@ -350,6 +351,38 @@ def test_users_book_for_themselves_within_max_booking_and_their_quota():
     lab.unbook(first, ann)
     lab.pass_time(HOUR)
     assert lab.book("ann", (1, 2), start=HOUR, end=2 * HOUR, by=ann) == 3
+
+
+def test_a_user_books_far_ahead_only_where_that_keeps_out_no_job_without_a_limit():
+    lab, ann, week = Lab(4), Caller("ann"), 7 * 24 * HOUR
+    lab.configure(max_booking=Duration(2 * HOUR))
+    lab.unbook(lab.book("ann", start=week, end=week + HOUR, by=ann))
+    far = {"start": 52 * week, "end": 52 * week + HOUR, "by": ann}
+    with pytest.raises(Refused, match="may book 7d ahead"):
+        lab.book("ann", **far)
+    lab.configure(default_time=Duration(HOUR))
+    lab.book("ann", **far)
+    assert lab.submit("ben", gpus=1) in lab.runs
+
+
+def test_a_user_books_no_more_gpus_than_their_projects_may_hold():
+    lab, ann, small = Lab(4), Caller("ann"), ProjectConfig(("ann",), max_gpus=1)
+    lab.configure({"a": small, "b": small}, max_booking=Duration(HOUR))
+    lab.book("ann", (0, 1), by=ann)
+    with pytest.raises(Refused, match=r"a and b may hold 2 GPUs \(max_gpus\).* would book 3"):
+        lab.book("ann", (2,), by=ann)
+    lab.configure({"a": small, "b": ProjectConfig(("ann",))})
+    assert lab.book("ann", (2, 3), by=ann) == 2
+
+
+def test_the_doctor_names_a_booking_whose_project_has_been_removed():
+    lab = Lab(4)
+    lab.configure({"speech": ProjectConfig()})
+    lab.book("speech")
+    assert step(lab.cluster.pace, findings(lab.cluster)) == []
+    lab.configure()
+    (finding,) = step(lab.cluster.pace, findings(lab.cluster))
+    assert finding.message == "booking 1 is for project speech, which config.toml lacks"
 
 
 def _happen(lab, random):

@@ -301,19 +301,18 @@ def test_a_reload_stops_no_job_and_lets_those_go_that_it_frees():
     assert [lab.info(f"{each}_0").project for each in (early, flood)] == [None, "vision"]
 
 
-def test_a_job_that_a_reload_rules_out_holds_up_none_and_is_cancelled_after_a_week():
+def test_a_job_that_a_reload_rules_out_holds_up_none_and_waits_for_the_limit_to_rise():
     lab = ProjectLab(4, vision={})
     first, large, small = lab.submit("ben", gpus=4), lab.submit(gpus=4), lab.submit(gpus=1)
     lab.reload(vision={"max_gpus": 2})
     lab.end(first)
     assert list(lab.runs) == [small]
     rule = "project vision may hold 2 GPUs (max_gpus), and the job alone needs 4"
-    lab.go_to(lab.now + 6 * 24 * HOUR)
-    assert lab.info(large).message.startswith(f"{rule}; change it with `taskq update`")
-    lab.go_to(lab.now + 24 * HOUR)
-    info = lab.info(large)
-    assert (info.state, info.reason) == ("cancelled", "limit")
-    assert info.message == f"cancelled after a week in which {rule}"
+    lab.go_to(lab.now + 60 * 24 * HOUR)
+    assert lab.info(large).message.startswith(f"{rule}; it waits for the limit to be raised")
+    lab.end(small)
+    lab.reload(vision={"max_gpus": 4})
+    assert list(lab.runs) == [large]
 
 
 def test_services_of_one_project_do_not_fill_its_quota_against_their_own_users():

@@ -7,8 +7,9 @@ from msgspec.structs import replace
 
 from taskq_broker.core import booked_room
 from taskq_broker.core.cluster import Cluster
-from taskq_broker.core.membership import check_user
+from taskq_broker.core.membership import check_user, projects_of
 from taskq_broker.core.steps import Steps
+from taskq_broker.core.time_limits import limits_for
 from taskq_broker.model.bookings import Booking
 from taskq_broker.model.callers import Caller
 from taskq_broker.model.nodes import Node
@@ -20,18 +21,21 @@ from taskq_protocol.messages.administration import USER_NAME, Done
 from taskq_protocol.messages.bookings import Book, Unbook
 from taskq_protocol.messages.specs import Begin
 from taskq_protocol.values.moments import moment
-from taskq_protocol.values.units import format_duration, too_long
+from taskq_protocol.values.units import counted, format_duration, too_long
 
 # Or preemptible jobs would be back in its room at the moment for which they were stopped.
 _KEPT_CLEAR_SECONDS = 600.0
 # A client takes a moment between reading --from and --until.
 _ROUNDING_SECONDS = 1.0
+# A booking keeps out jobs without a time limit from the moment that it is made.
+_FURTHEST_AHEAD_SECONDS = 7 * 86400.0
 
 _Holder = tuple[str | None, str | None]  # the user and the project
 
 
 def on_book(cluster: Cluster, caller: Caller, request: Book) -> Steps[Booking]:
     user, project = yield from _holder(cluster, caller, request)
+    theirs = [] if caller.admin else (yield from projects_of(cluster, caller.user))
     node, now = _node(cluster, request), cluster.now.wall
     start, end = _period(request, now)
     booking = Booking(
@@ -56,7 +60,9 @@ def on_book(cluster: Cluster, caller: Caller, request: Book) -> Steps[Booking]:
             f"that overlaps another booking: {describe(clash, now)}", "see `taskq bookings`"
         )
     if not caller.admin:
-        _check_limits(cluster, booking, [each for each in others if each.user == caller.user])
+        own = [each for each in others if each.user == caller.user]
+        _check_time(cluster, booking, own)
+        _check_gpus(cluster, booking, own, theirs)
     cluster.bookings.last_id = cluster.changes.last_booking = booking.id
     booked_room.put(cluster, booking)
     period = (moment(each).isoformat(timespec="seconds") for each in (start, end))
@@ -162,8 +168,8 @@ def _period(request: Book, now: float) -> tuple[float, float]:
     return start, end
 
 
-def _check_limits(cluster: Cluster, new: Booking, own: Sequence[Booking]) -> None:
-    """For one who is no administrator."""
+def _check_time(cluster: Cluster, new: Booking, own: Sequence[Booking]) -> None:
+    """For one who is no administrator, as is the next."""
     most, now = cluster.config.max_booking or 0, cluster.now.wall
     if len(own) >= limits.BOOKINGS_A_USER:
         raise Refused(f"a user may have {limits.BOOKINGS_A_USER} bookings", "end one first")
@@ -174,12 +180,30 @@ def _check_limits(cluster: Cluster, new: Booking, own: Sequence[Booking]) -> Non
             f"and this makes {format_duration(total)}{already}",
             "book less, or ask an administrator",
         )
-    quota = cluster.scheduler.policy.user_quota(new.by)
-    if quota and (gpus := _most_gpus(cluster, new, own)) > quota.most:
+    if new.start > now + _FURTHEST_AHEAD_SECONDS and not limits_for(cluster.config).default:
         raise Refused(
-            f"{quota.rule}, and this would book {gpus} for you at once",
-            f"name fewer, as in {new.node}:{(new.gpus or (0,))[0]}",
+            f"a user may book {format_duration(_FURTHEST_AHEAD_SECONDS)} ahead, "
+            "since others' jobs without --time cannot start there meanwhile",
+            "ask an administrator to book it, or to set default_time under [broker]",
         )
+
+
+def _check_gpus(
+    cluster: Cluster, new: Booking, own: Sequence[Booking], projects: Sequence[str]
+) -> None:
+    """Nobody keeps from others more than their own jobs could hold."""
+    policy, gpus = cluster.scheduler.policy, _most_gpus(cluster, new, own)
+    maxima = [most for name in projects if (most := policy.project(name).max_gpus) is not None]
+    if (quota := policy.user_quota(new.by)) and gpus > quota.most:
+        rule = quota.rule
+    elif projects and len(maxima) == len(projects) and gpus > sum(maxima):
+        rule = f"{' and '.join(projects)} may hold {counted(sum(maxima), 'GPU')} (max_gpus)"
+    else:
+        return
+    raise Refused(
+        f"{rule}, and this would book {gpus} for you at once",
+        f"name fewer, as in {new.node}:{(new.gpus or (0,))[0]}",
+    )
 
 
 def _time_booked(bookings: Sequence[Booking], now: float) -> float:

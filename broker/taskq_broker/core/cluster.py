@@ -11,7 +11,6 @@ from taskq_broker.core.node_events import availability, equipment, report_events
 from taskq_broker.core.steps import Pace, Steps, step
 from taskq_broker.model.bars import Bars
 from taskq_broker.model.beginnings import Beginnings
-from taskq_broker.model.demand import Demand
 from taskq_broker.model.dependencies import (
     TOO_EARLY,
     UNLINKED,
@@ -90,8 +89,6 @@ class Cluster:
         self.is_rewiring = False
         self.pauses = Pauses()
         self.stops_put_off: dict[JobId, float] = {}  # since when, on the monotonic clock
-        self.stranded_since: dict[Demand, float] = {}  # likewise
-        self.next_look_for_stranded = now.monotonic
         self.beginnings = Beginnings()
         self.namesakes = Namesakes(self.submissions)
         self.suspects, self.bars = Suspects(), Bars()

@@ -31,7 +31,7 @@ def reconfigure(cluster: Cluster, settings: Config) -> None:
     cluster.settings, cluster.config = settings, settings.broker
     cluster.services.linger = cluster.config.service_linger
     cluster.scheduler.set_policy(Policy(settings))
-    cluster.next_look_for_stranded = cluster.services.next_look = cluster.now.monotonic
+    cluster.services.next_look = cluster.now.monotonic
     if cluster.config.admins != before.admins:
         _confine_anew(cluster)
     cluster.scheduler.reconsider()

@@ -11,7 +11,6 @@ from taskq_broker.core import (
     services,
     sick_gpus,
     singletons,
-    stranded,
 )
 from taskq_broker.core.cluster import Cluster
 from taskq_broker.model.demand import Demand
@@ -30,7 +29,6 @@ def schedule(cluster: Cluster) -> None:
     beginning.let_in_those_due(cluster)
     booked_room.tend(cluster)
     sick_gpus.try_again(cluster)
-    stranded.end_those_overdue(cluster)
     _settle(cluster)
     singletons.settle(cluster)
     if not cluster.paused and not cluster.queues_ending:

@@ -149,7 +149,7 @@ def _explain_allowance(
 ) -> Explanation | None:
     if why := why_stranded(scheduler, demand):
         if not named_relays(scheduler.cluster, demand):
-            why += "; change it with `taskq update`, or it is cancelled after a week"
+            why += "; it waits for the limit to be raised, or for `taskq update`"
         return Explanation(WaitReason.LIMIT, why)
     if allowances.lacks_budget(scheduler, entry, demand):
         return Explanation(WaitReason.LIMIT, why_over_budget(scheduler, demand))

@@ -62,6 +62,8 @@ def book(
         return
     print_result(str(booking.id))
     note(booking_phrases.confirmation(booking))
+    if not booking.active:
+        note("from now on, others' jobs need a time limit to start there")
     if booking.in_the_way:
         note(f"in the way, and left to run: {booking_phrases.jobs_in_the_way(booking)}")
 

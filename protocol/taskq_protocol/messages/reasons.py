@@ -42,13 +42,12 @@ class EndReason(StrEnum):
     REQUEUED = auto()  # on request; only ever an attempt's
     BACKEND = auto()  # a relay's scheduler cancelled it
     DEPENDENCY = auto()
-    LIMIT = auto()  # a quota or budget was lowered below what it needs
 
 
 _CANCELLATIONS = frozenset(
     {
         *(EndReason.USER, EndReason.IDLE, EndReason.PREEMPTED, EndReason.REQUEUED),
-        *(EndReason.BACKEND, EndReason.DEPENDENCY, EndReason.LIMIT),
+        *(EndReason.BACKEND, EndReason.DEPENDENCY),
     }
 )
 

@@ -13,6 +13,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from tests.harness import eventually, until
 from tests.harness.accounts import ME
+from tests.harness.daemons import write_config
 from tests.harness.requirements import require, require_root
 from tests.harness.shell import TASKQ, Shell
 
@@ -97,6 +98,9 @@ def test_promtool_accepts_the_metrics_and_what_the_manual_shows(cluster, site, g
         assert done.returncode == 0, done.stdout + done.stderr
 
     cluster.add_node("gpu1", gpus=["gpu", "gpu unsupported=util"])
+    write_config(cluster.home, projects={"vision": {"gpus": 1, "max_gpus": 2, "gpu_hours": 9}})
+    cluster.client.admin.reload()
+    cluster.client.book("gpu1:1", until="1h", for_="vision")
     until(cluster.submit(gate.command, gpus=1), state="running")
     metrics = site.get("/metrics").text
     promtool("metrics", input=metrics)

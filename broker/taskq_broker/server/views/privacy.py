@@ -44,7 +44,7 @@ _ENDINGS: dict[str | None, str] = {
     EndReason.REQUEUED: "requeued on request",
     EndReason.BACKEND: "cancelled by its relay's scheduler",
 }
-_WORDED_BY_THE_BROKER = (EndReason.USER, EndReason.IDLE, EndReason.DEPENDENCY, EndReason.LIMIT)
+_WORDED_BY_THE_BROKER = (EndReason.USER, EndReason.IDLE, EndReason.DEPENDENCY)
 
 
 def sees_all_of(cluster: Cluster, viewer: Caller | None, owner: str | None) -> bool:

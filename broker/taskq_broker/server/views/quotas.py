@@ -5,10 +5,11 @@ from collections.abc import Iterator, Sequence
 from taskq_broker.core import membership
 from taskq_broker.core.cluster import Cluster
 from taskq_broker.core.steps import Steps
-from taskq_broker.core.stranded import stranded
 from taskq_broker.core.time_limits import limits_for
 from taskq_broker.model.callers import Caller
 from taskq_broker.model.policy import account_of
+from taskq_broker.scheduler.allowance_wording import why_stranded
+from taskq_broker.scheduler.relaying import named_relays
 from taskq_protocol.errors import NotReady
 from taskq_protocol.messages.checkups import Finding
 from taskq_protocol.messages.quotas import ProjectInfo, QuotaInfo, ShowQuota
@@ -68,7 +69,7 @@ def _left(most: float | None, taken: float) -> float | None:
 
 
 def findings(cluster: Cluster) -> Steps[list[Finding]]:
-    found = [*_of_guarantees(cluster), *_of_stranded_jobs(cluster)]
+    found = [*_of_guarantees(cluster), *_of_stranded_jobs(cluster), *_of_bookings(cluster)]
     try:
         unknown = yield from _unknown_names(cluster)
     except NotReady as error:
@@ -89,13 +90,22 @@ def _of_guarantees(cluster: Cluster) -> Iterator[Finding]:
 
 def _of_stranded_jobs(cluster: Cluster) -> Iterator[Finding]:
     by_cause: dict[str, set[int]] = {}
-    for demand, why in stranded(cluster):
-        queue = cluster.scheduler.backlog.queues[demand]
-        by_cause.setdefault(why, set()).update(entry.number for entry in queue[: _MOST_NAMED + 1])
+    scheduler, policy = cluster.scheduler, cluster.scheduler.policy
+    queues = scheduler.backlog.queues.items() if policy.has_quotas or policy.has_budgets else ()
+    for demand, queue in queues:
+        if (why := why_stranded(scheduler, demand)) and not named_relays(cluster, demand):
+            by_cause.setdefault(why, set()).update(it.number for it in queue[: _MOST_NAMED + 1])
     for why, numbers in by_cause.items():
         jobs = f"job{'s' * (len(numbers) > 1)} {_some([*map(str, sorted(numbers))])}"
-        remedy = "raise the limit, or change it with `taskq update`; after a week it is cancelled"
+        remedy = "raise the limit, or use `taskq update` or `taskq cancel`"
         yield Finding("queue", "warning", f"{jobs} can never start: {why}", remedy)
+
+
+def _of_bookings(cluster: Cluster) -> Iterator[Finding]:
+    for booking in cluster.bookings.unfinished(cluster.now.wall):
+        if booking.project and booking.project not in cluster.settings.projects:
+            message = f"booking {booking.id} is for {booking.holder}, which config.toml lacks"
+            yield Finding("queue", "warning", message, f"`taskq unbook {booking.id}`")
 
 
 def _unknown_names(cluster: Cluster) -> Steps[list[str]]:
