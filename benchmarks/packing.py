@@ -18,7 +18,7 @@ if __name__ == "__main__":
     sys.path[0] = str(Path(__file__).resolve().parents[1])
 
 from benchmarks.csv_files import BadFileError, Row, number, read
-from taskq_broker.core import attempts, node_lifecycle
+from taskq_broker.core import node_lifecycle, stopping
 from taskq_broker.core.admission import on_submit
 from taskq_broker.core.cluster import Cluster
 from taskq_broker.core.scheduling import schedule
@@ -165,7 +165,7 @@ def offer(cluster: Cluster, task: Task) -> Placement | None:
     schedule(cluster)
     if job.attempt:
         return job.attempt.placements[0]
-    attempts.cancel(cluster, job, "user")
+    stopping.cancel(cluster, job, "user")
     return None
 
 

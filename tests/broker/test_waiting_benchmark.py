@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from benchmarks import baselines, estimates, replay, waiting
 from benchmarks.csv_files import BadFileError
 from benchmarks.traces import Job, Pool, read_trace
-from taskq_broker.core import attempts
+from taskq_broker.core import dispatching
 from tests.broker.streams import HOUR, exponential, stream, together
 
 POOLS = "pool,nodes,gpus_per_node\nlab,2,8\ndesk,1,1\n"
@@ -174,13 +174,13 @@ def test_a_bad_file_is_named_with_its_fault(tmp_path, jobs, pools, complaint):
     [(("node00000:0", "node00000:1"), "given twice"), (("node00000:0",), "was given {")],
 )
 def test_a_launch_on_the_wrong_gpus_stops_the_replay(monkeypatch, given, complaint):
-    launch_order = attempts.launch_order
+    launch_order = dispatching.launch_order
 
     def astray(*arguments):
         launch = launch_order(*arguments)
         return replace(launch, allocation=replace(launch.allocation, gpus=given))
 
-    monkeypatch.setattr(attempts, "launch_order", astray)
+    monkeypatch.setattr(dispatching, "launch_order", astray)
     with pytest.raises(replay.BrokenPromiseError, match=complaint):
         replay.taskq(Pool("lab", 1, 4), [Job(0, 9, 2, "ann"), Job(1, 9, 2, "bob")])
 

@@ -7,7 +7,7 @@ import pytest
 from msgspec.structs import replace
 
 from taskq_agent.session.reporter import Reporter
-from taskq_broker.core import attempts, concluding, node_lifecycle, sick_gpus, silence
+from taskq_broker.core import attempts, concluding, node_lifecycle, sick_gpus, silence, stopping
 from taskq_broker.ledger.store import Ledger
 from taskq_broker.model.jobs import Attempt
 from taskq_broker.model.nodes import Node
@@ -101,7 +101,7 @@ def _overlook_outsiders(patch):
 
 
 def _free_a_gpu_on_cancelling(patch):
-    cancel = attempts.cancel
+    cancel = stopping.cancel
 
     def cancel_and_free(cluster, job, *arguments, **options):
         cancel(cluster, job, *arguments, **options)
@@ -113,7 +113,7 @@ def _free_a_gpu_on_cancelling(patch):
                 node.admit(job.attempt.key, tenant._replace(allocation=empty))
                 cluster.scheduler.node_changed(node.name)
 
-    patch(attempts, "cancel", cancel_and_free)
+    patch(stopping, "cancel", cancel_and_free)
 
 
 def _retry_once_too_often(patch):
@@ -186,7 +186,7 @@ def _welcome_a_clone(patch):
 
 
 def _wait_out_any_grace(patch):
-    patch(attempts, "stop_order", lambda attempt: Stop(attempt.key))
+    patch(stopping, "stop_order", lambda attempt: Stop(attempt.key))
 
 
 _FAILED_COMMITS = {"work": "submit", "faults": ["crash before a commit", "full disk"]}

@@ -5,7 +5,7 @@ from math import inf
 
 from msgspec.structs import replace
 
-from taskq_broker.core import attempts
+from taskq_broker.core import stopping
 from taskq_broker.core.cluster import Cluster
 from taskq_broker.model.bookings import Booking
 from taskq_broker.model.jobs import Attempt, Job
@@ -136,7 +136,7 @@ def _clear(cluster: Cluster, booking: Booking) -> None:
             booking, node, attempt.key, now
         )
         if must_go and not ends_by_itself:
-            attempts.leave_booking(cluster, job, attempt, booking)
+            stopping.leave_booking(cluster, job, attempt, booking)
 
 
 def _guests(cluster: Cluster, booking: Booking) -> Iterator[tuple[Job, Attempt]]:

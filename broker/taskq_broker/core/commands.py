@@ -1,6 +1,6 @@
 """What users do to jobs that exist: cancel, hold, release and reorder."""
 
-from taskq_broker.core import attempts, blocking, lineage
+from taskq_broker.core import blocking, lineage, stopping
 from taskq_broker.core.auditing import Audit
 from taskq_broker.core.changing import (
     NOTES_SHOWN,
@@ -51,7 +51,7 @@ def on_cancel(cluster: Cluster, caller: Caller, request: Cancel) -> Steps[Change
             return None
         if job.ended:
             return state_of(job)
-        attempts.cancel(cluster, job, caller.user, kill=request.kill)
+        stopping.cancel(cluster, job, caller.user, kill=request.kill)
         for placement in job.attempt.maybe_alive if request.kill and job.attempt else ():
             if SHORT_GRACE not in (node := cluster.nodes[placement.node]).report.features:
                 unhurried.add(node.shown_name)

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from taskq_broker.core import attempts, clock_jumps, services, silence
+from taskq_broker.core import attempts, clock_jumps, services, silence, stopping
 from taskq_broker.core.cluster import Cluster
 from taskq_broker.core.launching import launch_order
 from taskq_broker.model.nodes import Node, NodeRecord, Tenant
@@ -140,7 +140,7 @@ def _repeat_orders(cluster: Cluster, node: Node, key: str) -> None:
         if (placement := attempt.placement_on(node.name)).gone:  # it is not, after all
             with cluster.editing(job):
                 placement.gone = False
-        cluster.order(node.name, attempts.stop_order(attempt))
+        cluster.order(node.name, stopping.stop_order(attempt))
     else:
         if job.limit_in_force is not None:
             cluster.order(node.name, SetTimeLimit(key, job.limit_in_force))

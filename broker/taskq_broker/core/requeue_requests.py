@@ -3,7 +3,7 @@
 A job that asks for this itself is not stopped until the program that asked has exited.
 """
 
-from taskq_broker.core import attempts, blocking
+from taskq_broker.core import blocking, stopping
 from taskq_broker.core.auditing import Audit
 from taskq_broker.core.changing import apply, check_voucher, choose, require, state_of
 from taskq_broker.core.cluster import Cluster
@@ -90,7 +90,7 @@ def _end_attempt(cluster: Cluster, job: Job, attempt: Attempt, by: str, *, is_as
         cluster.stops_put_off.pop(job.id, None)  # they are kept in order, and may outlive attempts
         cluster.stops_put_off[job.id] = cluster.now.monotonic
     else:
-        attempts.stop(cluster, attempt)
+        stopping.stop(cluster, attempt)
 
 
 def _stop(cluster: Cluster, id: JobId) -> None:
@@ -100,4 +100,4 @@ def _stop(cluster: Cluster, id: JobId) -> None:
     if job and (attempt := job.attempt) and attempt.stop_put_off:
         with cluster.editing(job):
             attempt.stop_put_off = False
-        attempts.stop(cluster, attempt)
+        stopping.stop(cluster, attempt)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from graphlib import TopologicalSorter
 
-from taskq_broker.core import attempts, blocking, lineage
+from taskq_broker.core import blocking, lineage, stopping
 from taskq_broker.core.auditing import Audit
 from taskq_broker.core.changing import (
     NOTES_SHOWN,
@@ -177,10 +177,10 @@ class _Retry:
             return objection
         self.warnings.append(_write_off(self._cluster, job, unseen))
         if job.attempt and not job.attempt.committed and not job.attempt.failure:
-            attempts.withdraw(self._cluster, job)
+            stopping.withdraw(self._cluster, job)
         elif job.attempt:
             why = f"{self._caller.user} said that {shown_name(unseen[0].node)} is gone"
-            attempts.abandon(self._cluster, job, why, by_hand=True)
+            stopping.abandon(self._cluster, job, why, by_hand=True)
         return None
 
 

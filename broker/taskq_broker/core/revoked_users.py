@@ -3,7 +3,7 @@
 A key is also revoked when a laptop is lost, which is no reason to throw away days of work.
 """
 
-from taskq_broker.core import attempts, blocking
+from taskq_broker.core import blocking, stopping
 from taskq_broker.core.cluster import Cluster
 from taskq_broker.core.steps import Steps
 from taskq_broker.model.submissions import Submission
@@ -55,6 +55,6 @@ def _end_jobs(cluster: Cluster, submission: Submission) -> Steps[None]:
             with cluster.editing(job):
                 job.revoked = True
         elif not job.ended and not job.cancelled_by:
-            attempts.cancel(cluster, job, f"an administrator, who revoked {submission.user}")
+            stopping.cancel(cluster, job, f"an administrator, who revoked {submission.user}")
         if cluster.pace.due():
             yield

@@ -3,14 +3,15 @@
 from typing import NamedTuple
 
 from taskq_broker.core import (
-    attempts,
     beginning,
     blocking,
     booked_room,
+    dispatching,
     requeue_requests,
     services,
     sick_gpus,
     singletons,
+    stopping,
 )
 from taskq_broker.core.cluster import Cluster
 from taskq_broker.model.demand import Demand
@@ -50,10 +51,10 @@ class _Dispatcher(NamedTuple):
     cluster: Cluster
 
     def start(self, job: Job, demand: Demand, spots: list[Spot]) -> None:
-        attempts.dispatch(self.cluster, job, demand, spots)
+        dispatching.dispatch(self.cluster, job, demand, spots)
 
     def relay(self, job: Job, demand: Demand, relay: Node) -> None:
-        attempts.dispatch_to_relay(self.cluster, job, demand, relay)
+        dispatching.dispatch_to_relay(self.cluster, job, demand, relay)
 
     def preempt(self, victim: Tenant, for_job: Job) -> None:
-        attempts.preempt(self.cluster, victim, for_job)
+        stopping.preempt(self.cluster, victim, for_job)

@@ -2,7 +2,7 @@
 
 from math import inf
 
-from taskq_broker.core import attempts
+from taskq_broker.core import stopping
 from taskq_broker.core.cluster import Cluster
 from taskq_broker.core.concluding import conclude, first_failure
 from taskq_broker.core.service_wording import out_of_reach, what_became_of
@@ -158,7 +158,7 @@ def _stop_the_bereft(cluster: Cluster) -> None:
             if (serving := services.serving(number)) is None or serving.key != used.key:
                 with cluster.editing(job):
                     attempt.service_lost = what_became_of(cluster, number, used.key)
-                attempts.stop(cluster, attempt)
+                stopping.stop(cluster, attempt)
                 break
         if all(each.released for each in attempt.placements):  # as it was left by a restart, too
             services.failed_at.setdefault(job.id, cluster.now.monotonic)
@@ -196,7 +196,7 @@ def _retire_the_idle(cluster: Cluster) -> None:
             why = "its users all ended before it started"
             cluster.finish(job, "cancelled", EndReason.DEPENDENCY, why)
         elif attempt := job.attempt:
-            attempts.retire(cluster, job, attempt)
+            stopping.retire(cluster, job, attempt)
 
 
 def _end_a_deadlock(cluster: Cluster) -> None:
@@ -214,5 +214,5 @@ def _end_a_deadlock(cluster: Cluster) -> None:
         if not any(user.placements_held and not user.spec.service for user in users):
             job, stuck_job = services.unfinished[number], JobId(stuck)
             assert job.attempt is not None
-            attempts.give_way(cluster, job, job.attempt, stuck_job)
+            stopping.give_way(cluster, job, job.attempt, stuck_job)
             return

@@ -4,7 +4,7 @@ Silence does not tell a dead node from one that is cut off and works on. So no j
 until its attempt there is known to be over: from the node, from its lease, or on someone's word.
 """
 
-from taskq_broker.core import attempts, blocking
+from taskq_broker.core import attempts, blocking, stopping
 from taskq_broker.core.cluster import Cluster
 from taskq_broker.core.concluding import LATE_SUCCESS
 from taskq_broker.core.followers import Followers
@@ -37,9 +37,9 @@ def on_silence(cluster: Cluster, node: Node) -> None:
         if attempt is not job.attempt:
             continue
         if not attempt.committed and not attempt.failure:
-            attempts.withdraw(cluster, job)
+            stopping.withdraw(cluster, job)
         elif job.cancelled_by or attempt.failure or attempt.script_succeeded or placement.gone:
-            attempts.abandon(cluster, job, why)
+            stopping.abandon(cluster, job, why)
 
 
 def take_back_undelivered(cluster: Cluster, node: Node) -> None:

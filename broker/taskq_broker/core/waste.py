@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from taskq_broker.core import attempts
+from taskq_broker.core import stopping
 from taskq_broker.core.cluster import Cluster
 from taskq_broker.model.nodes import Node
 from taskq_protocol.host.config import BrokerConfig
@@ -23,7 +23,7 @@ def on_measured(cluster: Cluster, node: Node, news: Measured) -> None:
         if spell is not None:
             cluster.milestones[job.number, "idle"] = job, cluster.clock.now - spell
     if offence := next(_offences(cluster.config, node, news), None):
-        attempts.cancel(cluster, job, "taskq", waste=offence)
+        stopping.cancel(cluster, job, "taskq", waste=offence)
 
 
 def _offences(config: BrokerConfig, node: Node, news: Measured) -> Iterator[str]:
