@@ -42,6 +42,7 @@ def test_gpu_is_held_from_the_prolog_until_the_epilog_has_ended(cluster, sandbox
     cluster.broker.restart()
     node.agent.start()
     assert saying(first, "running the epilog on node1").state == "running"
+    assert "has already succeeded" in cluster.taskq("cancel", first.id).stderr
     assert (node.gpu_states()[1], second.info().state) == ("allocated", "pending")
     after.open()
     assert first.wait().state == second.wait().state == "succeeded"

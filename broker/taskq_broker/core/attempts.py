@@ -4,6 +4,8 @@ An attempt on several nodes starts in two steps: each placement gets ready, and 
 Until that moment it can be withdrawn as if it had never been.
 """
 
+from msgspec.structs import replace
+
 from taskq_broker.core import batch_ranks, sick_gpus
 from taskq_broker.core.cluster import Cluster
 from taskq_broker.core.concluding import blame, conclude, first_failure
@@ -35,13 +37,13 @@ def on_relayed(cluster: Cluster, node: Node, news: Relayed) -> None:
     if news.remote_id and news.remote_id != attempt.remote_id:
         with cluster.editing(job):
             attempt.remote_id = news.remote_id
-    # Other ranks, and a service's users, must not wait for an epilog to learn of its end.
-    matters = attempt.committed and (len(attempt.placements) > 1 or attempt.service_port)
-    if news.outcome and matters and attempt is job.attempt and not placement.outcome:
+    if news.outcome and attempt.committed and attempt is job.attempt and not placement.outcome:
         with cluster.editing(job):
             placement.outcome = news.outcome
-        ended = Ended(key=news.key, outcome=news.outcome, age=news.age)
-        _pass_on_end(cluster, job, attempt, placement, ended)
+        # Other ranks, and a service's users, must not wait for an epilog to learn of its end.
+        if len(attempt.placements) > 1 or attempt.service_port:
+            ended = Ended(key=news.key, outcome=news.outcome, age=news.age)
+            _pass_on_end(cluster, job, attempt, placement, ended)
 
 
 def on_ready(cluster: Cluster, node: Node, news: Ready) -> None:
@@ -76,6 +78,8 @@ def on_ended(cluster: Cluster, node: Node, news: Ended) -> None:
     if not (found := _take(cluster, node, news.key)):  # agents repeat a result until it is stored
         return
     job, attempt, placement = found
+    if placement.outcome:  # heard before the epilog, during which the node may have lost it
+        news = replace(news, outcome=placement.outcome)
     _note_streak(cluster, job, node, news.duration)
     # One rank's failure spreads to the rest, and a job that has requeued itself may just leave.
     is_first = attempt.failure in (None, blame(attempt, placement, news.outcome))

@@ -13,11 +13,13 @@ from taskq_broker.core.changing import (
     take_out,
 )
 from taskq_broker.core.cluster import Cluster
+from taskq_broker.core.concluding import foregone_state
 from taskq_broker.core.steps import Steps
 from taskq_broker.model.callers import Caller
 from taskq_broker.model.jobs import Job
 from taskq_protocol.errors import NotReady, Refused
 from taskq_protocol.messages.features import SHORT_GRACE
+from taskq_protocol.messages.jobs import JobState
 from taskq_protocol.messages.reasons import EndReason
 from taskq_protocol.messages.requests import (
     Cancel,
@@ -51,6 +53,8 @@ def on_cancel(cluster: Cluster, caller: Caller, request: Cancel) -> Steps[Change
             return None
         if job.ended:
             return state_of(job)
+        if state := foregone_state(cluster, job):
+            return _spare(cluster, job, state)
         stopping.cancel(cluster, job, caller.user, kill=request.kill)
         for placement in job.attempt.maybe_alive if request.kill and job.attempt else ():
             if SHORT_GRACE not in (node := cluster.nodes[placement.node]).report.features:
@@ -72,6 +76,16 @@ def on_cancel(cluster: Cluster, caller: Caller, request: Cancel) -> Steps[Change
         where = ", ".join(sorted(unhurried)[:NOTES_SHOWN])
         changed.notes.append(f"--kill does not reach a relay or an older agent, as on {where}")
     return changed
+
+
+def _spare(cluster: Cluster, job: Job, state: JobState) -> str:
+    """Its result stands. A cancel only ends the wait for an epilog that is out of reach."""
+    assert job.attempt is not None
+    nodes = [cluster.nodes[each.node] for each in job.attempt.placements if not each.released]
+    if all(node.connected for node in nodes):
+        return f"has already {state}, and ends with its epilog"
+    stopping.abandon(cluster, job, "its epilog is out of reach")
+    return state_of(job)
 
 
 def _all_of_a_user(cluster: Cluster, caller: Caller, request: Cancel) -> list[JobId]:

@@ -8,6 +8,7 @@ from taskq_broker.model.accounting import itemised_time
 from taskq_broker.model.jobs import Attempt, Job, Placement
 from taskq_broker.model.pauses import default_pause, pause_after_requeue
 from taskq_protocol.messages.attempts import Outcome
+from taskq_protocol.messages.jobs import JobState
 from taskq_protocol.messages.reasons import EndReason, is_failure
 
 LATE_SUCCESS = "an attempt that was given up for lost had succeeded"
@@ -84,6 +85,26 @@ def wait_again(cluster: Cluster, job: Job, at: float | None = None) -> None:
     elif not blocking.cancel_if_doomed(cluster, submission, job):
         with cluster.editing(job):
             job.enter("pending")
+
+
+def foregone_state(cluster: Cluster, job: Job) -> JobState | None:
+    """That in which a job is sure to end, if all that it waits for is an epilog."""
+    attempt = job.attempt
+    if not (attempt and attempt.has_ended_everywhere):
+        return None
+    if job.cancelled_by or job.superseded or attempt.requeued_by:
+        return None
+    is_displaced = attempt.preempted_for or attempt.for_booking
+    if is_displaced and _gave_way(attempt, Outcome()):
+        return None
+    if not (failure := first_failure(attempt)):
+        return "succeeded"
+    may_run_again = has_retries_left(cluster, job) or cluster.spec_of(job).requeue
+    may_be_excused = (
+        attempt.retired or attempt.services or job.late_success or _shutdown_of(attempt)
+    )
+    is_final = is_failure(failure.reason) and not (may_run_again or may_be_excused)
+    return "failed" if is_final else None
 
 
 def has_retries_left(cluster: Cluster, job: Job) -> bool:

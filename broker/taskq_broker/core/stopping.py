@@ -2,7 +2,7 @@
 
 from taskq_broker.core import batch_ranks
 from taskq_broker.core.cluster import Cluster
-from taskq_broker.core.concluding import conclude, wait_again
+from taskq_broker.core.concluding import conclude, first_failure, wait_again
 from taskq_broker.model.bookings import Booking
 from taskq_broker.model.jobs import Attempt, Job
 from taskq_broker.model.nodes import Tenant
@@ -74,7 +74,10 @@ def abandon(cluster: Cluster, job: Job, why: str, *, by_hand: bool = False) -> N
     attempt = job.attempt
     assert attempt is not None
     stop(cluster, attempt)
-    outcome = attempt.failure or batch_ranks.success(attempt) or Outcome(EndReason.LOST, why)
+    outcome = attempt.failure or batch_ranks.success(attempt)
+    if not outcome and attempt.has_ended_everywhere:
+        outcome = first_failure(attempt) or attempt.placements[0].outcome
+    outcome = outcome or Outcome(EndReason.LOST, why)
     conclude(cluster, job, outcome, cluster.now.wall, by_hand=by_hand)
 
 

@@ -104,6 +104,11 @@ class Attempt(Struct, kw_only=True, omit_defaults=True):
         return [each for each in self.placements if not (each.released or each.gone)]
 
     @property
+    def has_ended_everywhere(self) -> bool:
+        """Its nodes may still hold it, for their epilogs."""
+        return all(each.outcome for each in self.placements)
+
+    @property
     def is_batch_on_several(self) -> bool:
         return self.secret is not None and len(self.placements) > 1
 
