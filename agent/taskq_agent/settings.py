@@ -9,7 +9,7 @@ from taskq_agent.errands import Lane
 from taskq_agent.loop import Callback
 from taskq_protocol.errors import ConfigError
 from taskq_protocol.host.config import AgentConfig, Config, load_config
-from taskq_protocol.host.config_changes import outcome
+from taskq_protocol.host.config_changes import outcome, refuse_a_blank
 from taskq_protocol.host.home import Home
 from taskq_protocol.messages.administration import Reconfigured
 from taskq_protocol.messages.nodes import NodeReport
@@ -57,7 +57,9 @@ class Settings:
     def _read(self) -> tuple[AgentConfig, AgentConfig, NodeReport]:
         """What the file says, and what is to be in force."""
         home = self._home
-        read = load_config(home.config_file).agent
+        whole = load_config(home.config_file)
+        refuse_a_blank(Config(agent=self.config), whole, ["agent"])
+        read = whole.agent
         home.log_folder(read.log_dir)  # what would keep the next agent from starting
         home.upload_folder(read.upload_dir)
         home.image_folder(read.image_dir)

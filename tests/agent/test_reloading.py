@@ -85,6 +85,16 @@ def test_bad_file_changes_nothing(bench, fault):
     assert (bench.settings.config, bench.settings.machine) == before
 
 
+def test_file_that_is_missing_or_empty_drops_no_setting(bench):
+    assert bench.settings.reload().applied == []
+    bench.reload(cpus=3)
+    for lose in (lambda path: path.write_text(""), Path.unlink):
+        lose(bench.home.config_file)
+        with pytest.raises(ConfigError, match="missing or empty"):
+            bench.settings.reload()
+    assert bench.executor.report().cpus == 3
+
+
 def test_health_check_is_added_replaced_and_removed(bench, gate):
     def problem():
         return bench.executor.report().problem

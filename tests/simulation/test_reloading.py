@@ -175,3 +175,21 @@ def test_what_a_node_queued_for_a_new_administrator_stays_off_the_head():
         reconfigure(cluster, Config())
         bench.settle()
         assert vouched in bench.runs
+
+
+@pytest.mark.parametrize("text", [None, "", "\ufeff\r\n", "# Our lab's settings\n"])
+def test_a_file_that_is_missing_or_empty_drops_no_setting(ledger, read, tmp_path, text):
+    blank = load_config(tmp_path / "none") if text is None else read(text)
+    assert not Head(ledger, read("[agent]\ncpus = 1")).reload(blank).refusal
+    head = Head(ledger, settings := read("[broker]\nadmins = ['eve']"))
+    assert "missing or empty" in head.reload(blank).refusal.error().message
+    assert head.broker.cluster.settings == settings
+    assert head.broker.cluster.is_privileged("eve")
+    assert not head.reload(read("[broker]")).refusal
+    assert head.broker.cluster.settings == Config()
+
+
+def test_a_link_to_nothing_is_not_taken_for_no_file(tmp_path):
+    (link := tmp_path / "config.toml").symlink_to("unmounted/config.toml")
+    with pytest.raises(ConfigError, match="what it links to is missing"):
+        load_config(link)

@@ -10,6 +10,7 @@ from taskq_broker.server.identities import Accounts
 from taskq_broker.server.questions import AgentQuestion, agent_for
 from taskq_protocol.errors import Refused
 from taskq_protocol.host.config import Config
+from taskq_protocol.host.config_changes import refuse_a_blank
 from taskq_protocol.messages import events, features
 from taskq_protocol.messages.administration import Reconfigured, ReloadNode
 from taskq_protocol.messages.questions import ReloadConfig
@@ -27,6 +28,7 @@ class Settings:
 
     def reload(self, cluster: Cluster, by: str | None) -> Reconfigured:
         read = self._read()
+        refuse_a_blank(cluster.settings, read, reconfiguring.SECTIONS)
         self._spread(read)
         return reconfiguring.on_reload(cluster, read, by)
 

@@ -11,7 +11,7 @@ from taskq.reloading import ReloadReport
 from taskq.text import note, tell
 from taskq_cli.output import print_json, print_result
 from taskq_cli.parameters import Json, is_personal, open_client
-from taskq_protocol.host.config import load_config
+from taskq_protocol.host.config import BLANK, load_config
 from taskq_protocol.messages.administration import SettingChange
 from taskq_protocol.slurm import hostlists
 
@@ -52,8 +52,11 @@ def reload(
 
 def _check(ctx: typer.Context) -> None:
     path = find_route(personal=is_personal(ctx)).home.config_file
-    load_config(path)
-    print_result(f"{path} is valid" if path.exists() else f"there is no {path}; the defaults apply")
+    if load_config(path) is not BLANK:
+        print_result(f"{path} is valid")
+    else:
+        what = f"{path} is empty" if path.exists() else f"there is no {path}"
+        print_result(f"{what}; the defaults apply from the next start")
 
 
 def _lines(report: ReloadReport) -> Iterator[str]:

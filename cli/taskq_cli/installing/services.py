@@ -29,7 +29,7 @@ ROLES = ("broker", "agent")
 _HOME = Home.of_system()
 _BROKER_USER = "taskq"
 _CONNECT_SECONDS = 30.0
-_NEW_CONFIG = b"# After a change, run `systemctl restart taskq-broker` or `taskq-agent`.\n"
+_NEW_CONFIG = b"# After a change, run `sudo taskq reload` on the broker's machine.\n"
 
 
 def install_broker(listen: str | None, *, reload: bool) -> str | None:

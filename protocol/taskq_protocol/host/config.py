@@ -135,6 +135,9 @@ class Config(Struct, frozen=True):
     users: dict[str, UserConfig] = {}
 
 
+# What a file that is missing, or has no section, gives. It is known by its identity.
+BLANK = Config()
+
 # These have a section for each name, as in [projects.vision].
 _NAMED: dict[str, type[Struct]] = {"projects": ProjectConfig, "users": UserConfig}
 _KEYS = {
@@ -144,15 +147,17 @@ _KEYS = {
 
 
 def load_config(path: Path) -> Config:
-    """The settings in `path`, or the defaults if there is no such file."""
+    """The settings in `path`, or the defaults, as `BLANK`, if there are none."""
     try:
         table = _parse(_read(path), path)
         _check_keys(table, path)
         _in_one_form(table, path)
         _check_named_values(table)
-        return msgspec.convert(table, Config, dec_hook=_read_unit)
+        return msgspec.convert(table, Config, dec_hook=_read_unit) if table else BLANK
     except FileNotFoundError:
-        return Config()
+        if path.is_symlink():  # as to a disk that is not mounted
+            raise ConfigError(f"cannot read {path}: what it links to is missing") from None
+        return BLANK
     except OSError as error:
         raise ConfigError(f"cannot read {path}: {error.strerror}") from None
     except (ValueError, msgspec.ValidationError) as error:

@@ -5,7 +5,8 @@ from collections.abc import Collection, Iterator
 import msgspec
 from msgspec import Struct
 
-from taskq_protocol.host.config import Config, Duration, Size
+from taskq_protocol.errors import ConfigError
+from taskq_protocol.host.config import BLANK, Config, Duration, Size
 from taskq_protocol.messages.administration import Reconfigured, SettingChange
 from taskq_protocol.values.units import format_duration, format_size
 
@@ -21,6 +22,15 @@ def outcome(
         applied=[each for each in changes if each.key not in fixed],
         need_restart=[each for each in changes if each.key in fixed],
     )
+
+
+def refuse_a_blank(running: Config, read: Config, sections: Collection[str]) -> None:
+    """A failed copy or a full disk leaves such a file, and it would drop every limit."""
+    if read is BLANK and outcome(running, read, sections, fixed=()).applied:
+        raise ConfigError(
+            "config.toml is missing or empty, so the settings stay as they are",
+            "to go back to the defaults, leave the line [broker] or [agent] in it",
+        )
 
 
 def differences(old: Config, new: Config) -> list[SettingChange]:
