@@ -107,6 +107,13 @@ def test_failing_epilog_leaves_the_result_alone(site, gate):
     assert site.problem is None
 
 
+def test_daemon_that_a_prolog_leaves_may_go_on_printing(site, gate):
+    site.hook(f"( ({gate.command}); seq 100000 && {site.job}) & echo started")
+    assert site.result(site.launch("true")).outcome.reason is None
+    gate.open()
+    site.until(lambda: site.diary == ["prolog", "epilog succeeded 0", "job"])
+
+
 def test_stop_ends_a_prolog_and_its_epilog_follows(site, gate):
     site.hook(gate.command)
     key = site.launch(site.job)

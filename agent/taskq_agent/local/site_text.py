@@ -45,6 +45,21 @@ class SiteShell:
                 self._pipes = self._pipes if data else []
                 yield data
 
+    def discard_further_output(self) -> None:
+        """Or else what it left in the background would die of SIGPIPE once we have gone."""
+        for pipe in self._pipes:
+            if select.select([pipe], [], [], 0)[0] and not os.read(pipe, _READ_BYTES):
+                continue
+            with suppress(OSError):
+                subprocess.Popen(
+                    ["/bin/sh", "-c", "command -p cat"],
+                    cwd="/",
+                    stdin=pipe,
+                    stdout=subprocess.DEVNULL,
+                    stderr=subprocess.DEVNULL,
+                    start_new_session=True,
+                )
+
     def signal(self, number: signal.Signals) -> None:
         with suppress(OSError):
             os.killpg(self.pid, number)

@@ -148,6 +148,7 @@ def _follow(task: Task, shell: SiteShell, stopped: Callable[[], bool]) -> Verdic
         shell.signal(signal.SIGKILL)
     else:
         problem = describe_status(shell.status) if shell.status else None
+        shell.discard_further_output()
     return Verdict(problem, tuple(plain_lines(output)))
 
 
