@@ -1,5 +1,6 @@
 """Our own DEALER, against ZeroMQ's ROUTER, which older brokers have, and against our listener."""
 
+import errno
 import os
 import socket
 from concurrent.futures import ThreadPoolExecutor
@@ -89,3 +90,18 @@ def test_one_that_is_dropped_lets_go_of_its_connection(path, bare):
         peer.settimeout(PATIENCE)
         assert peer.recv(1000).startswith(zmtp.greeting(b"NULL"))
         assert peer.recv(1000) == b""
+
+
+def test_nothing_follows_a_message_that_was_cut_short(path, bare, monkeypatch):
+    def run_out_of_memory(*_):
+        raise OSError(errno.ENOBUFS, "no buffer space")
+
+    with UnixDealer(path) as dealer, greet(bare, dealer) as peer:
+        dealer.send(bytes(5 << 20))
+        with monkeypatch.context() as patch:
+            patch.setattr(socket.socket, "send", run_out_of_memory)
+            dealer.send(b"more")
+        peer.settimeout(PATIENCE)
+        while data := peer.recv(1 << 20):
+            assert b"repeat" not in data
+            dealer.send(b"repeat")

@@ -9,6 +9,7 @@ import socket
 import time
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
@@ -114,6 +115,8 @@ class UnixDealer:
                 return
             except OSError:  # it stays open, since the peer may have said why it went
                 self._unwritten.clear()
+                with suppress(OSError):  # or the next message would pass for the rest of this one
+                    self._socket.shutdown(socket.SHUT_WR)
                 return
             if rest := self._unwritten.popleft()[size:]:
                 self._unwritten.appendleft(rest)
