@@ -165,7 +165,7 @@ def offer(cluster: Cluster, task: Task) -> Placement | None:
     schedule(cluster)
     if job.attempt:
         return job.attempt.placements[0]
-    stopping.cancel(cluster, job, "user")
+    stopping.cancel(cluster, job, "user", is_own=True)
     return None
 
 

@@ -26,7 +26,7 @@ from taskq_broker.tcp import CurveListener
 from taskq_protocol import __version__
 from taskq_protocol.errors import ConfigError, InvalidInput, Refused
 from taskq_protocol.host import descriptors, locks
-from taskq_protocol.host.accounts import user_name
+from taskq_protocol.host.accounts import actor_name, sudo_uid, user_name
 from taskq_protocol.host.clock import read_uptime
 from taskq_protocol.host.config import Config, load_config
 from taskq_protocol.host.daemons import (
@@ -113,7 +113,7 @@ def restore(home: Home, backup: Path | None) -> Restored:
             f"there is no file {backup}" if backup else "name the backup to restore",
             f"run {restore_command(home.ledger)}",
         )
-    by = user_name(os.geteuid())
+    by = actor_name(user_name(os.geteuid()), sudo_uid())
     with open(backup, "rb") as source:
         make_public_folder(home.state)
         home.broker_state.mkdir(mode=0o700, exist_ok=True)

@@ -15,6 +15,7 @@ from tests.harness.gates import Gate
 _CALLERS_SETTINGS = (
     "TASKQ_",
     "XDG_",
+    "SUDO_",
     "CUDA_",
     "NVML_",
     "FORCE_COLOR",

@@ -26,6 +26,7 @@ from taskq_protocol.values.ids import JobId
 from tests.simulation.bench import Bench
 
 ADMIN, ANN, BOB = Caller("eve", admin=True), Caller("ann"), Caller("bob")
+SUDOER = Caller("root", admin=True, sudo_uid=4242424)
 RUNNING, WAITING, FAILED = ["1"], ["2"], ["3"]
 SETTINGS = Config(BrokerConfig(max_time=3600.0))
 LONG = requests.Submit(
@@ -80,6 +81,7 @@ class Office(Bench):
         self.add_node(["T4"]), self.add_node([])
         self.submit(gpus=1, batch=Batch()), self.submit(gpus=1), self.end(self.submit(), 1)
         self.cluster.nodes["node0"].report.features += (features.RELOAD,)
+        self.cluster.nodes["node0"].report.allow_root = True
         self.cluster.nodes["node1"].boot = None
         self.ask(ADMIN, admin.Reload())
         self.ask(ADMIN, AddRelay(RelaySpec(name="old", kind="slurm", shared=True), "node0"))
@@ -119,12 +121,13 @@ def test_no_request_is_left_out():
 
 
 @pytest.mark.parametrize("act", ACTS, ids=lambda act: type(act).__name__)
-def test_an_act_takes_an_administrator_and_names_them(office, act):
+@pytest.mark.parametrize(("caller", "name"), [(ADMIN, "eve"), (SUDOER, "4242424 (sudo)")])
+def test_an_act_takes_an_administrator_and_names_them(office, act, caller, name):
     with pytest.raises(Refused):
         office.ask(BOB, act)
     assert not office.cluster.changes
-    views = [event_view(office.cluster, ADMIN, each, "ann") for each in office.ask(ADMIN, act)]
-    assert "eve" in [view.details.get("by") for view in views]
+    views = [event_view(office.cluster, ADMIN, each, "ann") for each in office.ask(caller, act)]
+    assert {view.details.get("by") for view in views} - {None} == {name}
 
 
 def test_users_see_who_acted_on_a_job_but_not_the_settings(office):

@@ -155,7 +155,7 @@ def take_in(
         if environment.digest not in stored or prunings != cluster.prunings:
             cluster.changes.environments[environment.digest] = environment.packed
     cluster.changes.jobs |= jobs
-    return [_admit(cluster, each, in_bulk=len(batch) + edges > BULK) for each in batch]
+    return [_admit(cluster, caller, each, in_bulk=len(batch) + edges > BULK) for each in batch]
 
 
 def _next_id(cluster: Cluster, submission: Submission) -> JobId:
@@ -200,7 +200,7 @@ def _check_still_valid(cluster: Cluster, caller: Caller, batch: list[Prepared]) 
             raise Refused(f"bad dependency: {unknown_job(cluster, JobId(number)).message}")
 
 
-def _admit(cluster: Cluster, prepared: Prepared, *, in_bulk: bool) -> Submitted:
+def _admit(cluster: Cluster, caller: Caller, prepared: Prepared, *, in_bulk: bool) -> Submitted:
     submission = prepared.submission
     for demand, count in prepared.demands.items():
         cluster.scheduler.learn(demand, count)
@@ -211,7 +211,7 @@ def _admit(cluster: Cluster, prepared: Prepared, *, in_bulk: bool) -> Submitted:
     project = submission.spec.project
     cluster.record(events.JobSubmitted(id, submission.user, tasks, first.held, project))
     if first.limit_origin == "granted":
-        cluster.record(events.JobAdministered(id, submission.user, "submit"))
+        cluster.record(events.JobAdministered(id, caller.actor, "submit"))
     obstacle = None
     if in_bulk:
         cluster.adopt_unlinked(submission)

@@ -39,4 +39,4 @@ class Audit:
         id = job.id if job.id in self._tasks else job.id.whole
         if self._caller.admin and (self._even_own or not is_own) and id not in self._told:
             self._told.add(id)
-            self._cluster.record(JobAdministered(id, self._caller.user, self._act))
+            self._cluster.record(JobAdministered(id, self._caller.actor, self._act))

@@ -44,7 +44,7 @@ def on_book(cluster: Cluster, caller: Caller, request: Book) -> Steps[Booking]:
         gpus=request.gpus and tuple(sorted(set(request.gpus))),
         user=user,
         project=project,
-        by=caller.user,
+        by=caller.actor,
         start=start,
         end=end,
         start_moves=start == now or bool(request.start and request.start.delay is not None),
@@ -67,7 +67,7 @@ def on_book(cluster: Cluster, caller: Caller, request: Book) -> Steps[Booking]:
     booked_room.put(cluster, booking)
     period = (moment(each).isoformat(timespec="seconds") for each in (start, end))
     cluster.record(
-        events.Booked(node.name, caller.user, booking.id, booking.gpus, user, project, *period)
+        events.Booked(node.name, caller.actor, booking.id, booking.gpus, user, project, *period)
     )
     return booking
 
@@ -83,7 +83,7 @@ def on_unbook(cluster: Cluster, caller: Caller, request: Unbook) -> Done:
             "ask an administrator",
         )
     booked_room.drop(cluster, booking)
-    cluster.record(events.Unbooked(booking.node, caller.user, booking.id))
+    cluster.record(events.Unbooked(booking.node, caller.actor, booking.id))
     return Done(f"ended booking {booking.id}, of {booking.room} for {booking.holder}")
 
 

@@ -47,7 +47,7 @@ def on_cancel(cluster: Cluster, caller: Caller, request: Cancel) -> Steps[Change
             lineage.forbid_submitting(cluster, job)
         if job.reason == EndReason.DEPENDENCY:  # or a retry of that job would bring it back
             with cluster.editing(job):
-                job.cancelled_by = caller.user
+                job.cancelled_by = caller.actor
                 job.reason, job.message = job.cancellation.reason, job.cancellation.message
                 job.unneeded = False
             return None
@@ -55,7 +55,8 @@ def on_cancel(cluster: Cluster, caller: Caller, request: Cancel) -> Steps[Change
             return state_of(job)
         if state := foregone_state(cluster, job):
             return _spare(cluster, job, state)
-        stopping.cancel(cluster, job, caller.user, kill=request.kill)
+        is_own = cluster.submissions[job.number].user == caller.user
+        stopping.cancel(cluster, job, caller.actor, is_own=is_own, kill=request.kill)
         for placement in job.attempt.maybe_alive if request.kill and job.attempt else ():
             if SHORT_GRACE not in (node := cluster.nodes[placement.node]).report.features:
                 unhurried.add(node.shown_name)

@@ -29,7 +29,7 @@ def on_requeue(cluster: Cluster, caller: Caller, request: Requeue) -> Steps[Chan
         if excuse := _excuse(cluster, caller, job):
             return excuse
         if attempt := job.attempt:
-            _end_attempt(cluster, job, attempt, caller.user, is_asker=job.id == asker)
+            _end_attempt(cluster, job, attempt, caller.actor, is_asker=job.id == asker)
         else:
             followers.reopen(job)
             reopened.add(job.number)

@@ -179,7 +179,7 @@ class _Retry:
         if job.attempt and not job.attempt.committed and not job.attempt.failure:
             stopping.withdraw(self._cluster, job)
         elif job.attempt:
-            why = f"{self._caller.user} said that {shown_name(unseen[0].node)} is gone"
+            why = f"{self._caller.actor} said that {shown_name(unseen[0].node)} is gone"
             stopping.abandon(self._cluster, job, why, by_hand=True)
         return None
 

@@ -26,7 +26,7 @@ def on_signal(cluster: Cluster, caller: Caller, request: SignalJobs) -> Steps[Ch
         order = SendSignal(attempt.key, serial, request.signal)
         with cluster.editing(job):
             attempt.signals = (*attempt.signals, order)[-_SIGNALS_KEPT:]
-        cluster.record(events.JobSignalled(job.id, caller.user, request.signal.signal))
+        cluster.record(events.JobSignalled(job.id, caller.actor, request.signal.signal))
         cluster.order(attempt.placements[0].node, order)
         return None
 

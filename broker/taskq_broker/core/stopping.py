@@ -12,12 +12,18 @@ from taskq_protocol.values.ids import JobId
 
 
 def cancel(
-    cluster: Cluster, job: Job, user: str, *, waste: str | None = None, kill: bool = False
+    cluster: Cluster,
+    job: Job,
+    by: str,
+    *,
+    is_own: bool = False,
+    waste: str | None = None,
+    kill: bool = False,
 ) -> None:
     """A job with processes stays as it is until they are gone."""
     with cluster.editing(job):
-        job.cancelled_by, job.waste = user, job.waste or waste
-        if job.attempt and (kill or user != cluster.submissions[job.number].user):
+        job.cancelled_by, job.waste = by, job.waste or waste
+        if job.attempt and (kill or not is_own):
             _shorten_grace(job.attempt, 0 if kill else cluster.config.max_grace)
     if job.attempt:
         stop(cluster, job.attempt)

@@ -43,7 +43,7 @@ class Backups:
             self._copies[request.id] = _Copy(
                 self._salvage() if gone else self._worker.submit(self._make), now
             )
-            cluster.record(BackupTaken(caller.user))
+            cluster.record(BackupTaken(caller.actor))
             if not gone:  # the next round stores that, before any of the copy leaves
                 return BackupChunk()
         copy = self._copies[request.id]

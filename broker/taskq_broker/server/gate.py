@@ -51,6 +51,8 @@ class Gate:
         self, cluster: Cluster, sender: Sender, caller: Caller, frame: _Frame
     ) -> None:
         if isinstance(frame, Call):
+            if sender.credential == 0:
+                caller = caller._replace(sudo_uid=frame.sudo_uid)
             self._on_call(OpenCall(frame.id, caller, sender), frame.request)
         elif isinstance(frame, Forwarded) or not caller.admin:
             _turn_away(sender, frame, Refused("only an administrator's agent needs no invitation"))

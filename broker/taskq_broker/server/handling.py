@@ -128,13 +128,13 @@ class RequestHandler:
             case administration.Invite():
                 return self._invite(cluster, caller, request)
             case administration.Revoke():
-                revoked = administering.on_revoke(cluster, request, caller.user)
+                revoked = administering.on_revoke(cluster, request, caller.actor)
                 self.switchboard.tend(cluster)
                 return revoked
             case administration.Drain():
-                return administering.on_drain(cluster, caller.user, request)
+                return administering.on_drain(cluster, caller.actor, request)
             case administration.Reload():
-                return self.settings.reload(cluster, caller.user)
+                return self.settings.reload(cluster, caller.actor)
             case administration.ReloadNode():
                 return reloading.question_for(cluster, caller, request)
 
@@ -235,14 +235,14 @@ class RequestHandler:
             broker_key=self._ledger.keys().public,
             keys=KeyPair.generate(),
         )
-        administering.on_invite(cluster, request, invitation.keys.public, caller.user)
+        administering.on_invite(cluster, request, invitation.keys.public, caller.actor)
         return administration.Invitation(encode_token(invitation))
 
     def _prune(self, cluster: Cluster, caller: Caller, request: administration.Prune) -> object:
         if request.everyone:
             _require_admin(caller)
         owner = None if request.everyone else caller.user
-        return prune(cluster, self._ledger, request.seconds, owner=owner, by=caller.user)
+        return prune(cluster, self._ledger, request.seconds, owner=owner, by=caller.actor)
 
     def _nodes(
         self, cluster: Cluster, caller: Caller, query: requests.ListNodes

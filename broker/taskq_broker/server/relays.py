@@ -40,7 +40,7 @@ def on_add(cluster: Cluster, caller: Caller, request: AddRelay) -> AgentQuestion
     if not earlier and owned >= _RELAYS_A_USER:
         raise Refused(f"a user may have at most {_RELAYS_A_USER} relays", "remove some")
     question = OpenRelay(spec, in_use=bool(earlier and earlier.tenants))
-    conclude = partial(_on_opened, caller.user, owner, spec.name, host)
+    conclude = partial(_on_opened, caller.actor, owner, spec.name, host)
     return AgentQuestion(host, question, RelayOpened, conclude)
 
 
@@ -61,7 +61,7 @@ def on_remove(cluster: Cluster, caller: Caller, request: RemoveRelay) -> AgentQu
     if reachable or not request.force:
         agent_for(cluster, caller, relay.host)
     lost = node_lifecycle.remove(cluster, relay, f"the relay {name} was removed")
-    cluster.record(removal := events.RelayRemoved(relay.name, caller.user, lost))
+    cluster.record(removal := events.RelayRemoved(relay.name, caller.actor, lost))
     done = describe_removal(removal)
     if not reachable:
         return Done(f"{done}; to delete its credentials, remove it again on {relay.host}")
@@ -123,7 +123,7 @@ def _remove_leftover(cluster: Cluster, caller: Caller, question: CloseRelay) -> 
         if not existed:
             raise unknown
         name = relay_node(_owner(caller, question.shared), question.name)
-        cluster.record(events.RelayRemoved(name, caller.user))
+        cluster.record(events.RelayRemoved(name, caller.actor))
         return Done(f"removed relay {question.name}")
 
     try:

@@ -50,7 +50,7 @@ def question_for(cluster: Cluster, caller: Caller, request: ReloadNode) -> Agent
 
     def conclude(cluster: Cluster, result: Reconfigured) -> Reconfigured:
         changed = tuple(each.key for each in result.applied)
-        cluster.record(events.NodeReloaded(request.node, caller.user, changed))
+        cluster.record(events.NodeReloaded(request.node, caller.actor, changed))
         return result
 
     return AgentQuestion(node.name, ReloadConfig(), Reconfigured, conclude)

@@ -22,6 +22,7 @@ class Call(Frame):
 
     id: Token
     request: Command | Query
+    sudo_uid: int | None = None  # believed only of root on the broker's machine
 
 
 class Reply(Frame):

@@ -1,5 +1,6 @@
 """`reload`, time limits, `drain --wait`, `list --node` and `cancel -u`, on real daemons."""
 
+import pwd
 import signal
 
 import pytest
@@ -98,3 +99,12 @@ def test_a_node_is_emptied(cluster, gate):
         client.cancel_all(user="nobody")
     assert client.cancel_all(user="nobody", force=True).count == 0
     assert client.cancel_all(user=ME).ids == [there.id, waiting.id]
+
+
+def test_an_act_under_sudo_names_who_ran_it(cluster, alice, monkeypatch):
+    cluster.add_node("a")
+    for uid in (str(pwd.getpwnam(alice.name).pw_uid), "0", "nonsense", "9999999999"):
+        monkeypatch.setenv("SUDO_UID", uid)
+        cluster.taskq("drain", "a")
+    named = [it.details["by"] for it in cluster.client.events() if it.type == "drained"]
+    assert named == [f"{alice.name} (sudo)", "root", "root", "9999999999 (sudo)"]
