@@ -347,3 +347,39 @@ def test_estimates_follow_guarantees():
     assert starts == [1000 + HOUR, 1000 + 2 * HOUR]
     lab.end(lab.oldest())
     assert list(lab.runs) == [owed]
+
+
+@pytest.mark.parametrize("nodes", [(8,), (4, 4), (2, 2, 2, 2)])
+@pytest.mark.parametrize("owner", ["amy", "ann"])
+@pytest.mark.parametrize("most", [None, 4])
+def test_a_projects_small_jobs_do_not_starve_its_large_one_by_their_guarantee(nodes, owner, most):
+    lab = ProjectLab(*nodes, vision={"gpus": 4, "max_gpus": most}, speech={"gpus": 4})
+    lab.flood("ben", 4)
+    lab.flood("ann", 4)
+    large = lab.submit(owner, gpus=2)
+    for user in ("ann", "ben", "dee"):
+        lab.flood(user, 50)
+    for _ in range(20):
+        lab.go_to(lab.now + HOUR)
+        lab.end(lab.oldest())
+        assert lab.held()["vision"] <= 4
+        if large in lab.runs:
+            return
+    pytest.fail(lab.info(large).message)
+
+
+def test_a_guarantee_is_saved_only_from_its_jobs_turn_and_only_while_that_waits():
+    lab = ProjectLab(4, vision={"gpus": 4})
+    long, brief = lab.submit("ann", gpus=3), lab.submit("ann", gpus=1)
+    large, flood = lab.submit("amy", gpus=4), lab.flood("ann", 9)
+    lab.flood("dee", 9)
+    lab.go_to(lab.now + HOUR)
+    lab.end(brief)
+    assert list(lab.runs) == [long, f"{flood}_0"]
+    lab.end(long)
+    assert list(lab.runs) == [f"{flood}_0"]
+    assert lab.info(f"{flood}_1").message.startswith(
+        f"what is left of the guarantee of project vision is kept for job {large}"
+    )
+    lab.hold(large)
+    assert lab.held() == {"vision": 4}

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from taskq_broker.model.demand import Demand
 from taskq_broker.model.jobs import Job
 from taskq_broker.model.nodes import Node
-from taskq_broker.scheduler import allowances, booked, booking_wording
+from taskq_broker.scheduler import allowances, booked, booking_wording, claims
 from taskq_broker.scheduler.allowance_wording import why_at_quota, why_over_budget, why_stranded
 from taskq_broker.scheduler.blockers import Holdup, holding_room, making_room
 from taskq_broker.scheduler.capacity import Capacity
@@ -153,6 +153,9 @@ def _explain_allowance(
         return Explanation(WaitReason.LIMIT, why)
     if allowances.lacks_budget(scheduler, entry, demand):
         return Explanation(WaitReason.LIMIT, why_over_budget(scheduler, demand))
+    if ahead := claims.saved_for(scheduler, entry, demand):
+        rest = f"what is left of the guarantee of project {demand.project}"
+        return Explanation(WaitReason.LIMIT, f"{rest} is kept for job {ahead.id}, which is ahead")
     if quota := allowances.quota_met(scheduler, entry, demand):
         message = why_at_quota(scheduler, entry, demand, quota)
         return Explanation(WaitReason.LIMIT, message, awaits_quota=quota.account)

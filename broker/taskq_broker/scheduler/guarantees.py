@@ -7,10 +7,12 @@ being cleared. If it does not fit, the GPUs that come free for it are kept from 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from itertools import islice
+from math import ceil
 from typing import NamedTuple
 
 from taskq_broker.model.demand import Demand
 from taskq_broker.model.nodes import Node
+from taskq_broker.scheduler import claims
 from taskq_broker.scheduler.allowances import guarantee_left, is_guaranteed, line_up, note_quota
 from taskq_broker.scheduler.booked import unbooked
 from taskq_broker.scheduler.capacity import Projection
@@ -60,6 +62,7 @@ class Guarantees:
         self, serve_reservation: Callable[[], None], were_preempting: Collection[QueueEntry]
     ) -> None:
         """The reserved job is served in its place among them."""
+        claims.renew(self._scheduler, self._search.could_reserve)
         if not self._scheduler.policy.has_guarantees:
             mark_reservation(self._scheduler)
             serve_reservation()
@@ -67,10 +70,14 @@ class Guarantees:
         if reservation := self._plan.reservation:
             self._serve(were_preempting, before=self._rank(reservation.entry, reservation.demand))
         mark_reservation(self._scheduler)
+        if self._plan.reservation and not self._plan.reservation.is_guaranteed:
+            self._keep_what_is_saved()
         serve_reservation()
+        self._plan.owed.clear()
         self._serve(were_preempting)
         mark_reservation(self._scheduler)
         self._keep_what_is_owed()
+        self._keep_what_is_saved()
 
     def _serve(self, were_preempting: Collection[QueueEntry], before: _Rank | None = None) -> None:
         """Guaranteed jobs, and those that an administrator has put ahead of one."""
@@ -150,12 +157,26 @@ class Guarantees:
                 for node, positions in islice(offers, jobs * demand.nodes):
                     self._plan.owed[node.name] = Owed(entry, positions[: demand.gpus])
 
+    def _keep_what_is_saved(self) -> None:
+        """For jobs that will be guaranteed once more of their project's have ended."""
+        scheduler = self._scheduler
+        for project, (entry, demand, _) in self._plan.saving.items():
+            if entry not in self._queues.get(demand, ()) or is_guaranteed(scheduler, demand):
+                continue
+            left = ceil(round(guarantee_left(scheduler, project), 3))
+            offers = self._closest(entry, demand) if left > 0 else ()
+            for node, positions in islice(offers, demand.nodes):
+                if kept := positions[: min(left, demand.gpus)]:
+                    self._plan.owed[node.name] = Owed(entry, kept)
+                    left -= len(kept)
+
     def _closest(self, entry: QueueEntry, demand: Demand) -> Iterator[tuple[Node, list[int]]]:
         """With the GPUs that are free for it there, or are lent to preemptible jobs."""
         plan, fleet, offers = self._plan, self._scheduler.fleet, []
         groups = (group for group in fleet.emptiest_first() if group.free_gpus)
         named = self._search.special(demand, *islice(fleet.hosting_preemptible, _NODES_WEIGHED))
-        taken = {*plan.owed, *(plan.reservation.nodes if plan.reservation else ())}
+        reserved = plan.reservation
+        taken = {*plan.owed, *(reserved.nodes if reserved and reserved.is_guaranteed else ())}
         nodes = fleet.sample(_NODES_WEIGHED, named, groups)
         for node in islice((it for it in nodes if it.name not in taken), 2 * _NODES_WEIGHED):
             promised = plan.promised.get(node.name, ())

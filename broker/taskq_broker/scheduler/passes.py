@@ -8,7 +8,7 @@ from typing import Protocol
 from taskq_broker.model.demand import Demand
 from taskq_broker.model.jobs import Job
 from taskq_broker.model.nodes import Node, Tenant
-from taskq_broker.scheduler import allowances
+from taskq_broker.scheduler import allowances, claims
 from taskq_broker.scheduler.guarantees import Guarantees, has_new_guaranteed, mark_reservation
 from taskq_broker.scheduler.ordering import QueueEntry
 from taskq_broker.scheduler.passing import Passing
@@ -54,6 +54,7 @@ class _Pass:
         """Says whether another is needed."""
         plan, queues = self._plan, self._queues
         changed = self._scheduler.refresh_fleet() or self._scheduler.review_at <= self._now
+        changed |= claims.has_lapsed(self._scheduler)
         if reservation := plan.reservation:
             changed |= self._follow_changes(reservation)
             if not self._still_first(reservation):
@@ -68,7 +69,8 @@ class _Pass:
         demands = [demand for demand in untried if demand not in plan.blocked]
         self._serve([demand for demand in demands if not demand.preemptible])
         self._serve([demand for demand in demands if demand.preemptible])
-        return self._search.has_new_passers and self._has_started
+        has_new_passers = self._search.has_new_passers and self._has_started
+        return has_new_passers or claims.has_lapsed(self._scheduler)
 
     def _follow_changes(self, reservation: Reservation) -> bool:
         """A job keeps its reservation when it is given a better place, a time limit or a name."""
@@ -181,30 +183,16 @@ class _Pass:
 
     def _try_nodes(self, entry: QueueEntry, demand: Demand, *, may_preempt: bool) -> Result:
         plan = self._plan
-        if allowances.budget_holds(self._scheduler, entry, demand):
-            return Result.WITHHELD
-        if allowances.quota_met(
-            self._scheduler, entry, demand
-        ) and not self._search.fits_own_booking(entry, demand):
-            return Result.AT_QUOTA
+        if held_back := self._limit_met(entry, demand):
+            return held_back
         if demand.service is not None:
             if not (form := harmless_form(self._scheduler, demand, partial(self._place, entry))):
                 return Result.WITHHELD
             demand = form
         job = self._job(entry)
         spots, victims = self._search.place_as_wished(entry, job, demand), None
-        hosts, earlier = self._fleet.hosting_preemptible, self._were_preempting.get(entry, ())
-        if may_preempt and not spots and not demand.preemptible and (hosts or earlier):
-            clearings = find_victims(
-                demand,
-                self._fleet.sample(demand.nodes, self._search.special(demand, *hosts, *earlier)),
-                plan.promised,
-                lambda node, capacity: plan.allowed(
-                    entry, demand, node, capacity, self._now, node.cleared_by(self._now)
-                ),
-            )
-            spots = [each.spot for each in clearings or ()]
-            victims = [spot.node.tenants[key] for spot, keys in clearings or () for key in keys]
+        if may_preempt and not spots and not demand.preemptible:
+            spots, victims = self._place_by_preempting(entry, demand)
         passed = None if spots else self._plan.reservation
         if passed:
             spots, victims = self._place_as_passer(entry, job, demand, passed), None
@@ -228,6 +216,34 @@ class _Pass:
             self._promise(entry, demand, spots)
         self._keep_reservation_true(entry, spots)
         return Result.STARTED if victims is None else Result.PREEMPTING
+
+    def _limit_met(self, entry: QueueEntry, demand: Demand) -> Result | None:
+        scheduler = self._scheduler
+        if allowances.budget_holds(scheduler, entry, demand):
+            return Result.WITHHELD
+        if claims.saved_for(scheduler, entry, demand):
+            result = Result.WITHHELD
+        elif allowances.quota_met(scheduler, entry, demand):
+            result = Result.AT_QUOTA
+        else:
+            return None
+        return None if self._search.fits_own_booking(entry, demand) else result
+
+    def _place_by_preempting(
+        self, entry: QueueEntry, demand: Demand
+    ) -> tuple[list[Spot], list[Tenant]]:
+        plan, now = self._plan, self._now
+        hosts = [*self._fleet.hosting_preemptible, *self._were_preempting.get(entry, ())]
+        if not hosts:
+            return [], []
+        clearings = find_victims(
+            demand,
+            self._fleet.sample(demand.nodes, self._search.special(demand, *hosts)),
+            plan.promised,
+            lambda node, room: plan.allowed(entry, demand, node, room, now, node.cleared_by(now)),
+        )
+        victims = [spot.node.tenants[key] for spot, keys in clearings or () for key in keys]
+        return [each.spot for each in clearings or ()], victims
 
     def _place(self, entry: QueueEntry, demand: Demand) -> list[Spot]:
         return self._search.place_as_wished(entry, self._job(entry), demand)

@@ -15,15 +15,24 @@ from taskq_protocol.messages.attempts import Allocation
 
 
 class Owed(NamedTuple):
-    """GPUs that are kept from borrowers, on a node that has no reservation."""
+    """GPUs that are kept from borrowers, besides those of a guaranteed job's reservation."""
 
     entry: QueueEntry
     gpus: list[int]
 
 
+class Claim(NamedTuple):
+    """A project's first job, which smaller ones pass since the guarantee covers only them."""
+
+    entry: QueueEntry
+    demand: Demand
+    elders: frozenset[str]  # the project's attempts when that began
+
+
 @dataclass(slots=True)
 class Plan:
     reservation: Reservation | None = None
+    claims: dict[str, Claim] = field(default_factory=dict)  # by project
 
     # The rest holds until a node or a reservation changes.
     blocked: set[Demand] = field(default_factory=set)
@@ -33,6 +42,7 @@ class Plan:
     promised_gpus: dict[str, float] = field(default_factory=dict)  # to those, by account
     promised_time: dict[str, float] = field(default_factory=dict)  # and of budgets, by project
     owed: dict[str, Owed] = field(default_factory=dict)  # by node
+    saving: dict[str, Claim] = field(default_factory=dict)  # the claims whose turn has come
     withheld: dict[int, int] = field(default_factory=dict)  # services, for which job's sake
 
     def start_over(self) -> None:
@@ -44,6 +54,7 @@ class Plan:
             self.promised_gpus,
             self.promised_time,
             self.owed,
+            self.saving,
             self.withheld,
         ):
             part.clear()
@@ -75,19 +86,21 @@ class Plan:
     ) -> Capacity:
         """To a job that starts now, or once others have made room, by `latest`."""
         capacity = booked.unbooked(demand, node, capacity, now, latest)
-        reservation = self.reservation
-        if reservation is None or reservation.entry == entry:
+        theirs = self.reservation if self.reservation and self.reservation.entry != entry else None
+        if theirs is None and node.name not in self.owed:
             return capacity
-        is_exempt = node.bookings and not reservation.binds_holder(demand, node)
+        is_exempt = node.bookings and not (theirs and theirs.binds_holder(demand, node))
         if is_exempt and (own := booked.own_room(demand, node, capacity, now)):
             return own
         capacity = self.unowed(entry, demand, node, capacity)
-        return reservation.leaves(demand, node, capacity, latest or now)
+        return theirs.leaves(demand, node, capacity, latest or now) if theirs else capacity
 
     def unowed(self, entry: QueueEntry, demand: Demand, node: Node, capacity: Capacity) -> Capacity:
         """Without the GPUs that have come free for a guaranteed job."""
         owed = self.owed.get(node.name)
-        if owed is None or demand.preemptible or demand.keeps or entry.tier < owed.entry.tier:
+        if owed is None or demand.preemptible or demand.keeps:
+            return capacity
+        if entry == owed.entry or entry.tier < owed.entry.tier:
             return capacity
         gpus = enumerate(capacity.gpus)
         kept = (gpu._replace(free=0) if position in owed.gpus else gpu for position, gpu in gpus)
