@@ -1,4 +1,4 @@
-"""Seeded runs with projects, services, reloads and restarts, against the bench's own books."""
+"""Seeded runs with projects, bookings, services, reloads and restarts, against the bench's own books."""
 
 import random
 from collections import Counter
@@ -6,22 +6,28 @@ from contextlib import suppress
 
 import pytest
 
+from taskq_broker.core.booking import on_book, on_unbook
+from taskq_broker.core.steps import step
+from taskq_broker.model.callers import Caller
 from taskq_broker.model.months import Month
 from taskq_broker.server.views.jobs import JobViews
 from taskq_protocol.errors import Refused
 from taskq_protocol.messages.attempts import Launch
-from taskq_protocol.messages.specs import ArraySpec
+from taskq_protocol.messages.bookings import Book, Unbook
+from taskq_protocol.messages.specs import ArraySpec, Begin
 from tests.simulation import world
+from tests.simulation.bench import GRACE
 from tests.simulation.project_lab import HOUR, ProjectLab
 from tests.simulation.projects import ProjectWorld
 
 _ROUNDING = 1e-2
+_ROOT = Caller("root", admin=True)
 _USERS = ["ann", "amy", "ben", "cy", "dee"]
 _MEMBERS = {"vision": ["ann", "amy"], "speech": ["ben", "ann"], "robots": ["cy"]}
 
 
 class CheckedLab(ProjectLab):
-    """It checks each start against the quotas and budgets."""
+    """It checks each start against the quotas, budgets and bookings."""
 
     def __init__(self, *nodes, **settings):
         self.spent, self.happened = Counter(), Counter()
@@ -55,8 +61,21 @@ class CheckedLab(ProjectLab):
 
     def _obey(self, name, order):
         super()._obey(name, order)
-        if isinstance(order, Launch) and self.gpus(order.job):
-            self._check_start(order.job)
+        if isinstance(order, Launch):
+            self._check_room(order.job, name, set(map(int, order.allocation.gpus)))
+            if self.gpus(order.job):
+                self._check_start(order.job)
+
+    def _check_room(self, id, node, gpus):
+        spec, user = self.spec(id), self.job(id)[0].user
+        for booking in self.cluster.bookings.unfinished(self.now):
+            if booking.node != node or (booking.gpus and gpus.isdisjoint(booking.gpus)):
+                continue
+            if booking.user == user or (spec.project and booking.project == spec.project):
+                self.happened["in its project's booking"] += bool(booking.project)
+            elif not spec.preemptible:
+                gone_by = self.now + (spec.time_limit or float("inf")) + GRACE
+                assert gone_by <= booking.start, f"job {id} will be in booking {booking.id}"
 
     def _check_start(self, id):
         spec, user, settings = self.spec(id), self.job(id)[0].user, self.cluster.settings
@@ -113,9 +132,30 @@ def _submit(lab, rng, *, with_services):
         lab.use(*needs, user=user, wait_for_node=False, **options)
 
 
-def _act(lab, rng, *, with_services):
+def _book(lab, rng):
+    cluster, start = lab.cluster, rng.choice([0, 900, 2 * HOUR])
+    holder = rng.choice([*(f"project:{name}" for name in _MEMBERS), "user:cy", None])
+    request = Book(
+        node=rng.choice(list(lab.boxes)),
+        gpus=rng.choice([None, (0,), (0, 1)]),
+        holder=holder,
+        maintenance=holder is None,
+        start=Begin(0, start),
+        end=Begin(0, start + HOUR),
+    )
+    if cluster.bookings and rng.random() < 0.2:
+        on_unbook(cluster, _ROOT, Unbook(rng.choice(list(cluster.bookings))))
+    elif holder != "user:cy" or "robots" in cluster.settings.projects:
+        with suppress(Refused):
+            step(cluster.pace, on_book(cluster, _ROOT, request))
+    lab.settle()
+
+
+def _act(lab, rng, *, with_services, with_bookings):
     roll, running = rng.random(), list(lab.runs)
-    if roll < 0.5:
+    if with_bookings and roll < 0.1:
+        _book(lab, rng)
+    elif roll < 0.5:
         _submit(lab, rng, with_services=with_services)
     elif roll < 0.75 and running:
         id = rng.choice(running)
@@ -155,13 +195,25 @@ def _check_waits(lab, *, with_services):
         if "budget" in message:
             assert not reserved or str(reserved.id) != id, f"job {id} keeps room without a budget"
         is_short = reason in ("resources", "priority") and "leave" not in message
-        if is_short and is_guaranteed(id) and not with_services:
+        if is_short and is_guaranteed(id) and not (with_services or lab.cluster.bookings):
             assert reserved, f"no room is kept for job {id}"
             is_ahead = reserved.tier < entry.tier or is_guaranteed(str(reserved.id))
             assert is_ahead or reserved in plan.preempting, f"job {id} waits behind a borrower"
 
 
+def _check_no_pass_is_missed(lab):
+    """While room is being cleared, the next pass is sure to come, and begins afresh."""
+    if lab.cluster.scheduler.plan.preempting:
+        return
+    before = {id: run.stopping for id, run in lab.runs.items()}
+    lab.cluster.scheduler.reconsider()
+    lab.settle()
+    assert {id: run.stopping for id, run in lab.runs.items()} == before
+
+
 def _finish(lab):
+    """Bookings run out, and only a limit that rules out every waiting job is lifted."""
+    lab.go_to(lab.now + 3 * HOUR)
     for _ in range(400):
         if not lab.cluster.submissions:
             return
@@ -174,16 +226,21 @@ def _finish(lab):
             if not job.had_users:
                 lab.cancel(number)
         lab.go_to(lab.now + 11)
-        if not busy and any(lab.why(id).reason == "limit" for id in lab.waiting_jobs()):
+        waits = [] if busy else [lab.why(id) for id in lab.waiting_jobs()]
+        if waits and not lab.runs and all("with its services" in it.message for it in waits):
+            lab.reload()
+        elif any(it.reason == "limit" for it in waits):
             lab.go_to(Month.at(lab.now).end)
     pytest.fail("\n".join(f"{id}: {lab.info(id).message}" for id in lab.waiting_jobs()))
 
 
-def play(seed, *, with_services):
+def play(seed, *, with_services, with_bookings):
     rng = random.Random(seed)
     lab = CheckedLab(*rng.choice([[4], [4, 2], [3, 3, 2]]), **_settings(rng))
     for _ in range(50):
-        _act(lab, rng, with_services=with_services)
+        _act(lab, rng, with_services=with_services, with_bookings=with_bookings)
+        if not with_services:
+            _check_no_pass_is_missed(lab)
         _check_waits(lab, with_services=with_services)
     _finish(lab)
     lab.ledger.close()
@@ -195,11 +252,11 @@ def test_limits_guarantees_and_budgets_hold_and_every_job_ends(with_services):
     happened = Counter()
     for seed in range(12):
         try:
-            happened += play(seed, with_services=with_services)
+            happened += play(seed, with_services=with_services, with_bookings=seed % 2)
         except BaseException as error:
             error.add_note(f"with seed {seed}")
             raise
-    assert happened.keys() == {"budget", "max_gpus)", "guarantee"}
+    assert happened.keys() == {"budget", "max_gpus)", "guarantee", "in its project's booking"}
 
 
 @pytest.mark.timeout(600)

@@ -327,15 +327,39 @@ def test_services_of_one_project_do_not_fill_its_quota_against_their_own_users()
     assert user in lab.runs
 
 
-def test_the_users_of_a_service_that_has_spent_the_budget_start_when_it_renews():
+@pytest.mark.parametrize("release", ["month", "reload", "update"])
+def test_a_service_holds_no_gpu_while_its_users_wait_for_the_budget(release):
     lab = ProjectLab(2, vision={"gpu_hours": 2})
     service = lab.serve(gpus=1)
     user = lab.use(service, gpus=1, time_limit=HOUR)
-    lab.go_to(lab.now + 2 * HOUR)
+    lab.go_to(lab.now + 1.5 * HOUR)
+    lab.see_out()
+    lab.restart()
+    assert not lab.runs
+    assert lab.info(service).message.startswith(f"its user, job {user}, cannot start: project")
+    assert lab.cluster.forecaster.start(*lab.job(service)) == FEBRUARY
+    if release == "month":
+        lab.go_to(FEBRUARY)
+    elif release == "reload":
+        lab.reload(vision={"gpu_hours": 3})
+    else:
+        lab.update(user, time_limit=60)
     lab.ready(service)
-    assert lab.info(user).reason == "limit"
-    lab.go_to(FEBRUARY)
     assert list(lab.runs) == [service, user]
+
+
+def test_a_service_stays_for_a_user_that_runs_and_not_for_one_that_a_quota_rules_out():
+    lab = ProjectLab(4, vision={})
+    service = lab.serve(gpus=2)
+    lab.ready(service)
+    running, _ = lab.use(service, gpus=1), lab.use(service, gpus=2)
+    lab.reload(vision={"max_gpus": 3})
+    assert not lab.runs[service].stopping
+    lab.end(running)
+    lab.go_to(lab.now + 10)
+    lab.see_out()
+    assert not lab.runs
+    assert "needs more with its services" in lab.info(service).message
 
 
 def test_estimates_follow_guarantees():

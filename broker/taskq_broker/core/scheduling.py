@@ -7,6 +7,7 @@ from taskq_broker.core import (
     blocking,
     booked_room,
     dispatching,
+    idled_services,
     requeue_requests,
     services,
     sick_gpus,
@@ -30,6 +31,7 @@ def schedule(cluster: Cluster) -> None:
     beginning.let_in_those_due(cluster)
     booked_room.tend(cluster)
     sick_gpus.try_again(cluster)
+    idled_services.stop_them(cluster)
     _settle(cluster)
     singletons.settle(cluster)
     if not cluster.paused and not cluster.queues_ending:

@@ -78,6 +78,14 @@ def is_ruled_out(scheduler: Scheduler, demand: Demand) -> bool:
     return bool(quota_exceeded(scheduler, demand)) or exceeds_any_budget(scheduler, demand)
 
 
+def is_out_of_budget(scheduler: Scheduler, demand: Demand) -> bool:
+    """For the rest of the month, however soon the running jobs end."""
+    if demand.project is None or (budget := budget_of(scheduler, demand)) is None:
+        return False
+    left = budget - scheduler.budgets.balance(demand.project).used
+    return not covers(left, cost_of(scheduler, demand))
+
+
 def budget_for(scheduler: Scheduler, entry: QueueEntry, demand: Demand) -> float | None:
     """What the job may count on. Some is set aside for the jobs that room is kept for."""
     if demand.project is None or (budget := budget_of(scheduler, demand)) is None:

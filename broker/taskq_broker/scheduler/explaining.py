@@ -33,7 +33,7 @@ from taskq_broker.scheduler.relaying import (
     obstacle,
 )
 from taskq_broker.scheduler.reservation import NEVER, Reservation
-from taskq_broker.scheduler.serving import unusable_service
+from taskq_broker.scheduler.serving import idled_by, unusable_service
 from taskq_broker.scheduler.state import Scheduler
 from taskq_protocol.messages.reasons import WaitReason
 from taskq_protocol.values.units import format_duration
@@ -151,6 +151,9 @@ def _explain_allowance(
         if not named_relays(scheduler.cluster, demand):
             why += "; it waits for the limit to be raised, or for `taskq update`"
         return Explanation(WaitReason.LIMIT, why)
+    if demand.service and demand.gpus and (user := idled_by(scheduler, demand.service)):
+        why = why_stranded(scheduler, user.demand) or why_over_budget(scheduler, user.demand)
+        return Explanation(WaitReason.LIMIT, f"its user, job {user.number}, cannot start: {why}")
     if allowances.lacks_budget(scheduler, entry, demand):
         return Explanation(WaitReason.LIMIT, why_over_budget(scheduler, demand))
     if ahead := claims.saved_for(scheduler, entry, demand):

@@ -1,9 +1,12 @@
 """What a pass must mind for a service or its user, besides room."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 from taskq_broker.model.demand import Demand
 from taskq_broker.model.jobs import Job
+from taskq_broker.scheduler.allowance_wording import why_stranded
+from taskq_broker.scheduler.allowances import is_out_of_budget
 from taskq_broker.scheduler.cluster_view import ClusterView
 from taskq_broker.scheduler.placing import Spot
 from taskq_broker.scheduler.state import Scheduler
@@ -12,6 +15,30 @@ from taskq_protocol.values.ids import parse_id
 
 _PLACES_TRIED = 32
 _FIRST_PAUSE, _DOUBLINGS = 10, 8
+
+
+class LimitedUser(NamedTuple):
+    number: int
+    demand: Demand
+
+
+def idled_by(scheduler: Scheduler, service: int) -> LimitedUser | None:
+    """Its oldest user, if none can start before a budget renews or a limit is raised."""
+    cluster, policy, found = scheduler.cluster, scheduler.policy, []
+    if not (policy.has_budgets or policy.has_quotas):
+        return None
+    for number in sorted(cluster.services.users.get(service, set()) & cluster.submissions.keys()):
+        user = cluster.submissions[number]
+        if user.spec.service and (theirs := idled_by(scheduler, number)):
+            found.append(theirs)
+            continue
+        if user.placements_held:
+            return None
+        for demand in user.unfinished_demands():
+            if not (is_out_of_budget(scheduler, demand) or why_stranded(scheduler, demand)):
+                return None
+            found.append(LimitedUser(number, demand))
+    return next(iter(found), None)
 
 
 def unusable_service(cluster: ClusterView, demand: Demand) -> str | None:
@@ -31,10 +58,13 @@ def harmless_form(
 ) -> Demand | None:
     """A service's demand, kept off the places where it would leave some job stuck.
 
-    None if it has room only in such places, or is not to wait for any.
+    None if it has room only in such places, is not to wait for any, or would serve nobody.
     """
     assert demand.service is not None
     cluster = scheduler.cluster
+    if demand.gpus and idled_by(scheduler, demand.service):
+        scheduler.review_at = min(scheduler.review_at, scheduler.budgets.month.end)
+        return None
     job = cluster.submissions[demand.service].jobs[None]
     # Until that job has ended the service takes only free room, or each would evict the other.
     endangered = _gave_way_to(cluster, job)

@@ -6,8 +6,10 @@ from math import inf
 from taskq_broker.model.demand import Demand
 from taskq_broker.model.jobs import Job
 from taskq_broker.model.months import Month
+from taskq_broker.scheduler.allowance_wording import why_stranded
 from taskq_broker.scheduler.allowances import budget_of, cost_of
 from taskq_broker.scheduler.budgets import covers
+from taskq_broker.scheduler.serving import idled_by
 from taskq_broker.scheduler.state import Scheduler
 from taskq_protocol.values.ids import JobId
 
@@ -28,6 +30,7 @@ class Spending:
                     until = max(now, (attempt.started_at or now) + budgets.length(job))
                     self._paid[project][job.id] = attempt.gpus, until
         self._month_end = budgets.month.end if self._left else inf
+        self._idled = {n: idled_by(scheduler, n) for n in scheduler.cluster.services.unfinished}
 
     @property
     def renewal(self) -> float:
@@ -35,6 +38,9 @@ class Spending:
         return self._month_end if self._holding else inf
 
     def holds(self, demand: Demand) -> bool:
+        user = self._idled.get(demand.service) if demand.service and demand.gpus else None
+        if user and (why_stranded(self._scheduler, user.demand) or self.holds(user.demand)):
+            return True
         if demand.project is None or budget_of(self._scheduler, demand) is None:
             return False
         if covers(self._left[demand.project], cost_of(self._scheduler, demand)):
