@@ -1,4 +1,4 @@
-"""Seeded runs with projects, bookings, services, reloads and restarts, against the bench's own books."""
+"""Seeded runs with projects, bookings, services, reloads and restarts, against our own books."""
 
 import random
 from collections import Counter
@@ -202,13 +202,13 @@ def _check_waits(lab, *, with_services):
 
 
 def _check_no_pass_is_missed(lab):
-    """While room is being cleared, the next pass is sure to come, and begins afresh."""
-    if lab.cluster.scheduler.plan.preempting:
-        return
+    is_clearing = bool(lab.cluster.scheduler.plan.preempting)
     before = {id: run.stopping for id, run in lab.runs.items()}
     lab.cluster.scheduler.reconsider()
     lab.settle()
-    assert {id: run.stopping for id, run in lab.runs.items()} == before
+    after = {id: run.stopping for id, run in lab.runs.items()}
+    # While room is being cleared, a job may start a grace later than it could.
+    assert {id: it for id, it in after.items() if id in before or not is_clearing} == before
 
 
 def _finish(lab):

@@ -6,9 +6,11 @@ from datetime import UTC, datetime
 
 import pytest
 
+from taskq_broker.core.retrying import on_retry
 from taskq_broker.model.callers import Caller
 from taskq_protocol.errors import Refused
 from taskq_protocol.messages.batch import Batch
+from taskq_protocol.messages.requests import Retry
 from tests.simulation.project_lab import HOUR, ProjectLab
 
 ADMINISTRATOR = Caller("root", admin=True)
@@ -407,3 +409,39 @@ def test_a_guarantee_is_saved_only_from_its_jobs_turn_and_only_while_that_waits(
     )
     lab.hold(large)
     assert lab.held() == {"vision": 4}
+
+
+def test_a_retry_is_no_way_round_the_projects_that_its_owner_is_in_now():
+    both = {"members": ["ann"]}
+    lab = ProjectLab(8)
+    early = lab.flood("ann", 3)
+    lab.reload(old=both, speech=both)
+    left, kept = lab.submit(gpus=1), lab.submit(gpus=1, project="speech")
+    for id in list(lab.runs):
+        lab.end(id, exit_code=1)
+    lab.reload(vision={"max_gpus": 2}, old={}, speech=both)
+    lab.ask(on_retry, Retry(ids=[f"{early}_0", f"{early}_1", str(left), str(kept)]))
+    assert lab.held() == {"vision": 2, "speech": 1}
+    ids = (f"{early}_0", f"{early}_2", left, kept)
+    assert [lab.info(id).project for id in ids] == ["vision", None, "vision", "speech"]
+
+
+def test_a_guaranteed_job_that_has_stopped_another_takes_that_room_and_not_the_reserved():
+    lab = ProjectLab(3, 2, vision={"gpus": 2})
+    lab.submit("ben", gpus=1, on=("node0",))
+    lab.submit("dee", gpus=2, on=("node1",), preemptible=True)
+    large, owed = lab.submit("cy", gpus=3), lab.submit("ann", gpus=2)
+    lab.submit("dee")
+    lab.see_out()
+    assert (lab.reserved, owed in lab.on("node1")) == (large, True)
+
+
+def test_a_job_keeps_to_the_room_that_is_cleared_for_it_and_so_no_more_are_stopped():
+    lab = ProjectLab(3, 2, 3)
+    for node, gpus, count in [("node2", 1, 3), ("node1", 2, 1), ("node0", 1, 3)]:
+        lab.flood("dee", count, gpus=gpus, on=(node,), preemptible=True)
+        lab.go_to(lab.now + 60)
+    lab.submit("ann", gpus=2)
+    lab.submit("ben", gpus=3)
+    lab.submit("cy")
+    assert not any(lab.runs[id].stopping for id in lab.on("node2"))

@@ -88,6 +88,12 @@ def with_changed_project(
     return with_project(cluster, user, after, theirs)
 
 
+def with_present_project(spec: JobSpec, theirs: Sequence[str]) -> JobSpec:
+    """For a job that is run again, whose owner may have joined or left projects since."""
+    first = next(iter(theirs), None)
+    return spec if spec.project in (first, *theirs) else replace(spec, project=first)
+
+
 def project_of_account(cluster: Cluster, spec: JobSpec) -> str | None:
     account = spec.batch.options.get("account") if spec.batch else None
     return account if account in cluster.settings.projects else None

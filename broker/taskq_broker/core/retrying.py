@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from graphlib import TopologicalSorter
 
-from taskq_broker.core import blocking, lineage, stopping
+from taskq_broker.core import blocking, lineage, membership, stopping
 from taskq_broker.core.auditing import Audit
 from taskq_broker.core.changing import (
     NOTES_SHOWN,
@@ -29,6 +29,7 @@ from taskq_protocol.messages.amendments import validated
 from taskq_protocol.messages.bounds import check_gpus
 from taskq_protocol.messages.relays import shown_name
 from taskq_protocol.messages.requests import Changed, Retry
+from taskq_protocol.messages.specs import JobSpec
 from taskq_protocol.values.ids import JobId
 from taskq_protocol.wire.sessions import SILENCE_SECONDS
 
@@ -51,7 +52,7 @@ def on_retry(cluster: Cluster, caller: Caller, request: Retry) -> Steps[Changed]
     order = yield from retry.checked_and_in_order(chosen)
     changed = yield from apply_by_submission(cluster, chosen, retry.treat, order)
     require(changed, retry.hint)
-    changed.notes += retry.warnings[:NOTES_SHOWN]
+    changed.notes += [*retry.warnings, *retry.moves.values()][:NOTES_SHOWN]
     changed.notes += yield from retry.followers.follow({id.number for id in chosen})
     return changed
 
@@ -62,8 +63,10 @@ class _Retry:
         own = {name: it for name in _OWN_FIELDS if (it := getattr(request, name)) is not None}
         self._changes = validated(({"env": request.variables} if request.variables else {}) | own)
         self._named = set(request.ids)
+        self._projects: dict[str, list[str]] = {}  # by owner
         self._obstacles: dict[int, str | None] = {}
         self.warnings: list[str] = []
+        self.moves: dict[int, str] = {}  # to another project, by submission
         self.hint: str | None = _WHAT_IT_TAKES
         asker = lineage.calling_job(cluster, caller, request.origin)
         self.audit = Audit(cluster, caller, "retry", even_own=request.force)
@@ -79,6 +82,8 @@ class _Retry:
             edges = submission.template.edges if submission else ()
             if submission:
                 check_rights(self._cluster, self._caller, submission, self._changes)
+                if (owner := submission.user) not in self._projects:
+                    self._projects[owner] = yield from membership.projects_of(self._cluster, owner)
             above[number] = {edge.target.number for edge in edges} & numbers.keys()
             if self._cluster.pace.due(1 + len(edges)):
                 yield
@@ -100,12 +105,16 @@ class _Retry:
             force=self._request.force,
             whole=whole,
             tasks=len(jobs),
+            confine=lambda _, after: self._in_a_project_of(submission.user, after),
         )
         excuses = yield from apply_to_each(
             self._cluster, submission, jobs, self.audit.of(lambda job: self._retry(reviser, job))
         )
         reviser.tidy()
         return excuses
+
+    def _in_a_project_of(self, owner: str, spec: JobSpec) -> JobSpec:
+        return membership.with_present_project(spec, self._projects[owner])
 
     def _may_rerun(self, submission: Submission) -> bool:
         caller = self._caller
@@ -153,14 +162,20 @@ class _Retry:
         return no_room and f"must wait: {no_room}"
 
     def _revise(self, reviser: Reviser, job: Job) -> str | None:
+        spec = reviser.submission.spec_of(job)
+        project = self._in_a_project_of(reviser.submission.user, spec).project
+        moves = project != spec.project and not job.attempt
         try:
-            if self._changes:
+            if self._changes or moves:
                 reviser.revise(job)
         except (Refused, InvalidInput) as objection:
             # The hints about nodes name options that `retry` does not take.
             is_apt = isinstance(objection, InvalidInput | TooLong)
             self.hint = objection.hint if is_apt else "see `taskq nodes`"
             return f"cannot run: {objection.message}"
+        if moves:
+            where = f"project {project}" if project else "no project"
+            self.moves[job.number] = f"job {job.id.whole} runs again in {where}"
         return None
 
     def _end_pause(self, reviser: Reviser, job: Job) -> str | None:

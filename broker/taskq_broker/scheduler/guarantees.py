@@ -5,7 +5,7 @@ being cleared. If it does not fit, the GPUs that come free for it are kept from 
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from itertools import islice
 from math import ceil
 from typing import NamedTuple
@@ -25,6 +25,8 @@ from taskq_broker.scheduler.trying import Result
 
 _NODES_WEIGHED = 64
 _ON_ITS_WAY = (Result.STARTED, Result.PREEMPTING)
+
+_Clearing = Mapping[QueueEntry, list[str]]  # the nodes on which room is being cleared for each
 
 
 class _Rank(NamedTuple):
@@ -59,7 +61,7 @@ class Guarantees:
         self._short: list[tuple[QueueEntry, Demand, int]] = []  # and how many such jobs wait
 
     def serve_around(
-        self, serve_reservation: Callable[[], None], were_preempting: Collection[QueueEntry]
+        self, serve_reservation: Callable[[], None], were_preempting: _Clearing
     ) -> None:
         """The reserved job is served in its place among them."""
         claims.renew(self._scheduler, self._search.could_reserve)
@@ -79,7 +81,7 @@ class Guarantees:
         self._keep_what_is_owed()
         self._keep_what_is_saved()
 
-    def _serve(self, were_preempting: Collection[QueueEntry], before: _Rank | None = None) -> None:
+    def _serve(self, were_preempting: _Clearing, before: _Rank | None = None) -> None:
         """Guaranteed jobs, and those that an administrator has put ahead of one."""
         scheduler, queues = self._scheduler, self._queues
         untried = (it for it in queues if not it.preemptible and it not in self._tried)
@@ -104,14 +106,17 @@ class Guarantees:
                 elif result is Result.AT_QUOTA:
                     note_quota(scheduler, entry, demand, self._search.could_reserve)
 
-    def _resume_preempting(self, entries: Collection[QueueEntry], bound: _Rank) -> None:
+    def _resume_preempting(self, entries: _Clearing, bound: _Rank) -> None:
         """Each in the room that is being cleared for it, even if that is a borrower's."""
         plan, submissions = self._plan, self._scheduler.cluster.submissions
         for entry in (it for it in entries if it.number in submissions):
             submission = submissions[entry.number]
             demand = submission.demand_of(submission.jobs[entry.task])
             waits = entry in self._queues.get(demand, ()) and entry not in plan.preempting
-            if waits and self._rank(entry, demand) < bound and self._outranks(entry, demand):
+            if not (waits and self._rank(entry, demand) < bound and self._outranks(entry, demand)):
+                continue
+            is_apart = plan.reservation and plan.reservation.nodes.keys().isdisjoint(entries[entry])
+            if not (is_apart and self._try_job(entry, demand) in _ON_ITS_WAY):
                 self._try_unreserved(entry, demand, may_reserve=False)
 
     def _try(self, entry: QueueEntry, demand: Demand) -> Result:

@@ -233,14 +233,15 @@ class _Pass:
         self, entry: QueueEntry, demand: Demand
     ) -> tuple[list[Spot], list[Tenant]]:
         plan, now = self._plan, self._now
-        hosts = [*self._fleet.hosting_preemptible, *self._were_preempting.get(entry, ())]
-        if not hosts:
+        hosts, begun = self._fleet.hosting_preemptible, self._were_preempting.get(entry, ())
+        if not (hosts or begun):
             return [], []
         clearings = find_victims(
             demand,
-            self._fleet.sample(demand.nodes, self._search.special(demand, *hosts)),
+            self._fleet.sample(demand.nodes, self._search.special(demand, *hosts, *begun)),
             plan.promised,
             lambda node, room: plan.allowed(entry, demand, node, room, now, node.cleared_by(now)),
+            begun,
         )
         victims = [spot.node.tenants[key] for spot, keys in clearings or () for key in keys]
         return [each.spot for each in clearings or ()], victims

@@ -1,6 +1,6 @@
 """Making room for an ordinary job by ending preemptible ones."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 from taskq_broker.model.demand import Demand
 from taskq_broker.model.nodes import Node
@@ -15,8 +15,12 @@ def find_victims(
     nodes: Iterable[Node],
     promised: Mapping[str, Sequence[Allocation]],
     allowed: Callable[[Node, Capacity], Capacity],
+    begun: Collection[str],
 ) -> list[Clearing] | None:
-    """The clearings that throw away the least work, one for each node that the job needs."""
+    """The clearings that throw away the least work, one for each node that the job needs.
+
+    It keeps to the nodes where it has `begun`, or it would take room that is cleared for another.
+    """
     options = []
     for node in nodes:
         projection = Projection(node, (), promised.get(node.name, ()), settled=True)
@@ -27,7 +31,8 @@ def find_victims(
         movable = sorted(victims, key=lambda key: _reluctance(node, key))
         clearing = clear(demand, projection, movable, fitting_gpus(demand, node.name, capacity))
         costs = [_reluctance(node, key) for key in clearing.leaving]
-        harm = sum(running for running, _ in costs), max(costs, default=(False, 0.0))
+        stopped = sum(running for running, _ in costs)
+        harm = stopped, node.name not in begun, max(costs, default=(False, 0.0))
         options.append((harm, demand.preference(node.name), node.name, clearing))
     if len(options) < demand.nodes:
         return None
