@@ -445,3 +445,14 @@ def test_a_job_keeps_to_the_room_that_is_cleared_for_it_and_so_no_more_are_stopp
     lab.submit("ben", gpus=3)
     lab.submit("cy")
     assert not any(lab.runs[id].stopping for id in lab.on("node2"))
+
+
+def test_a_service_does_not_spend_each_months_budget_on_a_user_that_none_would_cover():
+    lab = ProjectLab(2, vision={"gpu_hours": 1})
+    service = lab.serve(gpus=1)
+    lab.use(service, gpus=1, time_limit=HOUR)
+    lab.go_to(lab.now + 10)
+    lab.see_out()
+    lab.go_to(FEBRUARY)
+    assert not lab.runs
+    assert "(gpu_hours), and the job needs more with its services" in lab.info(service).message

@@ -3,9 +3,10 @@
 import time
 
 from taskq_broker.model.demand import Demand
+from taskq_broker.model.jobs import Job
 from taskq_broker.model.policy import Quota
 from taskq_broker.scheduler import allowances
-from taskq_broker.scheduler.budgets import covers
+from taskq_broker.scheduler.budgets import LEAST_RUN, covers
 from taskq_broker.scheduler.ordering import QueueEntry
 from taskq_broker.scheduler.state import Scheduler
 from taskq_protocol.errors import Refused
@@ -17,7 +18,7 @@ def never_allowed(scheduler: Scheduler, demand: Demand) -> Refused | None:
     gpus = round(scheduler.fleet.most_gpus(demand), 2)
     if allowances.exceeds_any_budget(scheduler, demand):
         budget = allowances.budget_of(scheduler, demand) or 0.0
-        rule = f"project {demand.project} has {gpu_hours(budget)} a month (gpu_hours)"
+        rule = _budget_rule(demand, budget)
         if not (budget and (cost := allowances.cost_of(scheduler, demand))):
             return Refused(rule, "use another --project, or ask an administrator")
         limit = format_duration(demand.time_limit or 0)
@@ -34,7 +35,7 @@ def never_allowed(scheduler: Scheduler, demand: Demand) -> Refused | None:
 
 
 def why_stranded(scheduler: Scheduler, demand: Demand) -> str | None:
-    """As `never_allowed`, for a job that was let in before its limits were lowered."""
+    """As `never_allowed`, with its services, and for limits that have since been lowered."""
     cluster = scheduler.cluster
     if alone := allowances.quota_exceeded(scheduler, demand):
         gpus = round(scheduler.fleet.most_gpus(demand), 2)
@@ -42,9 +43,30 @@ def why_stranded(scheduler: Scheduler, demand: Demand) -> str | None:
     if refusal := never_allowed(scheduler, demand):
         return refusal.message
     services = filter(None, map(cluster.services.job, cluster.services.with_theirs(demand.needs)))
-    party = [cluster.submissions[job.number].demand_of(job) for job in services]
-    quota = party and scheduler.deadlocks.together().quota_exceeded([*party, demand])
-    return f"{quota.rule}, and the job needs more with its services" if quota else None
+    party = [(job, cluster.submissions[job.number].demand_of(job)) for job in services]
+    rule = party and _rule_broken_with(scheduler, demand, party)
+    return f"{rule}, and the job needs more with its services" if rule else None
+
+
+def _rule_broken_with(
+    scheduler: Scheduler, demand: Demand, services: list[tuple[Job, Demand]]
+) -> str | None:
+    demands = [*(its for _, its in services), demand]
+    if quota := scheduler.deadlocks.together().quota_exceeded(demands):
+        return quota.rule
+    if (budget := allowances.budget_of(scheduler, demand)) is None:
+        return None
+    theirs = sum(
+        scheduler.fleet.most_gpus(its) * (job.time_limit or LEAST_RUN)
+        for job, its in services
+        if its.project == demand.project and not job.attempt
+    )
+    is_covered = covers(budget - theirs, allowances.cost_of(scheduler, demand))
+    return None if is_covered else _budget_rule(demand, budget)
+
+
+def _budget_rule(demand: Demand, budget: float) -> str:
+    return f"project {demand.project} has {gpu_hours(budget)} a month (gpu_hours)"
 
 
 def why_at_quota(scheduler: Scheduler, entry: QueueEntry, demand: Demand, quota: Quota) -> str:

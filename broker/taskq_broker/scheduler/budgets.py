@@ -12,7 +12,7 @@ from taskq_broker.scheduler.run_times import RunTimes
 
 _ROUNDING = 1e-3
 # A job without a time limit is counted on for this long, or a whole array would start on nothing.
-_LEAST_RUN = 60.0
+LEAST_RUN = 60.0
 
 Spending = dict[tuple[int, str], float]  # GPU-seconds, by month and project
 
@@ -93,7 +93,7 @@ class Budgets:
         if job.time_limit:
             return job.time_limit
         run = self._run_times.of(self._cluster.submissions[job.number], job)
-        return max(_LEAST_RUN, run.expected if run.learned else 0.0)
+        return max(LEAST_RUN, run.expected if run.learned else 0.0)
 
     def _with(self, balance: Balance, job: Job, attempt: Attempt) -> Balance:
         now = self._cluster.now.wall
