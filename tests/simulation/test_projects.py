@@ -456,3 +456,13 @@ def test_a_service_does_not_spend_each_months_budget_on_a_user_that_none_would_c
     lab.go_to(FEBRUARY)
     assert not lab.runs
     assert "(gpu_hours), and the job needs more with its services" in lab.info(service).message
+
+
+def test_a_guaranteed_job_that_is_put_level_with_the_reserved_one_starts_at_once():
+    lab = ProjectLab(2, vision={"gpus": 1})
+    lab.submit("ben", gpus=1)
+    lab.promote(lab.submit("cy", gpus=2), by_administrator=True)
+    owed = lab.submit("ann", gpus=1)
+    assert owed not in lab.runs
+    lab.promote(owed, by_administrator=True)
+    assert owed in lab.runs

@@ -168,6 +168,8 @@ def give_priority(cluster: Cluster, job: Job, priority: int, *, for_all: bool) -
     with cluster.editing(job):
         job.priority = priority
         job.tier = priority if for_all else max(job.tier, min(priority, DEFAULT_PRIORITY))
+    if cluster.scheduler.policy.has_guarantees:  # which go by the order too
+        cluster.scheduler.reconsider()
 
 
 def require(changed: Changed, hint: str | None = None) -> Changed:
