@@ -189,11 +189,13 @@ def test_slurm_option_may_hold_keys_of_its_own():
 
 
 def test_usage_takes_days_as_they_are_written():
-    assert usage_request("2020/1/31", "\uff12020-02-01", None, None).first == date(2020, 1, 31)
+    assert usage_request("2020/1/31", "\uff12020-02-01", None, None, None).first == date(
+        2020, 1, 31
+    )
     for since, user, complaint in [
         ("3m", None, "minutes or months"),
         ("01/02/2020", None, "not a day"),
         ("7d", "alice,bob", "one user's name"),
     ]:
         with pytest.raises(InvalidInput, match=complaint):
-            usage_request(since, None, None, user)
+            usage_request(since, None, None, user, None)

@@ -83,6 +83,7 @@ def test_restore_knows_what_the_first_release_revoked(lab):
                 DROP INDEX submissions_by_user;
                 DROP TABLE notices;
                 DROP TABLE bookings;
+                DROP TABLE spending;
                 DROP TABLE notice_jobs;
                 DROP INDEX ended_submissions;
                 ALTER TABLE submissions DROP COLUMN skew;
