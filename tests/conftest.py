@@ -10,6 +10,7 @@ from tests.harness import accounts, one_file
 from tests.harness.cluster import Cluster
 from tests.harness.gridengine import GridEngine
 from tests.harness.personal import PersonalServer
+from tests.harness.postgresql import name_in, shared_server
 from tests.harness.sandbox import entered_sandbox, public_folder
 from tests.harness.slurm import Pyslurm, Slurm, SlurmOverSsh
 from tests.harness.volcengine import Volcengine
@@ -109,6 +110,21 @@ def gridengine(sandbox, monkeypatch):
 @pytest.fixture
 def volcengine(sandbox, monkeypatch):
     return Volcengine(sandbox, monkeypatch)
+
+
+@pytest.fixture(scope="session")
+def postgresql():
+    """A server that tests share. One that must stop it takes `own_server`."""
+    with shared_server() as server:
+        yield server
+
+
+@pytest.fixture
+def database(postgresql):
+    """The URL of an empty database."""
+    url = postgresql.new_database()
+    yield url
+    postgresql.sql(f"DROP DATABASE {name_in(url)} WITH (FORCE)")
 
 
 def pytest_collection_finish():

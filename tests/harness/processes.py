@@ -14,6 +14,7 @@ from tests.harness.waiting import eventually
 __all__ = ["adopt_orphans", "alive", "descendants", "end", "end_descendants", "spared"]
 
 spared = set()  # the pids of the harness's own processes, which serve many tests
+spared_families = set()  # likewise, with their children
 
 
 def alive(process):
@@ -32,9 +33,13 @@ def descendants(name=None, *, of=None):
     found = []
     for process in (of or psutil.Process()).children(recursive=True):
         with suppress(psutil.NoSuchProcess):
-            if process.pid not in spared and alive(process) and name in (None, process.name()):
+            if not _is_spared(process) and alive(process) and name in (None, process.name()):
                 found.append(process)
     return found
+
+
+def _is_spared(process):
+    return process.pid in spared or not spared_families.isdisjoint((process.pid, process.ppid()))
 
 
 def end(*processes):

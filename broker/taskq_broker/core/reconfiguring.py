@@ -13,14 +13,15 @@ from taskq_protocol.messages import events
 from taskq_protocol.messages.administration import Reconfigured
 
 SECTIONS = frozenset(Config.__struct_fields__) - {"agent"}
-FIXED = frozenset({"broker.listen"})
+FIXED = frozenset({"broker.listen", "broker.ledger"})
 
 
 def on_reload(cluster: Cluster, read: Config, by: str | None) -> Reconfigured:
     """`by` is None for a signal, whose sender is not known."""
     result = outcome(cluster.settings, read, SECTIONS, FIXED)
     # What stays in force is kept, so that each reload names it until there has been a restart.
-    settings = replace(read, broker=replace(read.broker, listen=cluster.config.listen))
+    kept = replace(read.broker, listen=cluster.config.listen, ledger=cluster.config.ledger)
+    settings = replace(read, broker=kept)
     reconfigure(cluster, settings)
     cluster.record(events.Reloaded(by, {each.key: each.new for each in result.applied}))
     return result

@@ -39,6 +39,7 @@ class Size(int):
 
 class BrokerConfig(Struct, frozen=True):
     listen: str | None = None
+    ledger: str | None = None
     lost_after: Duration | None = None
     max_grace: Duration = Duration(300)
     service_linger: Duration = Duration(10)
@@ -384,6 +385,12 @@ def _one_of(choices: object, value: object) -> object:
     return name
 
 
+def _database_url(value: object) -> object:
+    from taskq_protocol.values.database_urls import parse_database_url
+
+    return parse_database_url(value)
+
+
 def _plain(value: object) -> object:
     return plain(value) if isinstance(value, str) else value
 
@@ -395,6 +402,7 @@ def _trimmed(value: object) -> object:
 # For the keys that people write in more ways than their types allow.
 _READERS: dict[str, Callable[[object], object]] = {
     "listen": _plain,
+    "ledger": _database_url,
     "admins": _users,
     "partitions": _partitions,
     "backup_every": _off_or_duration,
