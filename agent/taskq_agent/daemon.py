@@ -17,9 +17,8 @@ from taskq_agent.local.machine import describe_machine
 from taskq_agent.loop import Loop
 from taskq_agent.notices.couriers import Couriers
 from taskq_agent.relays.hosting import Relays
-from taskq_agent.session.forwarder import Forwarder
+from taskq_agent.session.following import Following, destination_of
 from taskq_agent.session.reporter import BrokerFrame, Reporter
-from taskq_agent.session.uplink import Destination, Uplink
 from taskq_agent.settings import Settings
 from taskq_agent.state import Identity, check_name, load_identity
 from taskq_agent.systemd_tools import is_going_down
@@ -37,8 +36,9 @@ from taskq_protocol.host.files import write_durably
 from taskq_protocol.host.home import Home
 from taskq_protocol.host.systemd import STILL_TRYING, Notifier
 from taskq_protocol.messages.attempts import Goodbye, Reloaded
-from taskq_protocol.wire import codec, joining, sockets
-from taskq_protocol.wire.keys import Credentials, load_credentials
+from taskq_protocol.wire import codec, joining
+from taskq_protocol.wire.keys import load_credentials
+from taskq_protocol.wire.uplink import Uplink
 
 log = logging.getLogger(__name__)
 
@@ -98,7 +98,7 @@ def serve(
         lambda it: describe_machine(home, it, allowance, credentials, personal=personal),
     )
     executor = LocalExecutor(loop, home, settings, identity, cgroups)
-    destination = _destination(home, credentials)
+    destination = destination_of(loop, home, credentials, personal=personal)
     uplink = Uplink(loop, destination, codec.Decoder[BrokerFrame](BrokerFrame))
     reporter = Reporter(identity, executor, uplink, lambda: os.urandom(8).hex())
     reporter.earlier_farewell = farewells.load(home.agent_state)
@@ -115,14 +115,14 @@ def serve(
     couriers = Couriers(loop, home, executor.account, reporter.tell)
     reporter.on_delivery = couriers.obey
     reporter.on_try_again = executor.try_again
-    broker = credentials.address if credentials else str(home.broker_socket)
-    attendants = Attendants(loop, broker, identity.name)
+    following = Following(
+        loop, home, identity, settings, uplink, reporter, has_joined=credentials is not None
+    )
+    attendants = Attendants(loop, lambda: following.streams, identity.name)
     reporter.on_ask = lambda ask: answer(
         ask, reporter.tell, executor, relays, couriers, attendants, settings
     )
     loop.watch(stop.descriptor, lambda: _on_signal(stop, settings, reporter))
-    if credentials:
-        uplink.on_reconnect = Forwarder(loop, home.agent_socket, destination).reconnect
 
     patience = loop.later(_FIRST_SAMPLE_SECONDS, lambda: None)
     while executor.report().probing and time.monotonic() < patience.due and not stop.received:
@@ -132,7 +132,7 @@ def serve(
         on_drop=lambda: reporter.end_session("the connection closed"),
     )
     relays.recover()
-    loop.every(_CHECK_LINK_SECONDS, lambda: _check_link(reporter, uplink, destination.address))
+    loop.every(_CHECK_LINK_SECONDS, lambda: _check_link(reporter, uplink))
 
     def turn() -> None:
         loop.turn()
@@ -164,12 +164,6 @@ def main(arguments: list[str]) -> None:
     run_supervised(lambda home: serve(home, personal=True), arguments)
 
 
-def _destination(home: Home, credentials: Credentials | None) -> Destination:
-    if credentials:
-        return Destination(credentials.address, credentials)
-    return Destination(sockets.ipc_address(home.broker_socket))
-
-
 def _on_signal(signals: ReloadSignal, settings: Settings, reporter: Reporter) -> None:
     if signals.take_reload():
         try:
@@ -178,8 +172,8 @@ def _on_signal(signals: ReloadSignal, settings: Settings, reporter: Reporter) ->
             log.error("nothing was reloaded: %s", error)
 
 
-def _check_link(reporter: Reporter, uplink: Uplink[BrokerFrame], address: str) -> None:
+def _check_link(reporter: Reporter, uplink: Uplink[BrokerFrame]) -> None:
     if uplink.key_refused:
         reporter.complain("the broker refuses this node's key; join again with a new invitation")
     elif not reporter.answered:
-        reporter.complain(f"no broker answers at {address}; {STILL_TRYING}")
+        reporter.complain(f"no broker answers at {uplink.destination}; {STILL_TRYING}")

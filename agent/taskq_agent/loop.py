@@ -1,68 +1,19 @@
-"""A small event loop over ZeroMQ sockets, descriptors and timers."""
-
-import heapq
-import math
-import time
-from collections.abc import Callable
-from dataclasses import dataclass, field
-
-import zmq
+"""The agent's event loop, whose chores outlast a shortage."""
 
 from taskq_agent.shortages import is_shortage
-from taskq_protocol.wire.dealer import Socket
+from taskq_protocol.wire import loop
+from taskq_protocol.wire.loop import Callback, Timer
 
-Callback = Callable[[], None]
-
-
-@dataclass(order=True, slots=True)
-class Timer:
-    due: float
-    callback: Callback | None = field(compare=False)
-
-    def cancel(self) -> None:
-        self.callback = None
+__all__ = ["Callback", "Loop", "Timer"]
 
 
-class Loop:
-    def __init__(self) -> None:
-        self._poller = zmq.Poller()
-        self._readers: dict[Socket | int, Callback] = {}
-        self._timers: list[Timer] = []
-
-    def watch(self, source: Socket | int, on_readable: Callback) -> None:
-        """`on_readable` must not block: it may be called when there is nothing to read."""
-        self._readers[source] = on_readable
-        self._poller.register(source, zmq.POLLIN)
-
-    def unwatch(self, source: Socket | int) -> None:
-        del self._readers[source]
-        self._poller.unregister(source)
-
-    def later(self, seconds: float, callback: Callback) -> Timer:
-        timer = Timer(time.monotonic() + seconds, callback)
-        heapq.heappush(self._timers, timer)
-        return timer
-
+class Loop(loop.Loop):
     def every(self, seconds: float, callback: Callback) -> None:
         def run() -> None:
-            self.later(seconds, run)
             try:
                 callback()
             except OSError as error:
                 if not is_shortage(error):  # or else its next turn may do better
                     raise
 
-        self.later(seconds, run)
-
-    def turn(self) -> None:
-        """Waits for something to happen, and handles it."""
-        while self._timers and self._timers[0].callback is None:
-            heapq.heappop(self._timers)
-        pause = min(self._timers[0].due - time.monotonic(), 60) if self._timers else 60
-        for source, _ in self._poller.poll(max(0, math.ceil(pause * 1000))):
-            if callback := self._readers.get(source):
-                callback()
-        now = time.monotonic()
-        while self._timers and self._timers[0].due <= now:
-            if callback := heapq.heappop(self._timers).callback:
-                callback()
+        super().every(seconds, run)

@@ -37,6 +37,14 @@ class Settings:
         """It is called after each reload, even one that changed nothing, and must not raise."""
         self._followers.append(follower)
 
+    def place_on_head(self, host: str) -> None:
+        """A node without an address is taken to be on the leader's machine, and that can change."""
+        address = self.machine.address or host
+        if (address, True) != (self.machine.address, self.machine.beside_broker):
+            self.machine = replace(self.machine, address=address, beside_broker=True)
+            for follower in self._followers:
+                follower()
+
     def reload(self) -> Reconfigured:
         """Raises ConfigError, and then nothing has changed."""
         try:

@@ -21,6 +21,7 @@ from taskq_protocol.wire.sockets import parse_tcp
 log = logging.getLogger(__name__)
 
 _ZAP_ENFORCE_DOMAIN = 93
+_ZAP = "inproc://zeromq.zap.01"
 _QUIET_SECONDS = 60.0
 _EVERYWHERE = ("*", "0.0.0.0", "[::]")
 # Connections inherit these. A peer whose machine or network went away is noticed in 25 seconds.
@@ -47,12 +48,12 @@ class CurveListener(Listener):
                 f"cannot listen on {address}: {error.strerror}",
                 "give a free port, and a name or address of this machine",
             ) from None
-        self.public_address = f"tcp://{socket.getfqdn() if host in _EVERYWHERE else host}:{port}"
+        self.public_address = public_address(address)
         super().__init__(bound, identify, descriptors // DESCRIPTORS_A_CONNECTION)
 
         # Without a ZAP handler any key would enter.
         self.zap = new_socket(zmq.REP)
-        self.zap.bind("inproc://zeromq.zap.01")
+        self.zap.bind(_ZAP)
         self._complain_after = 0.0
         self.router = router = new_socket(zmq.ROUTER)
         router.sndhwm = router.rcvhwm = 0  # the connections bound these, in bytes
@@ -82,10 +83,17 @@ class CurveListener(Listener):
     def close(self) -> None:
         super().close()
         self.router.close()
+        self.zap.unbind(_ZAP)  # closing frees it only later, and a standby that leads needs it now
         self.zap.close()
 
     def _greet(self, accepted: socket.socket, origin: Any) -> None:
         CurveConnection(self._commons, accepted, origin[0], self.router)
+
+
+def public_address(listen: str) -> str:
+    """Where other machines reach a broker that listens there."""
+    host, port = parse_tcp(listen)
+    return f"tcp://{socket.getfqdn() if host in _EVERYWHERE else host}:{port}"
 
 
 def _waiting(source: Socket) -> Iterator[list[bytes]]:

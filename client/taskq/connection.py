@@ -1,5 +1,6 @@
 """Requests to the broker: ids, time-outs, and trying again across a restart."""
 
+import math
 import os
 import re
 import time
@@ -41,6 +42,9 @@ T = TypeVar("T")
 _RESTART_SECONDS = 5.0
 _FIRST_RESEND_SECONDS = 1.0
 _SLICE_SECONDS = 0.1
+_TELL_AFTER_SECONDS = 2.0
+_TELL_EVERY_SECONDS = 60.0
+_SMALL_BYTES = 64 << 10
 
 _replies = codec.Decoder[Reply](Reply)
 
@@ -58,6 +62,7 @@ class Connection:
         self._conditions_met: Conditions | None = None
         self._features: set[str] = set()  # the broker's, once they have been asked for
         self._noted: set[str] = set()
+        self._told_at = -math.inf  # of waiting for a leader
 
     def note_once(self, note: str) -> None:
         if note not in self._noted:
@@ -83,9 +88,9 @@ class Connection:
             except (BrokerUnavailable, NotReady) as error:
                 if deadline is not None and time.monotonic() >= deadline:
                     raise
-                if not told:
+                if not told and time.monotonic() - self._told_at > _TELL_EVERY_SECONDS:
                     self._notify(f"{error.message}; still waiting")
-                    told = True
+                told = True
                 time.sleep(_SLICE_SECONDS)
 
     def await_agent(self, server: PersonalServer, seconds: float = _RESTART_SECONDS) -> bool:
@@ -159,6 +164,8 @@ class Connection:
                 return codec.convert(reply.result, result)
             error = reply.refusal.error()
             passing = {NotReady: patience, NotDelivered: min(patience, _RESTART_SECONDS)}
+            if isinstance(error, NotDelivered) and self._awaits_a_leader(started):
+                passing[NotDelivered] = patience
             if reply.refusal.underway:
                 started = time.monotonic()
             elif time.monotonic() - started >= passing.get(type(error), 0):
@@ -169,9 +176,10 @@ class Connection:
         request, data = call.request, _encode(call)
         delay = request.seconds if isinstance(request, LongPoll) else 0.0
         dealer = self._take_dealer(undo_stop)
-        sent_at = time.monotonic()
         try:
-            reply = self._send_until_answered(dealer, call.id, data, delay, patience, undo_stop)
+            reply, copies = self._send_until_answered(
+                dealer, call.id, data, delay, patience, undo_stop
+            )
         except BaseException:
             dealer.close()  # drops what is unsent, so that it cannot take effect later
             raise
@@ -185,7 +193,7 @@ class Connection:
             if self.route.server and self.route.server.pid() is None:
                 raise self._absent()
             raise BrokerUnavailable(f"the broker at {self.route} does not answer")
-        if time.monotonic() - sent_at < delay + _FIRST_RESEND_SECONDS:
+        if copies == 1:
             self._idle.append(dealer)
         else:
             dealer.close()  # answers to the repeats may still come
@@ -199,27 +207,45 @@ class Connection:
         delay: float,
         patience: float,
         undo_stop: bool,
-    ) -> Reply | None:
+    ) -> tuple[Reply | None, int]:
+        """Also says how many copies were sent."""
         if not self._send(dealer, data, min(patience, _RESTART_SECONDS), undo_stop):
             rest = patience - _RESTART_SECONDS
-            is_only_busy = rest > 0 and dealer.is_listened_to()
-            if not (is_only_busy and self._send(dealer, data, rest, undo_stop)):
+            may_come = rest > 0 and (self.route.has_heads or dealer.is_listened_to())
+            if not (may_come and self._send(dealer, data, rest, undo_stop)):
                 raise self._absent()
-        deadline = time.monotonic() + delay + patience
-        pause = _FIRST_RESEND_SECONDS
+        due = time.monotonic() + delay
+        deadline, pause, copies = due + patience, _FIRST_RESEND_SECONDS, 1
         while (left := deadline - time.monotonic()) > 0:
             # That a repeat was not delivered says nothing of the copies before it.
-            ids = (id, Reply.TO_ANY_CALL) if pause == _FIRST_RESEND_SECONDS else (id,)
-            if reply := _receive(dealer, ids, min(delay + pause, left)):
-                return reply
+            ids = (id, Reply.TO_ANY_CALL) if copies == 1 else (id,)
+            reply = _receive(dealer, (*ids, Reply.AGAIN), min(delay + pause, left))
+            if reply and reply.id != Reply.AGAIN:
+                return reply, copies
+            if reply:  # a wait begins anew, and so does the time that it may take
+                deadline = max(deadline, time.monotonic() + delay + _FIRST_RESEND_SECONDS)
+            elif not (self._awaits_a_leader(due) and len(data) < _SMALL_BYTES):
+                pause *= 2
             if not self._send(dealer, data, deadline - time.monotonic(), undo_stop):
                 break
-            pause *= 2
-        return None
+            copies += 1
+        return None, copies
+
+    def _awaits_a_leader(self, since: float) -> bool:
+        """Whether it has for a while, in a cluster where one may come. If so, it says that."""
+        now = time.monotonic()
+        if now - since < _TELL_AFTER_SECONDS or not self.route.has_heads:
+            return False
+        if now - self._told_at > _TELL_EVERY_SECONDS:
+            self._told_at = now
+            self._notify("no answer yet; waiting for the broker, or for another to take over")
+        return True
 
     def _send(self, dealer: AnyDealer, data: bytes, patience: float, undo_stop: bool) -> bool:
-        deadline = time.monotonic() + patience
+        started = time.monotonic()
+        deadline = started + patience
         while not dealer.send(data):
+            self._awaits_a_leader(started)
             if dealer.key_was_refused():
                 raise KeyRefused(
                     f"the broker at {self.route} has revoked your key",

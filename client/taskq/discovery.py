@@ -7,6 +7,7 @@ from typing import NamedTuple
 from taskq.personal import PersonalServer
 from taskq_protocol.errors import ConfigError
 from taskq_protocol.host.home import Home
+from taskq_protocol.wire.bearings import Bearings, of_login
 from taskq_protocol.wire.keys import Credentials, load_credentials
 from taskq_protocol.wire.sockets import AnyDealer
 from taskq_protocol.wire.unix_dealer import UnixDealer
@@ -23,16 +24,36 @@ class Route(NamedTuple):
 
     def connect(self) -> AnyDealer:
         if self.login:
-            from taskq_protocol.wire.dealer import Dealer  # only CURVE needs ZeroMQ itself
+            from taskq_protocol.wire.roving_dealer import RovingDealer  # only CURVE needs ZeroMQ
 
-            return Dealer(self.login.address, self.login)
+            return RovingDealer(self._bearings(self.login))
+        if not self.server and self.home.knows_heads and self.home.hosts_broker:
+            from taskq_protocol.wire.head_dealer import HeadDealer
+
+            return HeadDealer(self.home.broker_socket, self.home.agent_socket)
         return UnixDealer(self.home.client_socket)
+
+    @property
+    def has_heads(self) -> bool:
+        """Whether another broker may take the place of one that is missing."""
+        if self.login:
+            return self._bearings(self.login).has_heads
+        if self.server:
+            return False
+        if self.home.knows_heads or not self.home.hosts_broker:
+            return self.home.knows_heads
+        from taskq_protocol.host.config import load_config
+
+        try:
+            return load_config(self.home.config_file).broker.ledger is not None
+        except ConfigError:
+            return False
 
     @property
     def broker_address(self) -> str:
         """For a stream, which passes through no agent: a TCP address, or the path of a socket."""
         if self.login:
-            return self.login.address
+            return self._bearings(self.login).reached
         if self.home.client_socket == self.home.broker_socket:
             return str(self.home.broker_socket)
         return self.home.marker("joined").read_text()
@@ -52,7 +73,12 @@ class Route(NamedTuple):
         return _unpickled_route, (self.home, self.server, self.login is not None)
 
     def __str__(self) -> str:
-        return self.login.address if self.login else str(self.home.client_socket)
+        if self.login:
+            return " or ".join(self._bearings(self.login).addresses)
+        return str(self.home.client_socket)
+
+    def _bearings(self, login: Credentials) -> Bearings:
+        return of_login(login, self.home.login_key)
 
 
 def _unpickled_route(home: Home, server: PersonalServer | None, logged_in: bool) -> Route:

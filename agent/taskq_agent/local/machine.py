@@ -3,6 +3,7 @@
 import ipaddress
 import os
 import socket
+import time
 from contextlib import suppress
 
 from taskq_agent.local.cgroups.allowance import Allowance
@@ -12,8 +13,11 @@ from taskq_protocol.host.config import AgentConfig
 from taskq_protocol.host.home import Home
 from taskq_protocol.messages import features
 from taskq_protocol.messages.nodes import UNCOUNTED, NodeReport
+from taskq_protocol.wire import names
 from taskq_protocol.wire.keys import Credentials
 from taskq_protocol.wire.sockets import parse_tcp
+
+_LOOK_UP_SECONDS = 2.0
 
 
 def describe_machine(
@@ -32,7 +36,7 @@ def describe_machine(
         version=__version__,
         features=features.of_a_node(),
         kill_grace=float(config.kill_grace),
-        address=config.address or (credentials and _own_address(credentials.address)) or None,
+        address=config.address or (credentials and _own_address(credentials)) or None,
         only_user=user_name(os.geteuid()) if personal or os.geteuid() else None,
         allow_root=config.allow_root or personal,
         epilog_seconds=float(config.epilog_timeout) if config.epilog else 0.0,
@@ -50,8 +54,10 @@ def state_devices(home: Home) -> tuple[int, ...]:
     return tuple(devices)
 
 
-def _own_address(broker: str) -> str | None:
+def _own_address(credentials: Credentials) -> str | None:
     """The one that the broker is reached from, or None on the broker's own machine."""
+    if not (broker := _any_head(credentials.addresses)):
+        return socket.gethostname()
     host, port = parse_tcp(broker)
     family = socket.AF_INET6 if host.startswith("[") else socket.AF_INET
     with suppress(OSError), socket.socket(family, socket.SOCK_DGRAM) as probe:
@@ -59,3 +65,17 @@ def _own_address(broker: str) -> str | None:
         address: str = probe.getsockname()[0]
         return None if ipaddress.ip_address(address).is_loopback else address
     return socket.gethostname()  # the network is not up yet
+
+
+def _any_head(addresses: tuple[str, ...]) -> str | None:
+    """Of several, one whose name has gone with it must not hold up the agent's start."""
+    if len(addresses) == 1:
+        return addresses[0]
+    for address in addresses:
+        names.look_up(address)
+    deadline = time.monotonic() + _LOOK_UP_SECONDS
+    while time.monotonic() < deadline:
+        time.sleep(0.01)
+        if found := next(filter(None, map(names.in_numbers, addresses)), None):
+            return found
+    return None

@@ -18,7 +18,6 @@ from taskq_agent.relays.executor import RelayExecutor
 from taskq_agent.relays.store import Store, discard, load_definition, stored_folders
 from taskq_agent.relays.workers import Worker
 from taskq_agent.session.reporter import BrokerFrame, Reporter
-from taskq_agent.session.uplink import Destination, Uplink
 from taskq_agent.state import Identity
 from taskq_agent.uploads.store import HeadStore
 from taskq_protocol.errors import Refused, TaskqError
@@ -28,6 +27,8 @@ from taskq_protocol.messages.nodes import NodeReport
 from taskq_protocol.messages.questions import CheckRelay, CloseRelay, OpenRelay, RelayOpened
 from taskq_protocol.messages.relays import BACKEND_TROUBLE, RelaySpec, relay_node
 from taskq_protocol.wire import codec
+from taskq_protocol.wire.destination import Destination
+from taskq_protocol.wire.uplink import Uplink
 
 log = logging.getLogger(__name__)
 
@@ -215,6 +216,7 @@ class Relays:
             definition.node, state_id=definition.id, boot=definition.id, seat=self._seat
         )
         reporter = Reporter(identity, executor, uplink, lambda: os.urandom(8).hex())
+        reporter.on_heads = self._destination.learn
         executor.recover(reporter.tell)
         uplink.open(
             on_frame=lambda frame: reporter.on_frame(frame, time.monotonic()),

@@ -8,7 +8,7 @@ from typing import Protocol
 from taskq_agent.executor import Executor
 from taskq_agent.session.lineup import Lineup
 from taskq_agent.state import Identity
-from taskq_protocol.host.systemd import CONNECTED, CONNECTING
+from taskq_protocol.host.systemd import CONNECTED, CONNECTING, STILL_TRYING
 from taskq_protocol.messages.attempts import (
     Ask,
     Deliver,
@@ -27,7 +27,9 @@ from taskq_protocol.messages.attempts import (
     Sync,
     TryAgain,
 )
+from taskq_protocol.messages.whereabouts import Heads
 from taskq_protocol.wire import codec
+from taskq_protocol.wire.destination import Contact
 from taskq_protocol.wire.sessions import (
     HEARTBEAT_SECONDS,
     SILENCE_SECONDS,
@@ -46,6 +48,7 @@ log = logging.getLogger(__name__)
 _HELLO_SECONDS = 1.0
 _BATCH_SECONDS = 0.02
 _RENEW_SECONDS = 1.0
+_QUIET_SECONDS = HEARTBEAT_SECONDS + 1.0
 
 BrokerFrame = Welcome | Unwelcome | OrderBatch | SessionOver
 
@@ -87,10 +90,17 @@ class Reporter:
         self.on_ask: Callable[[Ask], None] = lambda ask: None
         self.on_try_again: Callable[[], None] = lambda: None
         self.on_delivery: Callable[[Deliver | ForgetDelivery], None] = lambda order: None
+        self.on_heads: Callable[[Heads], bool] = lambda heads: True  # whether to obey that broker
+        self.on_standby: Callable[[tuple[str, ...]], None] = lambda addresses: None
 
     @property
     def status(self) -> str:
         return CONNECTED if self._session else self._last_complaint or CONNECTING
+
+    def contact(self, now: float) -> Contact:
+        if not self.answered or self._heard_at is None:
+            return "none"
+        return "quiet" if now - self._heard_at > _QUIET_SECONDS else "good"
 
     def farewell(self) -> Farewell | None:
         """True only if nothing is started afterwards."""
@@ -107,7 +117,13 @@ class Reporter:
         session = self._session
         match frame:
             case Welcome() if frame.nonce == self._nonce and not session:
-                self._open(frame.session, now)
+                if self.on_heads(frame.heads):
+                    self._open(frame.session, now)
+                else:
+                    self.complain(f"term {frame.heads.term} is over; {STILL_TRYING}")
+            case Unwelcome() if frame.nonce == self._nonce and frame.standing_by:
+                self._heard_at, self.answered = now, False
+                self.on_standby(frame.standing_by.addresses)
             case Unwelcome() if frame.nonce == self._nonce:
                 self._heard_at, self.answered = now, True
                 self.complain(f"the broker refuses this node: {frame.why}")
@@ -173,6 +189,8 @@ class Reporter:
         self._heard_at = now
         while self._renewals and self._renewals[0][0] <= batch.heard:
             self._executor.renew_leases(self._renewals.popleft()[1])
+        if batch.heads:
+            self.on_heads(batch.heads)
         if batch.roll_call:
             self._next_send = 0.0
         for order in batch.orders:

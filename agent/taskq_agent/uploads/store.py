@@ -2,7 +2,7 @@
 
 import encodings.idna  # noqa: F401  (connecting would import it once we have lost the right to)
 import os
-from pathlib import Path
+from contextlib import closing
 from typing import Self
 
 from msgspec import Struct
@@ -12,8 +12,10 @@ from taskq_protocol.host.home import Home
 from taskq_protocol.messages.streams import Pass
 from taskq_protocol.messages.uploads import OpenStore
 from taskq_protocol.wire import codec
-from taskq_protocol.wire.frames import Call, Reply
+from taskq_protocol.wire.frames import ASK_AGAIN, Call, Reply
+from taskq_protocol.wire.head_dealer import HeadDealer
 from taskq_protocol.wire.keys import load_credentials
+from taskq_protocol.wire.sockets import AnyDealer
 from taskq_protocol.wire.streams import Stream
 from taskq_protocol.wire.unix_dealer import UnixDealer
 
@@ -21,22 +23,30 @@ _PATIENCE_SECONDS = 10.0
 
 
 class HeadStore(Struct, frozen=True):
-    calls: str  # the path of that socket
+    home: list[str]
     streams: str  # the broker's TCP address, or the path of its socket
 
     @classmethod
     def of(cls, home: Home) -> Self:
-        if credentials := load_credentials(home.node_key):
-            return cls(str(home.agent_socket), credentials.address)
-        return cls(str(home.broker_socket), str(home.broker_socket))
+        credentials = load_credentials(home.node_key)
+        return cls(home.arguments, credentials.address if credentials else str(home.broker_socket))
 
     def open(self) -> Stream:
-        with UnixDealer(Path(self.calls)) as dealer:
+        with closing(self._connect()) as dealer:
             call = codec.encode(Call(os.urandom(12).hex(), OpenStore()))
             is_sent = dealer.await_connection(_PATIENCE_SECONDS) and dealer.send(call)
-            if not is_sent or not (data := dealer.receive(_PATIENCE_SECONDS)):
+            data = dealer.receive(_PATIENCE_SECONDS) if is_sent else None
+            if data is None or data == ASK_AGAIN:
                 raise BrokerUnavailable("the broker does not answer")
             reply = codec.Decoder[Reply](Reply).decode(data)
         if reply.refusal:
             raise reply.refusal.error()
         return Stream.join(self.streams, codec.convert(reply.result, Pass))
+
+    def _connect(self) -> AnyDealer:
+        home = Home.from_arguments(self.home)
+        if self.streams != str(home.broker_socket):
+            return UnixDealer(home.agent_socket)
+        if home.knows_heads:
+            return HeadDealer(home.broker_socket, home.agent_socket)
+        return UnixDealer(home.broker_socket)

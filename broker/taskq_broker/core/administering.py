@@ -26,7 +26,7 @@ from taskq_protocol.messages.features import HOOKS
 def on_invite(cluster: Cluster, request: Invite, key: str, by: str) -> None:
     now = cluster.now.wall
     for expired in [key for key, member in cluster.members.items() if not member.valid(now)]:
-        _set(cluster, expired, None)
+        set_member(cluster, expired, None)
     invitation = Member(
         kind="user" if request.user else "node",
         name=request.user,
@@ -34,7 +34,7 @@ def on_invite(cluster: Cluster, request: Invite, key: str, by: str) -> None:
         uses=request.uses,
         expires_at=now + min(request.seconds, 10 * 365 * 86400),
     )
-    _set(cluster, key, invitation)
+    set_member(cluster, key, invitation)
     cluster.record(events.Invited(request.user, request.uses, request.seconds, by))
 
 
@@ -54,9 +54,11 @@ def on_join(cluster: Cluster, invitation_key: str, request: Join) -> Joined:
             f"there is already a node named {name}",
             f"give another with --name, or run `taskq revoke {name}` on the broker's machine",
         )
-    _set(cluster, request.key, Member(kind=invitation.kind, name=name, since=cluster.now.wall))
+    set_member(
+        cluster, request.key, Member(kind=invitation.kind, name=name, since=cluster.now.wall)
+    )
     invitation.uses -= 1
-    _set(cluster, invitation_key, invitation if invitation.uses else None)
+    set_member(cluster, invitation_key, invitation if invitation.uses else None)
     cluster.record(events.MemberJoined(invitation.kind, name))
     return Joined(name)
 
@@ -66,7 +68,7 @@ def on_revoke(cluster: Cluster, request: Revoke, by: str | None = None) -> Done:
     if request.name is None:
         keys = [key for key, member in cluster.members.items() if member.invitation]
         for key in keys:
-            _set(cluster, key, None)
+            set_member(cluster, key, None)
         cluster.record(event := events.InvitationsRevoked(len(keys), by))
     else:
         kind, name = _identify(cluster, request.name)
@@ -82,7 +84,8 @@ def revoke(
         event = events.MemberRevoked(kind, name, 0, *revoked_users.count_jobs(cluster, name), by=by)
         booked_room.drop_those_of(cluster, user=name)
     elif node := cluster.nodes.get(name):
-        if node.connected and not keys:
+        is_a_heads = all(cluster.members[key].head in cluster.heads.addresses for key in keys)
+        if node.connected and is_a_heads:  # its agent would only come back
             raise Refused(f"{name} needs no key on the broker's machine", "stop its agent first")
         booked_room.drop_those_of(cluster, node=name)
         lost = node_lifecycle.remove(cluster, node, f"{name} was revoked")
@@ -91,7 +94,7 @@ def revoke(
         if not cluster.members[key].invitation:
             cluster.revocations[key] = Revocation(kind, name, cluster.last_number, kind == "user")
             cluster.changes.revocations = cluster.revocations
-        _set(cluster, key, None)
+        set_member(cluster, key, None)
     cluster.record(event)
     if kind == "user":
         revoked_users.end_queue(cluster, name, cluster.last_number)
@@ -146,7 +149,7 @@ def _identify(cluster: Cluster, text: str) -> tuple[MemberKind, str]:
     return kinds[0], name
 
 
-def _set(cluster: Cluster, key: str, member: Member | None) -> None:
+def set_member(cluster: Cluster, key: str, member: Member | None) -> None:
     cluster.changes.members[key] = member
     if member:
         cluster.members[key] = member

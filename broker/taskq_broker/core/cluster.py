@@ -42,6 +42,7 @@ from taskq_protocol.messages.jobs import JobState
 from taskq_protocol.messages.notices import Occasion
 from taskq_protocol.messages.relays import relay_node
 from taskq_protocol.messages.specs import GpuExclusion, JobSpec
+from taskq_protocol.messages.whereabouts import Heads
 from taskq_protocol.values.ids import JobId
 
 # An agent that was started together with the broker is connected by then.
@@ -72,6 +73,7 @@ class Cluster:
         self.is_privileged = is_privileged
         self.directory = directory or NoDirectory()
         self.host = host  # the name by which other machines reach this one
+        self.heads = Heads()
         self.now = now
         self.clock = clock or SteadyClock(now.wall)
         self.paused: str | None = None  # why no job is started for now

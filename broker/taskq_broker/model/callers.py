@@ -12,6 +12,9 @@ class Caller(NamedTuple):
     key: str | None = None  # the one that the call came with, over TCP
     vouched_by: str | None = None  # the node that forwarded it
     sudo_uid: int | None = None
+    via: str | None = None  # the leader's address, as whoever forwarded it has it
+    head: str | None = None  # the address of the one that they are on
+    elsewhere: frozenset[str] = frozenset()  # the nodes of the other heads
 
     @property
     def actor(self) -> str:
@@ -19,4 +22,6 @@ class Caller(NamedTuple):
         return actor_name(self.user, self.sudo_uid)
 
     def is_on(self, node: Node) -> bool:
-        return node.name == self.vouched_by if self.key else node.report.beside_broker
+        if self.key:
+            return node.name == self.vouched_by
+        return node.report.beside_broker and node.name not in self.elsewhere

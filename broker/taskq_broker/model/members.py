@@ -13,6 +13,7 @@ class Member(Struct, kw_only=True, omit_defaults=True):
     since: float
     uses: int | None = None
     expires_at: float | None = None
+    head: str | None = None  # the address of the one whose own agent it is
 
     @property
     def invitation(self) -> bool:

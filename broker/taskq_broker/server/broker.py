@@ -3,7 +3,7 @@
 import logging
 import os
 import sqlite3
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
 
@@ -45,6 +45,7 @@ from taskq_protocol.messages.requests import (
     SubmitMany,
     Update,
 )
+from taskq_protocol.messages.whereabouts import Heads
 from taskq_protocol.wire.sessions import Hello, NewsBatch
 from taskq_protocol.wire.sockets import parse_tcp
 
@@ -70,7 +71,8 @@ class Broker:
         self._ledger = ledger
         self._settings = self.handler.settings
         self._new_epoch = new_epoch
-        self._gate = Gate(self._settings.accounts, self._on_call, self._on_agent_frame)
+        self._gate = Gate(self._settings.accounts, self._on_call, self._on_agent_frame, address)
+        self._whereabouts = Heads()
         self._replies: list[tuple[OpenCall, bytes]] = []
         self._pace = pace or Pace()
         self._errands = Errands()
@@ -100,7 +102,16 @@ class Broker:
         return deadline if health.trouble else min(deadline, self._outbox.next_deadline)
 
     def admits(self, key: str) -> bool:
-        return self.cluster.member(key) is not None
+        return self.cluster.member(key) is not None or key == self._settings.accounts.standbys_key
+
+    def set_heads(self, term: int, addresses: Sequence[str]) -> None:
+        """Where there can be standbys. Agents are told with their next orders or heartbeat."""
+        known = self._whereabouts
+        if not known.term:
+            self._settings.accounts.standbys_key = self._ledger.keys().for_heads().public
+        heads = Heads(term, known.began or self.cluster.now.wall, tuple(addresses))
+        if heads != known:
+            self._whereabouts = self.cluster.heads = heads
 
     def begin_round(self, now: Instant) -> None:
         # Time in which the broker was not listening is no node's silence.
@@ -175,6 +186,7 @@ class Broker:
             clock=clock,
             directory=self._directory,
         )
+        self.cluster.heads = self._whereabouts
         singletons.settle(self.cluster)  # questions may come before any pass
         self._answers.use(self.cluster)
         self._links = Links(self.cluster, self._on_answer)

@@ -5,8 +5,8 @@ Keys are looked up for every message, so a revocation holds on a connection that
 
 from collections.abc import Callable
 
-from taskq_broker.core.administering import keys_of
 from taskq_broker.core.cluster import Cluster
+from taskq_broker.core.head_agents import is_anothers, nodes_of_other_heads
 from taskq_broker.model.callers import Caller
 from taskq_broker.model.members import Member
 from taskq_broker.server.calls import OpenCall, Recipient, encode_refusal
@@ -14,11 +14,12 @@ from taskq_broker.server.identities import Accounts, Sender, ThroughNode
 from taskq_protocol.errors import KeyRefused, Refused, TaskqError
 from taskq_protocol.messages.administration import Join
 from taskq_protocol.messages.requests import Command, Ping, Query
+from taskq_protocol.messages.whereabouts import WhoLeads
 from taskq_protocol.wire import codec
 from taskq_protocol.wire.frames import Call, Forwarded
 from taskq_protocol.wire.sessions import Hello, NewsBatch, SessionOver, Unwelcome
 
-_Frame = Call | Forwarded | Hello | NewsBatch
+_Frame = Call | Forwarded | Hello | NewsBatch | WhoLeads
 _frames = codec.Decoder[_Frame](_Frame)
 
 
@@ -28,7 +29,9 @@ class Gate:
         accounts: Accounts,
         on_call: Callable[[OpenCall, Command | Query], None],
         on_agent_frame: Callable[[Sender, Hello | NewsBatch], None],
+        address: str | None = None,
     ) -> None:
+        self._address = address
         self._accounts = accounts
         self._on_call = on_call
         self._on_agent_frame = on_agent_frame
@@ -37,10 +40,13 @@ class Gate:
         frame = _decode(sender, data)
         if frame is None:
             return
-        if isinstance(sender.credential, int):
-            self._from_this_machine(
-                cluster, sender, self._accounts.caller(sender.credential), frame
-            )
+        if isinstance(frame, WhoLeads):
+            sender.send(codec.encode(cluster.heads))
+        elif isinstance(sender.credential, int):
+            caller = _placed(cluster, self._accounts.caller(sender.credential), self._address)
+            self._from_this_machine(cluster, sender, caller, frame)
+        elif sender.credential == self._accounts.standbys_key:
+            self._from_standby(cluster, sender, frame)
         elif member := cluster.member(sender.credential):
             self._from_member(cluster, sender, sender.credential, member, frame)
         else:
@@ -56,10 +62,31 @@ class Gate:
             self._on_call(OpenCall(frame.id, caller, sender), frame.request)
         elif isinstance(frame, Forwarded) or not caller.admin:
             _turn_away(sender, frame, Refused("only an administrator's agent needs no invitation"))
-        elif isinstance(frame, Hello) and keys_of(cluster, "node", _host(cluster, frame)):
+        elif isinstance(frame, Hello) and is_anothers(
+            cluster, _host(cluster, frame), self._address
+        ):
             _turn_away(sender, frame, Refused(f"another machine has joined as {frame.node}"))
-        else:
+        elif isinstance(frame, Hello | NewsBatch):
             self._on_agent_frame(sender, frame)
+
+    def _from_standby(self, cluster: Cluster, sender: Sender, frame: _Frame) -> None:
+        match frame:
+            case Forwarded():
+                self._pass_on(sender, frame, self._on_head(cluster, frame, frame.head))
+            case Call(request=Ping()):
+                self._on_call(OpenCall(frame.id, Caller("standby"), sender), frame.request)
+            case _:
+                _turn_away(sender, frame, Refused("a standby's key is not good for that"))
+
+    def _on_head(self, cluster: Cluster, frame: Forwarded, head: str | None) -> Caller:
+        caller = self._accounts.caller_on_another_head(frame.user, is_root=frame.is_root)
+        return _placed(cluster, caller, head)
+
+    def _pass_on(self, sender: Sender, forwarded: Forwarded, caller: Caller) -> None:
+        client = ThroughNode(sender, forwarded.ticket)
+        if isinstance(inner := _decode(client, forwarded.call), Call):
+            caller = caller._replace(via=forwarded.via)
+            self._on_call(OpenCall(inner.id, caller, client), inner.request)
 
     def _from_member(
         self, cluster: Cluster, sender: Sender, key: str, member: Member, frame: _Frame
@@ -71,17 +98,23 @@ class Gate:
                 self._on_call(OpenCall(call.id, caller, sender), call.request)
             case "invitation", Call(request=Join()) as call:
                 self._on_call(OpenCall(call.id, Caller(key, key=key), sender), call.request)
+            case "node", Forwarded() as forwarded if member.head in cluster.heads.addresses:
+                self._pass_on(sender, forwarded, self._on_head(cluster, forwarded, member.head))
             case "node", Forwarded() as forwarded:
-                client = ThroughNode(sender, forwarded.ticket)
-                if isinstance(inner := _decode(client, forwarded.call), Call):
-                    caller = Caller(forwarded.user, key=key, vouched_by=member.name)
-                    self._on_call(OpenCall(inner.id, caller, client), inner.request)
+                caller = Caller(forwarded.user, key=key, vouched_by=member.name)
+                self._pass_on(sender, forwarded, caller)
             case "node", Hello() as hello if _host(cluster, hello) == member.name:
                 self._on_agent_frame(sender, hello)
             case "node", NewsBatch() as batch:
                 self._on_agent_frame(sender, batch)
             case _:
                 _turn_away(sender, frame, Refused(f"this {role}'s key is not good for that"))
+
+
+def _placed(cluster: Cluster, caller: Caller, head: str | None) -> Caller:
+    if not cluster.heads.term:
+        return caller
+    return caller._replace(head=head, elsewhere=nodes_of_other_heads(cluster, head))
 
 
 def _host(cluster: Cluster, hello: Hello) -> str:

@@ -4,11 +4,14 @@ import os
 from collections.abc import Callable
 from datetime import UTC, datetime
 
+from msgspec.structs import replace
+
 from taskq_broker.core import administering, blocking, commands, lineage, retrying, updating
 from taskq_broker.core.admission import on_submit
 from taskq_broker.core.batches import on_submit_many
 from taskq_broker.core.booking import on_book, on_unbook
 from taskq_broker.core.cluster import Cluster
+from taskq_broker.core.head_agents import on_join_as_head
 from taskq_broker.core.recalling import recall
 from taskq_broker.core.requeue_requests import on_requeue, on_stop_for_requeue
 from taskq_broker.core.signalling import on_signal
@@ -57,6 +60,7 @@ from taskq_protocol.messages.streams import OpenStream
 from taskq_protocol.messages.surveys import SurveyJobs
 from taskq_protocol.messages.uploads import OpenStore
 from taskq_protocol.messages.usage import ShowUsage
+from taskq_protocol.messages.whereabouts import HeadKey, Heads
 from taskq_protocol.wire.keys import Credentials, KeyPair, encode_token
 from taskq_protocol.wire.sockets import parse_tcp
 
@@ -127,6 +131,9 @@ class RequestHandler:
         match request:
             case administration.Invite():
                 return self._invite(cluster, caller, request)
+            case administration.JoinAsHead():
+                head, key = on_join_as_head(cluster, caller, request), self._ledger.keys().public
+                return HeadKey(broker_key=key, head=head, heads=cluster.heads)
             case administration.Revoke():
                 revoked = administering.on_revoke(cluster, request, caller.actor)
                 self.switchboard.tend(cluster)
@@ -179,7 +186,8 @@ class RequestHandler:
                     offer = offer_stream(cluster, reader, call.caller, query, self.switchboard)
                     self.agent_requests.send(cluster, call, offer)
             case OpenStore():
-                call.answer(self.uploads.open_store(cluster, call.caller))
+                admitted = self.uploads.open_store(cluster, call.caller)
+                call.answer(replace(admitted, via=call.caller.via))
             case requests.ListNodes():
                 call.answer(self._nodes(cluster, call.caller, query))
             case ListBookings():
@@ -234,6 +242,7 @@ class RequestHandler:
             address=f"tcp://{host}:{port}",
             broker_key=self._ledger.keys().public,
             keys=KeyPair.generate(),
+            heads=Heads(addresses=cluster.heads.addresses),
         )
         administering.on_invite(cluster, request, invitation.keys.public, caller.actor)
         return administration.Invitation(encode_token(invitation))

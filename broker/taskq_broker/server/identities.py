@@ -36,10 +36,15 @@ class Accounts:
 
     def __init__(self, admins: Collection[str]) -> None:
         self.admins = admins
+        self.standbys_key: str | None = None  # only where there can be any
 
     def caller(self, uid: int) -> Caller:
         user = user_name(uid)
         return Caller(user, admin=uid in (0, os.geteuid()) or user in self.admins)
+
+    def caller_on_another_head(self, user: str, *, is_root: bool) -> Caller:
+        is_admin = is_root or user in self.admins or user == user_name(os.geteuid())
+        return Caller(user, admin=is_admin)
 
     def is_privileged(self, user: str) -> bool:
         """Whether a job that ran here as `user` could administer taskq or the machine."""

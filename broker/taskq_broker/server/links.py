@@ -25,6 +25,7 @@ from taskq_protocol.messages.attempts import (
 )
 from taskq_protocol.messages.events import NodeReloaded
 from taskq_protocol.messages.relays import shown_name
+from taskq_protocol.messages.whereabouts import Heads
 from taskq_protocol.wire import codec
 from taskq_protocol.wire.sessions import (
     SILENCE_SECONDS,
@@ -50,6 +51,7 @@ class _Link:
     hello: Hello
     agent: Recipient
     session: Session
+    heads: Heads  # as it was last told
     unsent: list[Order] = field(default_factory=list)  # until a roll call is answered
 
     @property
@@ -73,9 +75,9 @@ class Links:
             return
         if earlier := self._offered.get(hello.node):
             del self._by_token[earlier.session.token]
-        link = _Link(hello, agent, Session(self._cluster.new_key()))
+        link = _Link(hello, agent, Session(self._cluster.new_key()), self._cluster.heads)
         self._offered[hello.node] = self._by_token[link.session.token] = link
-        agent.send(codec.encode(Welcome(hello.nonce, link.session.token)))
+        agent.send(codec.encode(Welcome(hello.nonce, link.session.token, link.heads)))
 
     def on_batch(self, agent: Recipient, batch: NewsBatch) -> None:
         link = self._by_token.get(batch.session)
@@ -173,7 +175,9 @@ class Links:
         link.unsent += orders
         in_doubt = link.hello.answers_roll_calls and quiet > _JUST_HEARD_SECONDS
         roll_call = in_doubt and any(isinstance(order, Launch) for order in link.unsent)
-        batch = partial(OrderBatch, heard=link.session.received, roll_call=roll_call)
+        heads = None if link.heads is self._cluster.heads else self._cluster.heads
+        link.heads = self._cluster.heads
+        batch = partial(OrderBatch, heard=link.session.received, roll_call=roll_call, heads=heads)
         first, *rest = link.session.pack(batch, [] if roll_call else link.unsent)
         if not link.agent.send(first):
             return False

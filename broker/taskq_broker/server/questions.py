@@ -58,7 +58,7 @@ def _beside_broker(cluster: Cluster, caller: Caller) -> Node | None:
     if caller.key:  # a user who logged in from elsewhere
         return None
     return max(
-        (node for node in cluster.nodes.values() if node.report.beside_broker and not node.relay),
+        (node for node in cluster.nodes.values() if caller.is_on(node) and not node.relay),
         key=lambda node: (node.report.only_user in (None, caller.user), node.connected),
         default=None,
     )

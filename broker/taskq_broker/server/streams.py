@@ -46,7 +46,7 @@ class StreamOffer:
             self.switchboard.withdraw(self.near_end)
             call.refuse(answer.refusal.error())
         else:
-            call.answer(self.near_end)
+            call.answer(replace(self.near_end, via=call.caller.via))
 
 
 def offer_stream(

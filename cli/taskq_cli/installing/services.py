@@ -201,6 +201,7 @@ def _drop_stale_markers() -> None:
         _HOME.marker("managed"): broker or agent,
         _HOME.marker("hosts-broker"): broker,
         _HOME.marker("joined"): agent,
+        _HOME.marker("knows-heads"): agent,
     }
     for marker, holds in wanted.items():
         if not holds:

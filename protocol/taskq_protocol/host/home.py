@@ -73,6 +73,10 @@ class Home(NamedTuple):
         return self.agent_state / "key.json"
 
     @property
+    def head_key(self) -> Path:
+        return self.agent_state / "head-key.json"
+
+    @property
     def login_key(self) -> Path:
         return self.config_file.with_name("login.json")
 
@@ -97,6 +101,10 @@ class Home(NamedTuple):
     def hosts_broker(self) -> bool:
         return os.path.exists(self.marker("hosts-broker"))
 
+    @property
+    def knows_heads(self) -> bool:
+        return os.path.exists(self.marker("knows-heads"))
+
     def log_folder(self, configured: str | None) -> Path:
         return self._configured("log_dir", configured or "logs")
 
@@ -118,10 +126,13 @@ class Home(NamedTuple):
     def lock_file(self, role: str) -> Path:
         return (self.state / role if self.is_system else self.state) / f"{role}.lock"
 
-    def marker(self, fact: Literal["managed", "hosts-broker", "joined", "has-unit"]) -> Path:
+    def marker(
+        self, fact: Literal["managed", "hosts-broker", "joined", "knows-heads", "has-unit"]
+    ) -> Path:
         """A file that tells every user how this home is served.
 
         `joined`: by an agent with a key. It holds the broker's address, and the others nothing.
+        `knows-heads`: by an agent that follows the leader from head to head.
         `managed`: by `taskq broker` or `taskq agent`, so no personal server may start here.
         `has-unit`: by a personal server that the user's systemd starts.
         """

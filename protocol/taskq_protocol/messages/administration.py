@@ -44,6 +44,15 @@ class Joined(Struct):
     name: str
 
 
+class JoinAsHead(_Request):
+    """From the agent of a head, on its broker's socket. Answered with HeadKey."""
+
+    key: Key
+    name: NodeName
+    state_id: str
+    has_joined: bool = False  # with a token and this key, so it wants no other
+
+
 class Revoke(_Request):
     """`name` may start with `node:` or `user:`. Without one, all open invitations."""
 
@@ -126,5 +135,5 @@ class BackupChunk(Struct):
     size: int | None = None  # of the whole; None until it is made
 
 
-AdminCommand = Invite | Join | Revoke | Drain | Prune | Reload | ReloadNode
+AdminCommand = Invite | Join | JoinAsHead | Revoke | Drain | Prune | Reload | ReloadNode
 AdminQuery = ListMembers | Backup

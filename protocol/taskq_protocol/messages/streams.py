@@ -15,12 +15,13 @@ PASS_SECONDS = 30.0
 NUMBER_BYTES, KEY_BYTES = 16, 32
 
 
-class Pass(Struct, frozen=True):
+class Pass(Struct, frozen=True, omit_defaults=True):
     """It lets one end of one stream in, once. Its keys are never stored."""
 
     number: Annotated[bytes, Meta(min_length=NUMBER_BYTES, max_length=NUMBER_BYTES)]
     sending_key: bytes
     receiving_key: bytes
+    via: str | None = None  # the leader's address, for a caller who came through a daemon
 
     def __repr__(self) -> str:
         return "Pass(...)"

@@ -105,6 +105,21 @@ class Decoder(Generic[T]):
         return cast(T, convert(plain, self._envelope).frame)
 
 
+class _Tagged(msgspec.Struct):
+    type: str = ""
+
+
+_tagged = msgspec.msgpack.Decoder(tuple[int, _Tagged])
+
+
+def tag_of(data: bytes) -> str | None:
+    """The kind of a frame, without the cost of its fields."""
+    try:
+        return _tagged.decode(data)[1].type
+    except _NOT_PLAIN:
+        return None
+
+
 def _decode_quickly(data: bytes, kind: type[T]) -> T:
     if len(data) > _TOO_SMALL_TO_HARM:
         raise ValueError

@@ -11,6 +11,7 @@ from taskq_protocol.messages.requests import Command, Query
 from taskq_protocol.wire import codec
 
 Token = Annotated[str, Meta(pattern=r"\A[A-Za-z0-9-]{1,64}\Z")]
+Address = Annotated[str, Meta(max_length=300)]
 
 
 class Frame(Struct, tag=True, omit_defaults=True):
@@ -27,10 +28,14 @@ class Call(Frame):
 
 class Reply(Frame):
     TO_ANY_CALL: ClassVar[str] = "*"  # for a call that was turned down without being read
+    AGAIN: ClassVar[str] = "!"  # the way to the broker has changed, so repeat what is unanswered
 
     id: str
     result: Any = None
     refusal: Refusal | None = None
+
+
+ASK_AGAIN = codec.encode(Reply(Reply.AGAIN))
 
 
 def refusal_of_any_call(error: TaskqError) -> bytes:
@@ -43,6 +48,10 @@ class Forwarded(Frame):
     ticket: Annotated[bytes, Meta(max_length=255)]
     user: UserName
     call: bytes
+    via: Address | None = None  # by which the sender reaches the leader, and so can the user
+    # These two count only from a head.
+    head: Address | None = None  # a standby's own
+    is_root: bool = False  # or else the sender's own user
 
 
 class Returned(Frame):

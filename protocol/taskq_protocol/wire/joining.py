@@ -5,15 +5,14 @@ import time
 from pathlib import Path
 from typing import TypeVar
 
-import zmq
 from msgspec.structs import replace
 
 from taskq_protocol.errors import BrokerUnavailable, InvalidInput, KeyRefused
 from taskq_protocol.messages.administration import Join, Joined, MemberKind
 from taskq_protocol.messages.requests import BrokerInfo, Ping
 from taskq_protocol.wire import codec
-from taskq_protocol.wire.dealer import Dealer
-from taskq_protocol.wire.frames import Call, Reply
+from taskq_protocol.wire.bearings import Bearings
+from taskq_protocol.wire.frames import ASK_AGAIN, Call, Reply
 from taskq_protocol.wire.keys import (
     Credentials,
     KeyPair,
@@ -21,10 +20,12 @@ from taskq_protocol.wire.keys import (
     load_credentials,
     save_credentials,
 )
+from taskq_protocol.wire.roving_dealer import RovingDealer
 
 T = TypeVar("T")
 
 _PATIENCE_SECONDS = 10.0
+_TAKEOVER_SECONDS = 30.0
 _USAGE = {"node": "taskq agent --join TOKEN", "user": "taskq login TOKEN"}
 
 
@@ -44,7 +45,9 @@ def join(token: str, kind: MemberKind, path: Path, name: str | None = None) -> C
         own = replace(invitation, keys=KeyPair.generate())
         save_credentials(draft, own)
         try:
-            joined = replace(own, name=_call(invitation, Join(own.keys.public, name), Joined).name)
+            bearings = Bearings(invitation)
+            name = _call(bearings, Join(own.keys.public, name), Joined).name
+            joined = replace(bearings.credentials, keys=own.keys, name=name)
         except KeyRefused:  # perhaps because an earlier copy of this very request used it up
             joined = _still_valid(own, invitation)
         if joined is None:
@@ -61,30 +64,32 @@ def join(token: str, kind: MemberKind, path: Path, name: str | None = None) -> C
 def _still_valid(earlier: Credentials | None, invitation: Credentials) -> Credentials | None:
     if earlier is None or earlier.broker_key != invitation.broker_key:
         return None
-    earlier = replace(earlier, address=invitation.address)
+    bearings = Bearings(
+        replace(earlier, address=invitation.address, heads=invitation.heads, leader=None)
+    )
     try:
-        return replace(earlier, name=_call(earlier, Ping(), BrokerInfo).user)
+        name = _call(bearings, Ping(), BrokerInfo).user
     except KeyRefused:
         return None
+    return replace(bearings.credentials, name=name)
 
 
-def _call(credentials: Credentials, request: Join | Ping, result: type[T]) -> T:
+def _call(bearings: Bearings, request: Join | Ping, result: type[T]) -> T:
     data = codec.encode(Call(os.urandom(12).hex(), request))
-    deadline = time.monotonic() + _PATIENCE_SECONDS
-    with Dealer(credentials.address, credentials) as dealer:
-        while time.monotonic() < deadline:
+    started = time.monotonic()
+    with RovingDealer(bearings) as dealer:
+        while time.monotonic() - started < (
+            _TAKEOVER_SECONDS if bearings.has_heads else _PATIENCE_SECONDS
+        ):
             if dealer.key_was_refused():
                 raise KeyRefused("the broker refuses this key")
-            if (
-                dealer.socket.poll(50, zmq.POLLOUT)
-                and dealer.send(data)
-                and dealer.socket.poll(2000)
-            ):
-                reply = codec.Decoder[Reply](Reply).decode(dealer.socket.recv())
+            is_sent = dealer.await_connection(0.05) and dealer.send(data)
+            if is_sent and (answer := dealer.receive(2.0)) and answer != ASK_AGAIN:
+                reply = codec.Decoder[Reply](Reply).decode(answer)
                 if reply.refusal:
                     raise reply.refusal.error()
                 return codec.convert(reply.result, result)
     raise BrokerUnavailable(
-        f"the broker that made this token does not answer at {credentials.address}",
+        f"the broker that made this token does not answer at {' or '.join(bearings.addresses)}",
         "check that it runs with --listen, and that no firewall blocks the port",
     )

@@ -10,6 +10,7 @@ from msgspec import Struct
 from taskq_protocol.errors import ConfigError, InvalidInput
 from taskq_protocol.host.files import write_durably
 from taskq_protocol.messages.administration import Key, MemberKind
+from taskq_protocol.messages.whereabouts import Heads
 from taskq_protocol.values.lookalikes import plain
 from taskq_protocol.wire import codec
 
@@ -28,20 +29,40 @@ class KeyPair(Struct, frozen=True):
 
         return cls(*(z85.decode(key).hex() for key in zmq.curve_keypair()))
 
+    def for_heads(self) -> "KeyPair":
+        """Of the broker's pair: the one with which a standby proves that it has read the ledger."""
+        import hashlib
 
-class Credentials(Struct, frozen=True, kw_only=True):
-    """All that it takes to connect to one broker over TCP."""
+        import zmq
+        from zmq.utils import z85
+
+        secret = hashlib.sha256(b"taskq head " + bytes.fromhex(self.secret)).digest()
+        return KeyPair(z85.decode(zmq.curve_public(z85.encode(secret))).hex(), secret.hex())
+
+
+class Credentials(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """All that it takes to connect to one cluster over TCP."""
 
     kind: MemberKind
     address: str
     broker_key: Key
     keys: KeyPair
     name: str | None = None  # None in an invitation, and until the broker has taken the key
+    heads: Heads = Heads()
+    leader: str | None = None  # where one was last found, if not at `address`
+    head: str | None = None  # the address of the holder's own machine, if that is a head
+
+    @property
+    def addresses(self) -> tuple[str, ...]:
+        """The likeliest first. That of the token stays, since it may be a tunnel's."""
+        known = self.leader or self.address, *self.heads.addresses, self.address
+        return tuple(dict.fromkeys(known))
 
 
 def encode_token(invitation: Credentials) -> str:
     keys = invitation.broker_key + invitation.keys.public + invitation.keys.secret
-    body = codec.pack((invitation.kind, invitation.address, bytes.fromhex(keys)))
+    heads = " ".join(invitation.heads.addresses).encode()  # where an older taskq passes them over
+    body = codec.pack((invitation.kind, invitation.address, bytes.fromhex(keys) + heads))
     checked = body + zlib.crc32(body).to_bytes(4)
     return _TOKEN_PREFIX + base64.b32encode(checked).decode().rstrip("=").lower()
 
@@ -55,12 +76,14 @@ def decode_token(token: str) -> Credentials:
         if zlib.crc32(body).to_bytes(4) != checked[-4:]:
             raise ValueError
         kind, address, keys = codec.unpack(body, tuple[MemberKind, str, bytes])
+        heads = Heads(addresses=tuple(keys[96:].decode().split()))
     except (ValueError, codec.Malformed):
         raise InvalidInput(
             "that is not a whole taskq token", "copy all of what `taskq invite` printed"
         ) from None
     broker, public, secret = (keys[at : at + 32].hex() for at in (0, 32, 64))
-    return Credentials(kind=kind, address=address, broker_key=broker, keys=KeyPair(public, secret))
+    pair = KeyPair(public, secret)
+    return Credentials(kind=kind, address=address, broker_key=broker, keys=pair, heads=heads)
 
 
 def load_credentials(path: Path) -> Credentials | None:

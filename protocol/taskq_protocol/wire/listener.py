@@ -71,6 +71,10 @@ class Listener:
         connection = self._commons.connections.get(connection_id)
         return connection is not None and connection.send(data, connection.party)
 
+    def send_to_all(self, data: bytes) -> None:
+        for connection in list(self._commons.connections.values()):
+            connection.send(data, connection.party)
+
     def close(self) -> None:
         for connection in list(self._commons.connections.values()):
             connection.close()

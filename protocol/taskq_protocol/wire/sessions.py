@@ -13,6 +13,7 @@ from msgspec import Meta
 from taskq_protocol import limits
 from taskq_protocol.messages.attempts import News, Order
 from taskq_protocol.messages.nodes import NODE_NAME
+from taskq_protocol.messages.whereabouts import Heads, StandingBy
 from taskq_protocol.wire import codec
 from taskq_protocol.wire.frames import Frame, Token
 
@@ -39,11 +40,13 @@ class Hello(Frame):
 class Welcome(Frame):
     nonce: Token
     session: Token
+    heads: Heads = Heads()
 
 
 class Unwelcome(Frame):
     nonce: Token
     why: str
+    standing_by: StandingBy | None = None
 
 
 class NewsBatch(Frame):
@@ -68,6 +71,7 @@ class OrderBatch(Frame):
     orders: list[Order] = []
     heard: int = 0  # the sequence of the agent's latest batch
     roll_call: bool = False  # launches wait for the agent's next batch, so it sends one at once
+    heads: Heads | None = None  # if they have changed
 
     @staticmethod
     def salvage(fields: dict[str, Any]) -> None:

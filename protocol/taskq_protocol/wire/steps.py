@@ -103,7 +103,9 @@ def _carry(source: Stream, sink: Stream) -> None:
 
 
 def _pass(secret: str, nonces: bytes, sending: bytes, receiving: bytes) -> Pass:
-    return Pass(LOCAL.number, *(_derived(secret, nonces, use) for use in (sending, receiving)))
+    return Pass(
+        LOCAL.number, _derived(secret, nonces, sending), _derived(secret, nonces, receiving)
+    )
 
 
 def _derived(secret: str, nonces: bytes, use: bytes) -> bytes:

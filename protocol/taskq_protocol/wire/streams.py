@@ -66,7 +66,7 @@ class Stream:
     @classmethod
     def join(cls, address: str, admitted: Pass) -> Self:
         """At the broker's TCP address, or the path of its socket. Waits for the other end."""
-        knock = zmtp.knock(admitted.number)
+        address, knock = admitted.via or address, zmtp.knock(admitted.number)
         with _breaking(f"cannot open a stream through {address}"):
             connected = _connect(address)
             try:

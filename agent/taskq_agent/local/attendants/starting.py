@@ -1,6 +1,6 @@
 """Starting attendants. None needs the agent afterwards."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from taskq_agent.account import Account
 from taskq_agent.children import Child
@@ -11,7 +11,7 @@ from taskq_protocol.wire.codec import pack
 
 
 class Attendants:
-    def __init__(self, loop: Loop, broker: str, node: str) -> None:
+    def __init__(self, loop: Loop, broker: Callable[[], str], node: str) -> None:
         self._loop, self._broker, self._node = loop, broker, node
 
     def start(
@@ -25,6 +25,6 @@ class Attendants:
         module = f"{__package__}.{attend.purpose}"
         child = Child(self._loop, module, on_message=lambda _: None, on_exit=lambda: None)
         assignment = Assignment(
-            attend=attend, account=account, broker=self._broker, node=self._node, copy=copy
+            attend=attend, account=account, broker=self._broker(), node=self._node, copy=copy
         )
         child.send(pack(assignment), descriptors)  # the keys must not be among its arguments

@@ -5,11 +5,9 @@ import os
 import re
 import time
 from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 
-from taskq_agent import directory
-from taskq_agent.loop import Loop, Timer
-from taskq_agent.session.uplink import Destination, Uplink
 from taskq_protocol import limits
 from taskq_protocol.errors import KeyRefused, NotDelivered, NotReady, Refused, TaskqError
 from taskq_protocol.messages.administration import USER_NAME
@@ -17,9 +15,19 @@ from taskq_protocol.messages.requests import Ping
 from taskq_protocol.values.units import format_size
 from taskq_protocol.wire import codec
 from taskq_protocol.wire.connections import Peer
-from taskq_protocol.wire.frames import Call, Forwarded, Reply, Returned, refusal_of_any_call
+from taskq_protocol.wire.destination import Destination
+from taskq_protocol.wire.frames import (
+    ASK_AGAIN,
+    Call,
+    Forwarded,
+    Reply,
+    Returned,
+    refusal_of_any_call,
+)
 from taskq_protocol.wire.listener import UnixListener
+from taskq_protocol.wire.loop import Loop, Timer
 from taskq_protocol.wire.sharing import Party
+from taskq_protocol.wire.uplink import Uplink
 
 _CALLS_A_TURN = 256
 _WINDOW_BYTES = 2 << 20
@@ -34,10 +42,23 @@ class Forwarder:
     that the broker has read whatever went before.
     """
 
-    def __init__(self, loop: Loop, path: Path, destination: Destination) -> None:
-        self._loop, self._address = loop, destination.address
-        self._listener = UnixListener(path, mode=0o666)
-        self._uplink = Uplink(loop, destination, codec.Decoder[Returned | Reply](Returned | Reply))
+    def __init__(
+        self,
+        loop: Loop,
+        path: Path,
+        destination: Destination,
+        name_of: Callable[[int], str],
+        connections: int | None = None,
+    ) -> None:
+        self.intercept: Callable[[Peer, bytes], bool] = lambda peer, data: False
+        self.undelivered: Callable[[], NotDelivered] = lambda: NotDelivered(
+            f"this node's agent cannot reach the broker at {destination}"
+        )
+        self._loop, self._destination, self._name_of = loop, destination, name_of
+        self._listener = UnixListener(path, mode=0o666, connections=connections)
+        frames = codec.Decoder[Returned | Reply](Returned | Reply)
+        self._uplink = Uplink(loop, destination, frames, tcp_only=True)
+        self._uplink.on_connect = self._call_for_repeats
         self._on_its_way: Counter[Party] = Counter()
         self._before_the_ping: Counter[Party] = Counter()
         self._ping: Call | None = None
@@ -50,8 +71,20 @@ class Forwarder:
         self._uplink.reconnect()
         self._start_afresh()
 
+    def close(self) -> None:
+        self._loop.unwatch(self._listener.descriptor)
+        self._listener.close()
+        self._uplink.close()
+
+    def _call_for_repeats(self) -> None:
+        """A new leader knows nothing of the calls that were open."""
+        if self._destination.has_heads:
+            self._listener.send_to_all(ASK_AGAIN)
+
     def _forward(self) -> None:
         for peer, call in self._listener.receive(_CALLS_A_TURN):
+            if self.intercept(peer, call):
+                continue
             if trouble := self._send(peer, call):
                 peer.send(refusal_of_any_call(trouble))
             else:
@@ -60,7 +93,7 @@ class Forwarder:
 
     def _send(self, peer: Peer, call: bytes) -> TaskqError | None:
         try:
-            user = directory.name_of(int(peer.credential))
+            user = self._name_of(int(peer.credential))
         except OSError as error:
             return NotReady(f"on this node, {error.strerror}")
         if len(call) > limits.MESSAGE_BYTES:  # the broker would drop everyone's connection
@@ -68,11 +101,18 @@ class Forwarder:
         if not re.match(USER_NAME, user):
             hint = "a name can have letters, digits, spaces and . @ $ \\ + - _"
             return Refused(f"a cluster cannot use the user name {user!r}", hint)
-        if self._uplink.send(codec.encode(Forwarded(peer.connection.id, user, call))):
+        if self._uplink.send(codec.encode(self._vouched(peer, user, call))):
             return None
         if self._uplink.key_refused:
             return KeyRefused("the broker has revoked this node", "ask an administrator")
-        return NotDelivered(f"this node's agent cannot reach the broker at {self._address}")
+        return self.undelivered()
+
+    def _vouched(self, peer: Peer, user: str, call: bytes) -> Forwarded:
+        forwarded, bearings = Forwarded(peer.connection.id, user, call), self._destination.bearings
+        if bearings and (bearings.has_heads or bearings.credentials.leader):
+            forwarded.via, forwarded.head = self._destination.reached, bearings.credentials.head
+            forwarded.is_root = peer.credential in (0, os.geteuid())
+        return forwarded
 
     def _count(self, party: Party, size: int) -> None:
         self._on_its_way[party] += size

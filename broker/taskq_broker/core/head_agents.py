@@ -1,0 +1,50 @@
+"""The keys of heads' own agents, which need one only to reach a leader on another head."""
+
+from msgspec.structs import replace
+
+from taskq_broker.core.administering import keys_of, set_member
+from taskq_broker.core.cluster import Cluster
+from taskq_broker.model.callers import Caller
+from taskq_broker.model.demand import ANY_NODE
+from taskq_broker.model.members import Member
+from taskq_protocol.errors import KeyRefused, Refused
+from taskq_protocol.messages import events
+from taskq_protocol.messages.administration import JoinAsHead
+
+
+def is_anothers(cluster: Cluster, name: str, head: str | None) -> bool:
+    """Whether a node's name is kept for another machine than `head`."""
+    owners = (cluster.members[key].head for key in keys_of(cluster, "node", name))
+    return any(it is None or (it != head and it in cluster.heads.addresses) for it in owners)
+
+
+def nodes_of_other_heads(cluster: Cluster, head: str | None) -> frozenset[str]:
+    members = cluster.members.values() if cluster.heads.term else ()
+    others = set(cluster.heads.addresses) - {head}
+    return frozenset(str(each.name) for each in members if each.head in others)
+
+
+def on_join_as_head(cluster: Cluster, caller: Caller, request: JoinAsHead) -> str:
+    """Returns the head's address. The key takes the place of any earlier one of that agent's."""
+    head, name, known = caller.head, request.name, cluster.members.get(request.key)
+    if head is None or head not in cluster.heads.addresses:
+        raise Refused(
+            "the leader knows no TCP address of this head",
+            "give `taskq install broker` or `taskq broker` --listen tcp://HOST:7570",
+        )
+    if known and not known.invitation and (known.kind, known.name) == ("node", name):
+        if known.head != head:
+            set_member(cluster, request.key, replace(known, head=head))
+        return head
+    if known or request.has_joined or request.key in cluster.revocations:
+        raise KeyRefused("that key has been revoked, or is another's")
+    node = cluster.nodes.get(name)
+    is_rivals = node and node.boot and not node.boot.startswith(f"{request.state_id}/")
+    if is_rivals or name == ANY_NODE or is_anothers(cluster, name, head):
+        raise Refused(f"there is already a node named {name}", "give another with --name")
+    for earlier in keys_of(cluster, "node", name):
+        set_member(cluster, earlier, None)
+    member = Member(kind="node", name=name, since=cluster.now.wall, head=head)
+    set_member(cluster, request.key, member)
+    cluster.record(events.MemberJoined("node", name))
+    return head
