@@ -7,15 +7,23 @@ from hashlib import sha256
 
 import pytest
 
-from taskq_broker.ledger.upload_store import UploadStore
+from taskq_broker.ledger.postgresql.uploads import PostgresStores
+from taskq_broker.ledger.upload_store import FileStores, store_name
 from taskq_protocol.errors import Refused
 from taskq_protocol.messages.uploads import Upload
 from taskq_protocol.wire.manifests import Entry, Manifest, digest_of
 
+_ONLY_FILES = pytest.mark.parametrize("engine", ["sqlite"])
+
 
 @pytest.fixture
-def store(tmp_path):
-    with closing(UploadStore(tmp_path / "uploads/me.db", 1 << 30)) as store:
+def stores(ledger):
+    return PostgresStores(ledger.url) if ledger.url else FileStores(ledger.path)
+
+
+@pytest.fixture
+def store(stores):
+    with stores.open("me", 1 << 30) as store:
         yield store
 
 
@@ -40,7 +48,7 @@ def test_prune_spares_what_an_upload_under_way_was_told_is_there(store):
     assert (store.manifest(old), store.chunk(old_chunks[1])) == (None, None)
 
 
-def test_abandoned_upload_goes_and_gives_its_room_back(store, tmp_path):
+def test_abandoned_upload_goes_and_gives_its_room_back(store, tmp_path, engine, ledger, request):
     kept, kept_chunks, wanted = begin(store, "kept", b"kept")
     store.add(kept, wanted)
     abandoned, _, wanted = begin(store, "abandoned", bytes(1 << 20))
@@ -50,9 +58,27 @@ def test_abandoned_upload_goes_and_gives_its_room_back(store, tmp_path):
     with pytest.raises(Refused, match="stood still"):
         store.add(abandoned, wanted)
     store.close()
-    assert (tmp_path / "uploads/me.db").stat().st_size < 100_000
+    if engine == "sqlite":
+        assert (tmp_path / "uploads/me.db").stat().st_size < 100_000
+    else:
+        sizes = "SELECT length(data) FROM taskq.upload_chunks"
+        assert request.getfixturevalue("postgresql").sql(sizes, ledger.url) == [(4,)]
 
 
+def test_users_share_nothing(stores, store):
+    upload, chunks, wanted = begin(store, "mine", b"data")
+    store.add(upload, wanted)
+    with stores.open(name := store_name("o'~\udcff/é"), 1000) as other:
+        assert (other.manifest(upload), other.chunk(chunks[0])) == (None, None)
+        assert begin(other, "mine", b"data")[2] == wanted
+        assert sorted(stores.names()) == ["me", name]
+        with pytest.raises(Refused, match="a user may keep"):
+            begin(other, "large", bytes(1000))
+        other.sweep(needed=(), released={"mine"}, before=0)
+    assert store.chunk(chunks[0]) == b"data"
+
+
+@_ONLY_FILES
 def test_damaged_chunk_is_not_served_and_is_asked_for_again(store, tmp_path):
     upload, chunks, wanted = begin(store, "first", b"data")
     store.add(upload, wanted)
@@ -62,6 +88,7 @@ def test_damaged_chunk_is_not_served_and_is_asked_for_again(store, tmp_path):
     assert begin(store, "second", b"data")[2] == wanted
 
 
+@_ONLY_FILES
 def test_ledger_is_left_its_room(store, monkeypatch):
     upload, _, wanted = begin(store, "begun", b"data")
     monkeypatch.setattr("taskq_protocol.limits.SPARE_DISK_BYTES", 1 << 60)

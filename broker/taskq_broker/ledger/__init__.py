@@ -1,1 +1,1 @@
-"""The SQLite file that holds every job."""
+"""The database that holds every job: a SQLite file, or PostgreSQL."""

@@ -19,11 +19,20 @@ def write_backup(ledger: Path, target: Path) -> None:
 
 def write_backup_from(source: sqlite3.Connection, target: Path) -> None:
     write_copy(source, target)
+    mark_as_backup(target)
+
+
+def mark_as_backup(target: Path) -> None:
     with closing(sqlite3.connect(target)) as copy:
         with copy:
             copy.execute(sql.PUT_SETTING, (sql.RESTORED, b""))
         for table in ID_STEPS:
             skip_ids(copy, table)
+
+
+def write_setting(backup: Path, name: str, value: bytes) -> None:
+    with closing(sqlite3.connect(backup)) as db, db:
+        db.execute(sql.PUT_SETTING, (name, value))
 
 
 def write_copy(source: sqlite3.Connection, target: Path) -> None:

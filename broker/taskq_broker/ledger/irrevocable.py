@@ -9,6 +9,8 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
+from taskq_broker.ledger import sql
+from taskq_broker.ledger.backing_up import ID_STEPS
 from taskq_protocol.errors import ConfigError
 from taskq_protocol.host.files import write_durably
 
@@ -26,6 +28,11 @@ class Irrevocable(Struct):
         self.revoked_keys |= other.revoked_keys
         for table, last in other.last_ids.items():
             self.last_ids[table] = max(last, self.last_ids.get(table, 0))
+
+    def essence(self) -> object:
+        """What must be on disk. It changes seldom."""
+        steps = [self.last_ids.get(table, 0) // step for table, step in ID_STEPS.items()]
+        return frozenset(self.revoked_keys), steps, self.last_ids.get(sql.TERMS, 0)
 
 
 def path_beside(ledger: Path) -> Path:

@@ -1,6 +1,11 @@
-"""The schema, as numbered steps. A released step is never edited: add the next one."""
+"""The schema, as numbered steps. A released step is never edited: add the next one.
+
+Each also takes its like in `postgresql/schema.py`.
+"""
 
 import sqlite3
+
+from taskq_broker.ledger.engines import Database
 
 # "tskq", so that no other program's database is taken for a ledger.
 APPLICATION_ID = 0x74736B71
@@ -136,13 +141,13 @@ MIGRATIONS = [
 ]
 
 
-def version_of(db: sqlite3.Connection) -> int:
+def version_of(db: Database) -> int:
     return int(db.execute("PRAGMA user_version").fetchone()[0])
 
 
-def migrate(db: sqlite3.Connection) -> None:
+def migrate(db: sqlite3.Connection, up_to: int | None = None) -> None:
     """Each step is one transaction, so a crash leaves a whole version behind."""
-    for version in range(version_of(db) + 1, len(MIGRATIONS) + 1):
+    for version in range(version_of(db) + 1, (up_to or len(MIGRATIONS)) + 1):
         db.executescript(
             f"BEGIN; {MIGRATIONS[version - 1]}"
             f"PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {version}; COMMIT;"

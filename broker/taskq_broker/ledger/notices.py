@@ -1,27 +1,28 @@
 """Reading and writing the ledger's notices."""
 
-import sqlite3
 from collections.abc import Collection, Iterable, Mapping
 
 from taskq_broker.ledger import sql
+from taskq_broker.ledger.engines import Database, Writer
 from taskq_broker.model.notices import Notice
 from taskq_protocol.wire.codec import pack, unpack
 
 
 class StoredNotices:
-    def __init__(self, db: sqlite3.Connection) -> None:
+    def __init__(self, db: Database) -> None:
         self._db = db
 
-    def write(self, notices: Iterable[Notice], jobs: Mapping[int, bytes]) -> None:
+    @staticmethod
+    def write(db: Writer, notices: Iterable[Notice], jobs: Mapping[int, bytes]) -> None:
         """Within a commit. `jobs` has, for each new notice, what it says."""
         for each in notices:
             is_waiting = each.state == "waiting"
             fixed = each.id, each.number, each.user, each.occasion, each.lane
-            self._db.execute(sql.PUT_NOTICE, (*fixed, is_waiting, each.due, pack(each)))
+            db.execute(sql.PUT_NOTICE, (*fixed, is_waiting, each.due, pack(each)))
             if not is_waiting:
-                self._db.execute(sql.DROP_NOTICE_JOB, (each.id,))
+                db.execute(sql.DROP_NOTICE_JOB, (each.id,))
             elif each.id in jobs:
-                self._db.execute(sql.PUT_NOTICE_JOB, (each.id, jobs[each.id]))
+                db.execute(sql.PUT_NOTICE_JOB, (each.id, jobs[each.id]))
 
     def last_id(self) -> int:
         return int(self._db.execute(sql.LAST_NOTICE).fetchone()[0] or 0)
@@ -35,9 +36,8 @@ class StoredNotices:
 
     def next_of(self, user: str, most: int, but_lanes: Collection[int]) -> list[Notice]:
         """Those that wait for a try, the soonest first."""
-        return self._read(
-            sql.NEXT_NOTICES.format(",".join("?" * len(but_lanes))), user, *but_lanes, most
-        )
+        barring = f"AND lane NOT IN ({','.join('?' * len(but_lanes))})" if but_lanes else ""
+        return self._read(sql.NEXT_NOTICES.format(barring), user, *but_lanes, most)
 
     def latest_of(self, number: int, most: int) -> list[Notice]:
         return self._read(sql.LATEST_NOTICES, number, most)[::-1]

@@ -9,7 +9,7 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from taskq_broker.core.changes import Changes
-from taskq_broker.ledger import irrevocable, sql
+from taskq_broker.ledger import irrevocable, sql, whereabouts
 from taskq_broker.ledger.backing_up import (
     ID_STEPS,
     read_only,
@@ -17,12 +17,13 @@ from taskq_broker.ledger.backing_up import (
     write_backup_from,
     write_copy,
 )
+from taskq_broker.ledger.errors import LedgerGone
 from taskq_broker.ledger.fingerprint import Fingerprint
 from taskq_broker.ledger.irrevocable import Irrevocable
 from taskq_broker.ledger.opening import NoRoom, open_database, wants_room
 from taskq_broker.ledger.replacing import facts_of, put_in_place, skip_used_ids
 from taskq_broker.ledger.reserve import PIECE_BYTES, Reserve
-from taskq_broker.ledger.store import Ledger, LedgerGone
+from taskq_broker.ledger.store import Ledger
 from taskq_broker.ledger.verifying import verify
 from taskq_protocol.errors import Refused
 
@@ -32,8 +33,11 @@ _FRAMES_IN_THE_LOG_AT = 16  # mxFrame, in SQLite's documented format of the log'
 
 
 class DiskLedger(Ledger):
+    db: sqlite3.Connection
+
     def __init__(self, path: Path, reclaim_folder: Callable[[], None]) -> None:
         """`reclaim_folder` makes the folder this broker's again, or raises."""
+        whereabouts.check_for_sqlite(path)
         self.path, self._reclaim_folder = path, reclaim_folder
         self._reserve = Reserve(path)
         self._noted = irrevocable.load(path)
@@ -74,7 +78,7 @@ class DiskLedger(Ledger):
         return self._reserve.disk_is_full()
 
     def revoked_elsewhere(self) -> set[str]:
-        return self._facts.revoked_keys
+        return self._facts.revoked_keys | super().revoked_elsewhere()
 
     def check(self) -> None:
         now = Fingerprint.of(self.path)
@@ -195,7 +199,7 @@ class DiskLedger(Ledger):
         facts = self._facts
         facts.add(facts_of(self))
         on_disk = self._noted if os.path.exists(irrevocable.path_beside(self.path)) else None
-        if on_disk and _essence(on_disk) == _essence(facts):
+        if on_disk and on_disk.essence() == facts.essence():
             return
         try:
             try:
@@ -210,8 +214,3 @@ class DiskLedger(Ledger):
             return
         self._noted = Irrevocable()
         self._noted.add(facts)
-
-
-def _essence(facts: Irrevocable) -> object:
-    steps = [facts.last_ids.get(table, 0) // step for table, step in ID_STEPS.items()]
-    return facts.revoked_keys, steps

@@ -40,9 +40,9 @@ def restore_backup(backup: BinaryIO, path: Path, by: str = "") -> Restored:
             copy.flush()
             os.fsync(copy.fileno())
         check(draft, whole=True)
-        with closing(Ledger(sqlite3.connect(draft), draft)) as restored:
-            restored.db.execute("PRAGMA journal_mode = DELETE")
-            with restored.db as db:
+        with closing(Ledger(db := sqlite3.connect(draft), draft)) as restored:
+            db.execute("PRAGMA journal_mode = DELETE")
+            with db:
                 db.execute(sql.PUT_SETTING, (sql.RESTORED, os.fsencode(by)))
             facts, complete = _known_since(restored, path)
             skip_used_ids(restored, facts)
@@ -68,6 +68,7 @@ def facts_of(ledger: Ledger) -> Irrevocable:
 def skip_used_ids(restored: Ledger, facts: Irrevocable) -> None:
     for table, last in facts.last_ids.items():
         if table in ID_STEPS and last >= restored.last_id(table):
+            assert isinstance(restored.db, sqlite3.Connection)
             skip_ids(restored.db, table, last)
 
 

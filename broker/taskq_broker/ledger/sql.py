@@ -1,31 +1,53 @@
-"""Every statement that is run on the ledger."""
+"""Every statement that is run on the ledger. `postgresql/statements.py` rewords a few."""
 
 # Names in `settings`.
 KEYS, RESTORED, BALLAST, USAGE = "keys", "restored", "ballast", "usage"
 BACKED_UP, CLOCK, REVOCATIONS = "backed_up", "clock", "revocations"
 RESERVATION = "reservation"
 LAST_BOOKING = "last booking"
+REVOKED = "revoked keys"  # those that a restore knew of, and its backup perhaps not
+MOVED_TO = "moved to"  # in a database that the queue has left
 RUN_TIMES_OF = "run times of "  # and the user
 
-_TALLY = "pending, running, succeeded, failed, cancelled, started, never_started"
-_SUBMISSION = f"number, user, template, environment, submitted_at, started_at, ended_at, {_TALLY}"
+TERMS = "terms"  # among the last ids, though it has no table
+
+# SQLite's planner has no statistics, and is told.
+BY_LIVE, BY_ENDED = "INDEXED BY live_submissions", "INDEXED BY ended_submissions"
+
+TALLY_COLUMNS = "pending, running, succeeded, failed, cancelled, started, never_started"
+_SUBMISSION = f"""
+    number, "user", template, environment, submitted_at, started_at, ended_at, {TALLY_COLUMNS}
+"""
+
+
+def _put(table: str, key: str, rest: str) -> str:
+    places = ", ".join("?" for _ in f"{key}, {rest}".split(", "))
+    updates = ", ".join(f"{column} = excluded.{column}" for column in rest.split(", "))
+    return f"""
+        INSERT INTO {table} ({key}, {rest}) VALUES ({places})
+        ON CONFLICT ({key}) DO UPDATE SET {updates}
+    """
+
 
 ADD_SUBMISSION = f"""
     INSERT INTO submissions
-        (live, started_at, ended_at, {_TALLY}, skew, number,
-         user, submitted_at, environment, template)
+        (live, started_at, ended_at, {TALLY_COLUMNS}, skew, number,
+         "user", submitted_at, environment, template)
     VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
 """
 UPDATE_SUBMISSION = f"""
-    UPDATE submissions SET (live, started_at, ended_at, {_TALLY}) = (?, ?, ?, ?, ?, ?, ?, ?, ?, ?),
+    UPDATE submissions
+    SET (live, started_at, ended_at, {TALLY_COLUMNS}) = (?, ?, ?, ?, ?, ?, ?, ?, ?, ?),
         skew = CASE WHEN ended_at IS ?3 THEN skew ELSE ?11 END
     WHERE number = ?12
 """
 PUT_TEMPLATE = "UPDATE submissions SET template = ? WHERE number = ?"
-ADD_DEPENDENCY = "INSERT OR IGNORE INTO dependencies (target, dependent) VALUES (?, ?)"
+ADD_DEPENDENCY = "INSERT INTO dependencies (target, dependent) VALUES (?, ?) ON CONFLICT DO NOTHING"
 ADD_LINEAGE = "INSERT INTO lineage (child, parent, task) VALUES (?, ?, ?)"
-ADD_ENVIRONMENT = "INSERT OR IGNORE INTO environments (digest, variables) VALUES (?, ?)"
-ADD_RECEIPT = "INSERT INTO receipts (call, user, written_at, reply) VALUES (?, ?, ?, ?)"
+ADD_ENVIRONMENT = """
+    INSERT INTO environments (digest, variables) VALUES (?, ?) ON CONFLICT DO NOTHING
+"""
+ADD_RECEIPT = 'INSERT INTO receipts (call, "user", written_at, reply) VALUES (?, ?, ?, ?)'
 ADD_EVENT = "INSERT INTO events (skew, at, number, record) VALUES (?, ?, ?, ?)"
 ADD_GPU_TIME = """
     INSERT INTO gpu_time (day, "user", project, node, allocated, measured, used)
@@ -34,19 +56,13 @@ ADD_GPU_TIME = """
     SET allocated = gpu_time.allocated + excluded.allocated,
         measured = gpu_time.measured + excluded.measured, used = gpu_time.used + excluded.used
 """
-PUT_SPENDING = """
-    INSERT INTO spending (month, project, gpu_seconds) VALUES (?, ?, ?)
-    ON CONFLICT (month, project) DO UPDATE SET gpu_seconds = excluded.gpu_seconds
-"""
+PUT_SPENDING = _put("spending", "month, project", "gpu_seconds")
 TAKE_NUMBERS = "UPDATE sqlite_sequence SET seq = max(seq, ?) WHERE name = 'submissions'"
-PUT_JOB = "REPLACE INTO jobs (number, task, state, record) VALUES (?, ?, ?, ?)"
-PUT_NODE = "REPLACE INTO nodes (name, record) VALUES (?, ?)"
-PUT_MEMBER = "REPLACE INTO members (key, record) VALUES (?, ?)"
-PUT_BOOKING = """
-    INSERT INTO bookings (id, record) VALUES (?, ?)
-    ON CONFLICT (id) DO UPDATE SET record = excluded.record
-"""
-PUT_SETTING = "REPLACE INTO settings (name, value) VALUES (?, ?)"
+PUT_JOB = _put("jobs", "number, task", "state, record")
+PUT_NODE = _put("nodes", "name", "record")
+PUT_MEMBER = _put("members", "key", "record")
+PUT_BOOKING = _put("bookings", "id", "record")
+PUT_SETTING = _put("settings", "name", "value")
 DROP_DEPENDENCY = "DELETE FROM dependencies WHERE target = ? AND dependent = ?"
 DROP_NODE = "DELETE FROM nodes WHERE name = ?"
 DROP_MEMBER = "DELETE FROM members WHERE key = ?"
@@ -67,11 +83,13 @@ SIZE = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
 BOOKINGS = "SELECT record FROM bookings ORDER BY id"
 MEMBERS = "SELECT key, record FROM members"
 SETTING = "SELECT value FROM settings WHERE name = ?"
-SETTINGS_LIKE = "SELECT name, value FROM settings WHERE name GLOB ?"
+SETTINGS_BETWEEN = "SELECT name, value FROM settings WHERE name >= ? AND name < ?"
 NODES = "SELECT record FROM nodes ORDER BY name"
-LIVE_SUBMISSIONS = f"SELECT {_SUBMISSION} FROM submissions WHERE live ORDER BY number"
+LIVE_SUBMISSIONS = f"""
+    SELECT {_SUBMISSION} FROM submissions {BY_LIVE} WHERE live AND number >= :first ORDER BY number
+"""
 SUBMISSION = f"SELECT {_SUBMISSION} FROM submissions WHERE number = ?"
-TALLY = f"SELECT {_TALLY} FROM submissions WHERE number = ?"
+TALLY = f"SELECT {TALLY_COLUMNS} FROM submissions WHERE number = ?"
 NUMBERS = "SELECT number FROM submissions WHERE number BETWEEN ? AND ? ORDER BY number LIMIT ?"
 NUMBER_BEFORE = "SELECT max(number) FROM submissions WHERE number < ?"
 JOB = "SELECT record FROM jobs WHERE number = ? AND task = ?"
@@ -80,16 +98,16 @@ JOBS = """
     WHERE number = ? AND task > ? AND instr(?, state) ORDER BY task LIMIT ?
 """
 TASKS = "SELECT task FROM jobs WHERE number = ? AND task BETWEEN ? AND ? ORDER BY task"
-DEPENDENTS = "SELECT dependent FROM dependencies WHERE target = ?"
+DEPENDENTS = "SELECT dependent FROM dependencies WHERE target = ? ORDER BY dependent"
 CHILDREN = "SELECT child FROM lineage WHERE parent = ? AND child > ? ORDER BY child LIMIT ?"
 CHILDREN_OF_A_TASK = """
     SELECT child FROM lineage WHERE parent = ? AND task = ? AND child > ? ORDER BY child LIMIT ?
 """
-LATEST = "SELECT max(number) FROM submissions WHERE user = ?"
+LATEST = 'SELECT max(number) FROM submissions WHERE "user" = ?'
 ENVIRONMENT = "SELECT variables FROM environments WHERE digest = ?"
 GPU_TIME = """
     SELECT day, "user", project, node, allocated, measured, used FROM gpu_time
-    WHERE day BETWEEN ? AND ?
+    WHERE day BETWEEN ? AND ? ORDER BY day, "user", project, node
 """
 SPENDING = "SELECT month, project, gpu_seconds FROM spending"
 # It steps through the index from one name to the next, since there may be millions of jobs.
@@ -100,30 +118,28 @@ USERS = """
         SELECT (SELECT min("user") FROM submissions WHERE "user" > name) FROM owners
         WHERE name IS NOT NULL
     )
-    SELECT name FROM owners WHERE name IS NOT NULL UNION SELECT "user" FROM gpu_time
+    SELECT name FROM owners WHERE name IS NOT NULL UNION SELECT "user" FROM gpu_time ORDER BY 1
 """
 GPU_TIME_DAY = "SELECT day FROM gpu_time WHERE day >= ? ORDER BY day LIMIT 1 OFFSET ?"
-RECEIPT = "SELECT reply FROM receipts WHERE call = ? AND user = ?"
+RECEIPT = 'SELECT reply FROM receipts WHERE call = ? AND "user" = ?'
 EVENTS = "SELECT cursor, at, record FROM events WHERE cursor > ? ORDER BY cursor LIMIT ?"
 OWNED_EVENTS = """
-    SELECT cursor, at, record, user FROM events LEFT JOIN submissions USING (number)
-    WHERE cursor > ? ORDER BY cursor LIMIT ?
+    SELECT cursor, at, record, "user" FROM events LEFT JOIN submissions USING (number)
+    WHERE cursor > :after ORDER BY cursor LIMIT :most
 """
 NEXT_EVENT_TIME = "SELECT at - skew FROM events WHERE cursor > ? ORDER BY cursor LIMIT 1"
 
-PUT_NOTICE = """
-    REPLACE INTO notices (id, number, user, occasion, lane, waiting, due, record)
-    VALUES (?, ?, ?, ?, ?, ?, ?, ?)
-"""
-PUT_NOTICE_JOB = "REPLACE INTO notice_jobs (id, job) VALUES (?, ?)"
+PUT_NOTICE = _put("notices", "id", 'number, "user", occasion, lane, waiting, due, record')
+PUT_NOTICE_JOB = _put("notice_jobs", "id", "job")
 DROP_NOTICE_JOB = "DELETE FROM notice_jobs WHERE id = ?"
 NOTICE_JOB = "SELECT job FROM notice_jobs WHERE id = ?"
 LAST_NOTICE = "SELECT max(id) FROM notices"
 NOTICES_UNDER_WAY = "SELECT record FROM notices WHERE waiting AND due IS NULL"
-FIRST_DUE_NOTICES = "SELECT user, min(due) FROM notices WHERE waiting AND due NOTNULL GROUP BY user"
+FIRST_DUE_NOTICES = """
+    SELECT "user", min(due) FROM notices WHERE waiting AND due NOTNULL GROUP BY 1 ORDER BY 1
+"""
 NEXT_NOTICES = """
-    SELECT record FROM notices WHERE waiting AND user = ? AND due NOTNULL
-        AND lane NOT IN ({})
+    SELECT record FROM notices WHERE waiting AND "user" = ? AND due NOTNULL {}
     ORDER BY due, id LIMIT ?
 """
 LATEST_NOTICES = "SELECT record FROM notices WHERE number = ? ORDER BY id DESC LIMIT ?"
@@ -132,70 +148,73 @@ LATEST_NOTICE_ON = """
 """
 
 _MATCHES = """
-    (:user IS NULL OR user = :user)
-    AND (:pending AND pending OR :running AND running OR :succeeded AND succeeded
-         OR :failed AND failed OR :cancelled AND cancelled)
+    ("user" = :user OR :user IS NULL)
+    AND (:pending AND pending > 0 OR :running AND running > 0 OR :succeeded AND succeeded > 0
+         OR :failed AND failed > 0 OR :cancelled AND cancelled > 0)
 """
 LIST_ALL = f"""
     SELECT number FROM submissions WHERE number >= :first AND {_MATCHES} ORDER BY number LIMIT :most
 """
 OUTLINES = f"""
-    SELECT number, user, template FROM submissions
+    SELECT number, "user", template FROM submissions
     WHERE number BETWEEN :first AND :last AND submitted_at >= :since AND {_MATCHES} ORDER BY number
 """
 OUTLINES_BACKWARDS = f"{OUTLINES} DESC"
 LIST_RECENT = f"""
     SELECT number FROM (
-        SELECT number FROM submissions INDEXED BY live_submissions
+        SELECT number FROM submissions {BY_LIVE}
         WHERE live AND number >= :first AND {_MATCHES} ORDER BY number LIMIT :most
     )
     UNION
     SELECT number FROM (
-        SELECT number FROM submissions INDEXED BY ended_submissions
-        WHERE ended_at IS NOT NULL AND {_MATCHES} ORDER BY ended_at - skew DESC
+        SELECT number FROM submissions {BY_ENDED}
+        WHERE ended_at IS NOT NULL AND {_MATCHES} ORDER BY ended_at - skew DESC, number DESC
         LIMIT CASE WHEN :succeeded OR :failed OR :cancelled THEN :recent ELSE 0 END
     ) WHERE number >= :first
     ORDER BY number LIMIT :most
 """
+# With `+ 0`, PostgreSQL too goes by the index of ends, and not through all that are older.
 ACTIVE = f"""
-    SELECT number, user, CASE WHEN {_MATCHES} THEN template END FROM submissions WHERE number IN (
+    SELECT number, "user", CASE WHEN {_MATCHES} THEN template END FROM submissions WHERE number IN (
         SELECT number FROM (
-            SELECT number FROM submissions INDEXED BY live_submissions
+            SELECT number FROM submissions {BY_LIVE}
             WHERE live AND number >= :first ORDER BY number LIMIT :most
         )
         UNION
         SELECT number FROM (
-            SELECT number FROM submissions INDEXED BY ended_submissions
-            WHERE ended_at IS NOT NULL AND ended_at - skew >= :since AND number >= :first
-            ORDER BY number LIMIT :most
+            SELECT number FROM submissions {BY_ENDED}
+            WHERE ended_at IS NOT NULL AND ended_at - skew >= :since AND number + 0 >= :first
+            ORDER BY number + 0 LIMIT :most
         )
         ORDER BY number LIMIT :most
     ) ORDER BY number
 """
 
-PRUNABLE = """
-    SELECT number FROM submissions AS old INDEXED BY ended_submissions
+PRUNABLE = f"""
+    SELECT number, ended_at - skew FROM submissions AS old {BY_ENDED}
     WHERE ended_at IS NOT NULL AND ended_at - skew <= :before AND NOT live
-        AND (:user IS NULL OR user = :user)
+        AND (ended_at - skew, number) > (:ended, :number)
+        AND ("user" = :user OR :user IS NULL)
         AND NOT EXISTS (
             SELECT 1 FROM dependencies JOIN submissions ON number = dependent
             WHERE target = old.number AND submissions.live
         )
         AND NOT EXISTS (SELECT 1 FROM notices WHERE number = old.number AND waiting)
-    ORDER BY ended_at - skew
+    ORDER BY ended_at - skew, number
 """
 THIN_EVENTS = """
     DELETE FROM events WHERE cursor IN (SELECT cursor FROM events WHERE number = ? LIMIT ?)
+"""
+PASS_ON_CHILDREN = """
+    UPDATE lineage SET (parent, task) = (SELECT parent, task FROM lineage WHERE child = ?1)
+    WHERE parent = (SELECT child FROM lineage WHERE child = ?1)
 """
 PRUNE = [
     "DELETE FROM jobs WHERE number = ?",
     "DELETE FROM events WHERE number = ?",
     "DELETE FROM notices WHERE number = ?",
     "DELETE FROM dependencies WHERE target = ?",
-    """
-    UPDATE lineage SET (parent, task) = (SELECT parent, task FROM lineage WHERE child = ?1)
-    WHERE parent = (SELECT child FROM lineage WHERE child = ?1)
-    """,
+    PASS_ON_CHILDREN,
     "DELETE FROM lineage WHERE child = ?",
     """
     DELETE FROM environments

@@ -1,11 +1,11 @@
-"""Reading and writing the ledger."""
+"""Reading and writing the ledger. Where the engines differ, this has SQLite's way."""
 
 import math
 import os
 import sqlite3
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,8 @@ from msgspec import UNSET
 from msgspec.structs import astuple, replace
 
 from taskq_broker.core.changes import Changes
-from taskq_broker.ledger import sql
+from taskq_broker.ledger import backing_up, sql
+from taskq_broker.ledger.engines import Database, Writer, sqlite_transaction
 from taskq_broker.ledger.notices import StoredNotices
 from taskq_broker.model.accounting import GpuTime, Heading
 from taskq_broker.model.bookings import Booking, Bookings
@@ -35,17 +36,16 @@ from taskq_protocol.wire.codec import pack, unpack
 from taskq_protocol.wire.keys import KeyPair
 
 NO_TASK = -1
+UPLOADS_FOLDER = "uploads"  # beside a SQLite ledger
 
 _EVENT_BYTES = 512 << 10
 _EVENT: Any = Event  # a union is no `type` to mypy
 
 
-class LedgerGone(sqlite3.OperationalError):
-    """A restart would not find what is written now."""
-
-
 class Ledger:
-    def __init__(self, db: sqlite3.Connection, path: Path) -> None:
+    url: str | None = None  # of one in PostgreSQL
+
+    def __init__(self, db: Database, path: Path) -> None:
         self.db, self.path = db, path
 
     @property
@@ -87,31 +87,24 @@ class Ledger:
             db.executemany(sql.PUT_JOB, _job_rows(changes.jobs.values()))
             db.executemany(sql.ADD_EVENT, (_event_row(*it, stamp) for it in changes.events))
             if changes.notices:
-                self.notices.write(changes.notices.values(), changes.notice_jobs)
+                StoredNotices.write(db, changes.notices.values(), changes.notice_jobs)
             for heading, time in changes.gpu_time:
                 db.execute(sql.ADD_GPU_TIME, (*heading, time.allocated, time.measured, time.used))
             for key, seconds in changes.spending.items():
                 db.execute(sql.PUT_SPENDING, (*key, seconds))
-            self._put_or_drop(sql.PUT_NODE, sql.DROP_NODE, changes.nodes)
-            self._put_or_drop(sql.PUT_MEMBER, sql.DROP_MEMBER, changes.members)
-            self._put_or_drop(sql.PUT_BOOKING, sql.DROP_BOOKING, changes.bookings)
+            _put_or_drop(db, sql.PUT_NODE, sql.DROP_NODE, changes.nodes)
+            _put_or_drop(db, sql.PUT_MEMBER, sql.DROP_MEMBER, changes.members)
+            _put_or_drop(db, sql.PUT_BOOKING, sql.DROP_BOOKING, changes.bookings)
             db.executemany(sql.ADD_RECEIPT, ((*k, *r) for k, r in changes.receipts.items()))
             for name, value in settings.items():
                 if value is not None:
                     db.execute(sql.PUT_SETTING, (name, pack(value)))
             if changes.reservation is not UNSET:
                 setting = {sql.RESERVATION: changes.reservation}
-                self._put_or_drop(sql.PUT_SETTING, sql.DROP_SETTING, setting)
+                _put_or_drop(db, sql.PUT_SETTING, sql.DROP_SETTING, setting)
             if changes.restore_handled:
                 db.execute(sql.DROP_SETTING, (sql.RESTORED,))
-            for number, statement in product(changes.pruned, sql.PRUNE):
-                db.execute(statement, (number,))
-            if changes.thinned:
-                db.execute(sql.THIN_EVENTS, changes.thinned)
-            if changes.drop_receipts_before is not None:
-                db.execute(sql.DROP_RECEIPTS, (changes.drop_receipts_before,))
-            if changes.drop_events_before is not None:
-                db.execute(sql.DROP_EVENTS, (changes.drop_events_before,))
+            self._delete_old(db, changes)
 
     def is_writable(self) -> bool:
         """Whether there is room for a good many commits. It leaves nothing behind."""
@@ -125,8 +118,15 @@ class Ledger:
 
     def prunable(self, before: float, user: str | None) -> Iterator[int]:
         """Submissions that ended by that steady time, and that no unfinished job needs."""
-        with closing(self.db.execute(sql.PRUNABLE, {"before": before, "user": user})) as rows:
-            yield from (number for (number,) in rows)
+        parameters = {"before": before, "user": user, "ended": -math.inf, "number": 0}
+        yield from (number for number, _ in self._scan(sql.PRUNABLE, parameters))
+
+    def write_backup(self, target: Path) -> None:
+        """For any thread, while the broker writes."""
+        backing_up.write_backup(self.path, target)
+
+    def may_have_uploads(self) -> bool:
+        return self.path.with_name(UPLOADS_FOLDER).exists()
 
     # What only a ledger on a disk has to do
 
@@ -137,6 +137,11 @@ class Ledger:
         """Writes one that has gone anew. Returns where any file that was in its place now is."""
         return None
 
+    def salvage(self, target: Path) -> None:
+        """Backs up one that has gone, which only this connection can still read."""
+        assert isinstance(self.db, sqlite3.Connection)
+        backing_up.write_backup_from(self.db, target)
+
     def tend(self, unfinished: int) -> None:
         """To be called now and then, with the number of unfinished jobs."""
 
@@ -145,7 +150,8 @@ class Ledger:
 
     def revoked_elsewhere(self) -> set[str]:
         """Keys that are known to be revoked, even if this is a backup from before that."""
-        return set()
+        stored = self.setting(sql.REVOKED)
+        return set(unpack(stored, list[str])) if stored else set()
 
     # Starting up
 
@@ -173,9 +179,12 @@ class Ledger:
         stored = self._value(sql.SETTING, sql.REVOCATIONS)
         return unpack(stored, dict[str, Revocation]) if stored else {}
 
+    def setting(self, name: str) -> bytes | None:
+        value: bytes | None = self._value(sql.SETTING, name)
+        return value
+
     def stored_keys(self) -> bytes | None:
-        keys: bytes | None = self._value(sql.SETTING, sql.KEYS)
-        return keys
+        return self.setting(sql.KEYS)
 
     def nodes(self) -> list[NodeRecord]:
         return [unpack(record, NodeRecord) for record in self._column(sql.NODES)]
@@ -205,7 +214,8 @@ class Ledger:
         return self._column(sql.USERS)
 
     def run_times(self) -> dict[str, History]:
-        rows = self.db.execute(sql.SETTINGS_LIKE, (f"{sql.RUN_TIMES_OF}*",))
+        past_all = f"{sql.RUN_TIMES_OF[:-1]}!"  # which is next after its space
+        rows = self.db.execute(sql.SETTINGS_BETWEEN, (sql.RUN_TIMES_OF, past_all))
         return {
             name.removeprefix(sql.RUN_TIMES_OF): dict(unpack(data, list[tuple[Kind, Runs]]))
             for name, data in rows
@@ -222,8 +232,8 @@ class Ledger:
         return os.fsdecode(self._value(sql.SETTING, sql.RESTORED) or b"") or None
 
     def live_submissions(self) -> Iterator[Submission]:
-        for row in self.db.execute(sql.LIVE_SUBMISSIONS):
-            yield self._with_jobs(_submission(row))
+        for row in self._scan(sql.LIVE_SUBMISSIONS, {"first": 0}):
+            yield self._with_jobs(submission_from(row))
 
     # The core's archive
 
@@ -231,12 +241,12 @@ class Ledger:
         row = self.db.execute(sql.SUBMISSION, (number,)).fetchone()
         if row is None:
             return None
-        return self._with_jobs(_submission(row)) if with_jobs else _submission(row)
+        return self._with_jobs(submission_from(row)) if with_jobs else submission_from(row)
 
     def job(self, id: JobId) -> Job | None:
         key = id.number, NO_TASK if id.task is None else id.task
         record = self._value(sql.JOB, *key)
-        return _job(*key, record) if record else None
+        return job_from(*key, record) if record else None
 
     def tally(self, number: int) -> Tally | None:
         row = self.db.execute(sql.TALLY, (number,)).fetchone()
@@ -278,7 +288,7 @@ class Ledger:
     def jobs(self, number: int, states: Sequence[JobState], after: int, most: int) -> list[Job]:
         """A submission's jobs in `states` (or in any), from the task after `after`."""
         rows = self.db.execute(sql.JOBS, (number, after, ",".join(states or JOB_STATES), most))
-        return [_job(number, task, record) for task, record in rows]
+        return [job_from(number, task, record) for task, record in rows]
 
     def events(self, after: int, most: int) -> list[StoredEvent]:
         """The oldest that are kept, from past the cursor `after`. They begin past 0."""
@@ -288,11 +298,11 @@ class Ledger:
     def owned_events(self, after: int, most: int) -> Iterator[tuple[StoredEvent, str | None]]:
         """As `events`, each with the owner of its job. Large ones make the lot end sooner."""
         size = 0
-        with closing(self.db.execute(sql.OWNED_EVENTS, (after, most))) as rows:
-            for cursor, at, record, owner in rows:
-                yield StoredEvent(cursor, at, unpack(record, _EVENT)), owner
-                if (size := size + len(record)) > _EVENT_BYTES:
-                    return
+        rows = self._scan(sql.OWNED_EVENTS, {"after": after, "most": most})
+        for cursor, at, record, owner in rows:
+            yield StoredEvent(cursor, at, unpack(record, _EVENT)), owner
+            if (size := size + len(record)) > _EVENT_BYTES:
+                return
 
     def cursor_at(self, steady: float) -> int:
         """The one that the events from that time on are past."""
@@ -340,26 +350,38 @@ class Ledger:
         """With each one's number and user."""
         parameters = {**_matching(states, user), "first": first, "last": last, "since": since or 0}
         query = sql.OUTLINES_BACKWARDS if backwards else sql.OUTLINES
-        with closing(self.db.execute(query, parameters)) as rows:
-            yield from ((number, owner, unpack(data, Outline)) for number, owner, data in rows)
+        rows = self._scan(query, parameters)
+        yield from ((number, owner, unpack(data, Outline)) for number, owner, data in rows)
 
     def active(
         self, first: int, since: float, states: Sequence[JobState], most: int
     ) -> Iterator[tuple[int, str, Outline | None]]:
         """Those that had not ended by that steady time. One with no job in `states` is blank."""
         parameters = {**_matching(states, None), "first": first, "since": since, "most": most}
-        with closing(self.db.execute(sql.ACTIVE, parameters)) as rows:
-            yield from ((n, user, data and unpack(data, Outline)) for n, user, data in rows)
+        rows = self._scan(sql.ACTIVE, parameters)
+        yield from ((n, user, data and unpack(data, Outline)) for n, user, data in rows)
 
-    @contextmanager
-    def _transaction(self) -> Iterator[sqlite3.Connection]:
-        self.db.execute("BEGIN IMMEDIATE")
-        with self.db:
-            yield self.db
+    def _transaction(self) -> AbstractContextManager[Writer]:
+        return sqlite_transaction(self.db)
 
-    def _put_or_drop(self, put: str, drop: str, records: Mapping[Any, object]) -> None:
-        for key, record in records.items():
-            self.db.execute(*((drop, (key,)) if record is None else (put, (key, pack(record)))))
+    def _delete_old(self, db: Writer, changes: Changes) -> None:
+        if changes.pruned:
+            self._prune(db, changes.pruned)
+        if changes.thinned:
+            db.execute(sql.THIN_EVENTS, changes.thinned)
+        if changes.drop_receipts_before is not None:
+            db.execute(sql.DROP_RECEIPTS, (changes.drop_receipts_before,))
+        if changes.drop_events_before is not None:
+            db.execute(sql.DROP_EVENTS, (changes.drop_events_before,))
+
+    def _prune(self, db: Writer, numbers: list[int]) -> None:
+        for number, statement in product(numbers, sql.PRUNE):
+            db.execute(statement, (number,))
+
+    def _scan(self, query: str, parameters: Mapping[str, Any]) -> Iterator[Any]:
+        """For a reader that may stop long before the end."""
+        with closing(self.db.execute(query, parameters)) as rows:
+            yield from rows
 
     def _with_jobs(self, submission: Submission) -> Submission:
         jobs = self.jobs(submission.number, (), NO_TASK - 1, -1)
@@ -372,6 +394,11 @@ class Ledger:
 
     def _column(self, query: str, *parameters: object) -> list[Any]:
         return [value for (value,) in self.db.execute(query, parameters)]
+
+
+def _put_or_drop(db: Writer, put: str, drop: str, records: Mapping[Any, object]) -> None:
+    for key, record in records.items():
+        db.execute(*((drop, (key,)) if record is None else (put, (key, pack(record)))))
 
 
 def _matching(states: Sequence[JobState], user: str | None) -> dict[str, object]:
@@ -408,13 +435,13 @@ def _event_row(at: float, event: Event, stamp: SteadyClock) -> tuple[object, ...
     return stamp.skew, at, event.job.number if isinstance(event, JobEvent) else None, pack(event)
 
 
-def _job(number: int, task: int, record: bytes) -> Job:
+def job_from(number: int, task: int, record: bytes) -> Job:
     job = unpack(record, Job)
     job.number, job.task = number, None if task == NO_TASK else task
     return job
 
 
-def _submission(row: Sequence[Any]) -> Submission:
+def submission_from(row: Sequence[Any]) -> Submission:
     number, user, template, environment, submitted_at, started_at, ended_at, *tally = row
     return Submission(
         number,

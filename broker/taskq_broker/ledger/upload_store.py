@@ -1,4 +1,4 @@
-"""One user's uploads, by content, in a database beside the ledger. Only the storekeeper opens it.
+"""One user's uploads, by content, in a file beside the ledger, or else with it in PostgreSQL.
 
 A *hold* keeps a manifest, and a manifest its chunks. All three are noted before any chunk comes,
 so that what an upload has been told is there cannot be swept from under it.
@@ -6,13 +6,19 @@ so that what an upload has been told is there cannot be swept from under it.
 
 import shutil
 import sqlite3
+import threading
 import time
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import AbstractContextManager, closing
 from pathlib import Path
+from typing import Protocol
+from urllib.parse import quote
 
 from msgspec import Struct
 
+from taskq_broker.ledger.backing_up import read_only
+from taskq_broker.ledger.engines import Database, sqlite_transaction
+from taskq_broker.ledger.store import UPLOADS_FOLDER
 from taskq_protocol import limits
 from taskq_protocol.errors import Refused
 from taskq_protocol.host.files import sync_folder
@@ -36,34 +42,43 @@ _SCHEMA = f"""
 """
 _ROW_BYTES = 200
 _SIZE = f"""
-    SELECT (SELECT total(size + {_ROW_BYTES}) FROM needs)
-        + (SELECT total(length(packed) + {_ROW_BYTES}) FROM manifests)
+    SELECT (SELECT coalesce(sum(size + {_ROW_BYTES}), 0) FROM needs)
+        + (SELECT coalesce(sum(length(packed) + {_ROW_BYTES}), 0) FROM manifests)
         + (SELECT count(*) * {_ROW_BYTES} FROM holds)
 """
-_NEED = """
-    INSERT INTO needs VALUES (?1, ?2, 1)
-    ON CONFLICT (digest) DO UPDATE SET users = users + 1, size = max(size, ?2)
+_NEED = [
+    "INSERT INTO needs VALUES (?, ?, 0) ON CONFLICT DO NOTHING",
+    """
+    UPDATE needs SET users = users + 1, size = CASE WHEN size > ?2 THEN size ELSE ?2 END
+    WHERE digest = ?1
+    """,
+]
+_ADD_CHUNK = """
+    INSERT INTO chunks SELECT digest, ?2 FROM needs WHERE digest = ?1 ON CONFLICT DO NOTHING
 """
-_ADD_CHUNK = "INSERT OR IGNORE INTO chunks SELECT digest, ?2 FROM needs WHERE digest = ?1"
 _DROP_CHUNK = """
-    DELETE FROM chunks WHERE digest = ?1 AND NOT (SELECT users FROM needs WHERE digest = ?1)
+    DELETE FROM chunks WHERE digest = ?1 AND (SELECT users FROM needs WHERE digest = ?1) = 0
 """
 _UNHELD = "SELECT digest FROM manifests WHERE digest NOT IN (SELECT digest FROM holds)"
 _LOCK_SECONDS = 600.0
+_DIGESTS_A_QUERY = 500
+_CHUNKS_A_COMMIT = 16
 
 
 class UploadStore:
     """For one thread. Two must not make the same store at once."""
 
+    _db: Database
+
     def __init__(self, path: Path, quota: int) -> None:
         self._path, self._quota = path, quota
         path.parent.mkdir(mode=0o700, exist_ok=True)
-        self._db = sqlite3.connect(path, timeout=_LOCK_SECONDS, isolation_level=None)
+        self._db = db = sqlite3.connect(path, timeout=_LOCK_SECONDS, isolation_level=None)
         self._db.execute("PRAGMA synchronous = FULL")
         if (version := self._db.execute("PRAGMA user_version").fetchone()[0]) > _VERSION:
             raise Refused("the head's uploads were stored by a newer taskq", "upgrade the broker")
         if not version:
-            self._db.executescript(_SCHEMA)
+            db.executescript(_SCHEMA)
             sync_folder(path.parent.parent)
 
     def close(self) -> None:
@@ -73,10 +88,12 @@ class UploadStore:
         """Returns the places of the chunks that have yet to come, each once."""
         with self._transaction():
             before = self._size()
-            known = "INSERT OR IGNORE INTO manifests VALUES (?, ?)"
+            known = "INSERT INTO manifests VALUES (?, ?) ON CONFLICT DO NOTHING"
             if self._db.execute(known, (upload.digest, packed)).rowcount:
-                self._db.executemany(_NEED, dict(chunks).items())
-            self._db.execute("REPLACE INTO holds VALUES (?, ?, ?)", _hold_row(upload))
+                for statement in _NEED:
+                    self._db.executemany(statement, dict(chunks).items())
+            self._db.execute("DELETE FROM holds WHERE token = ?", (upload.token,))
+            self._db.execute("INSERT INTO holds VALUES (?, ?, ?)", _hold_row(upload))
             if (after := self._size()) > self._quota:
                 raise Refused(
                     f"your uploads take {format_size(before)} on the head, this one needs "
@@ -99,8 +116,13 @@ class UploadStore:
 
     def missing(self, chunks: Sequence[Chunk]) -> list[int]:
         places = {chunk.digest: place for place, chunk in enumerate(chunks)}
-        query = "SELECT 1 FROM chunks WHERE digest = ?"
-        return sorted(at for it, at in places.items() if not self._value(query, it))
+        digests = list(places)
+        for start in range(0, len(digests), _DIGESTS_A_QUERY):
+            lot = digests[start : start + _DIGESTS_A_QUERY]
+            query = f"SELECT digest FROM chunks WHERE digest IN ({','.join('?' * len(lot))})"
+            for (digest,) in self._db.execute(query, lot):
+                del places[digest]
+        return sorted(places.values())
 
     def manifest(self, upload: Upload) -> bytes | None:
         return self._value("SELECT packed FROM manifests WHERE digest = ?", upload.digest)
@@ -125,6 +147,17 @@ class UploadStore:
             with self._transaction():
                 self._drop(digest)
 
+    def copy_to(self, other: "UploadStore") -> None:
+        """Adds to what that one has."""
+        for token, digest in self._db.execute("SELECT token, digest FROM holds").fetchall():
+            upload = Upload(digest=digest, token=token)
+            if packed := self.manifest(upload):
+                chunks = Manifest.unpack(packed).chunks()
+                wanted = [chunks[place] for place in other.hold(upload, packed, chunks)]
+                for start in range(0, len(wanted), _CHUNKS_A_COMMIT):
+                    lot = wanted[start : start + _CHUNKS_A_COMMIT]
+                    other.add(upload, [(it.digest, data) for it in lot if (data := self.chunk(it))])
+
     def _drop(self, digest: str) -> None:
         if self._value("SELECT 1 FROM holds WHERE digest = ?", digest):
             return
@@ -134,7 +167,7 @@ class UploadStore:
         for statement in (
             "UPDATE needs SET users = users - 1 WHERE digest = ?",
             _DROP_CHUNK,
-            "DELETE FROM needs WHERE digest = ? AND NOT users",
+            "DELETE FROM needs WHERE digest = ? AND users = 0",
         ):
             self._db.executemany(statement, chunks)
         self._db.execute("DELETE FROM manifests WHERE digest = ?", (digest,))
@@ -154,11 +187,39 @@ class UploadStore:
         row = self._db.execute(query, (key,)).fetchone()
         return row[0] if row else None
 
-    @contextmanager
-    def _transaction(self) -> Iterator[None]:
-        self._db.execute("BEGIN IMMEDIATE")
-        with self._db:
-            yield
+    def _transaction(self) -> AbstractContextManager[object]:
+        return sqlite_transaction(self._db)
+
+
+class Stores(Protocol):
+    """Every user's, each under its `store_name`. For any thread."""
+
+    def names(self) -> list[str]: ...
+    def open(self, name: str, quota: int = 0) -> AbstractContextManager[UploadStore]: ...
+    def tokens(self) -> set[str]:
+        """Those of the uploads of all the jobs that the ledger has."""
+
+
+class FileStores:
+    def __init__(self, ledger: Path) -> None:
+        self._ledger, self._folder = ledger, ledger.with_name(UPLOADS_FOLDER)
+        self._opening = threading.Lock()
+
+    def names(self) -> list[str]:
+        return [path.name.removesuffix(".db") for path in self._folder.glob("*.db")]
+
+    def open(self, name: str, quota: int = 0) -> AbstractContextManager[UploadStore]:
+        with self._opening:
+            return closing(UploadStore(self._folder / f"{name}.db", quota))
+
+    def tokens(self) -> set[str]:
+        query = "SELECT template FROM submissions WHERE instr(template, CAST('upload' AS BLOB))"
+        with closing(read_only(self._ledger)) as db:
+            return tokens_of(db.execute(query))
+
+
+def store_name(user: str) -> str:
+    return quote(user, safe="", errors="surrogateescape")
 
 
 class _Spec(Struct):
@@ -169,12 +230,9 @@ class _Template(Struct):
     spec: _Spec
 
 
-def tokens_in(ledger: Path) -> set[str]:
-    """Those of the uploads of all the jobs that it has."""
-    query = "SELECT template FROM submissions WHERE instr(template, CAST('upload' AS BLOB))"
-    with closing(sqlite3.connect(f"{ledger.absolute().as_uri()}?mode=ro", uri=True)) as db:
-        specs = (codec.unpack(template, _Template).spec for (template,) in db.execute(query))
-        return {spec.upload.token for spec in specs if spec.upload}
+def tokens_of(templates: Iterable[tuple[bytes]]) -> set[str]:
+    specs = (codec.unpack(template, _Template).spec for (template,) in templates)
+    return {spec.upload.token for spec in specs if spec.upload}
 
 
 def _hold_row(upload: Upload) -> tuple[str, str, float]:

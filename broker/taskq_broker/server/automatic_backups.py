@@ -2,15 +2,15 @@
 
 import logging
 import os
-import sqlite3
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from taskq_broker.ledger import sql
-from taskq_broker.ledger.backing_up import read_only, remove_draft, write_backup
+from taskq_broker.ledger.backing_up import read_only, remove_draft, write_setting
 from taskq_broker.ledger.backup_files import backups_beside, next_backup, surplus
+from taskq_broker.ledger.errors import FAILURES, is_damage
 from taskq_broker.ledger.store import Ledger
 from taskq_broker.ledger.verifying import verify
 from taskq_protocol.host.clock import SteadyClock
@@ -56,7 +56,8 @@ class AutomaticBackups:
         elif self.every and not self._making and clock.now >= self._not_before:
             mark = _Mark(clock.now, self._ledger.last_id("events"))
             if self._is_due(mark, clock):
-                self._making = self._worker.submit(_make, self._ledger.path, self._draft, mark)
+                size = self._ledger.size()
+                self._making = self._worker.submit(_make, self._ledger, size, self._draft, mark)
 
     def finish(self, clock: SteadyClock) -> None:
         """At a stop, so that even a broker that runs only for moments has backups."""
@@ -107,8 +108,8 @@ class AutomaticBackups:
             self._draft.rename(next_backup(path, jobs))
             self._worker.submit(_rotate, path)
             self.failure, self.found_damage = None, False
-        except (OSError, sqlite3.Error) as error:
-            self.found_damage = type(error) is sqlite3.DatabaseError
+        except (OSError, *FAILURES) as error:
+            self.found_damage = is_damage(error)
             failure = str(getattr(error, "strerror", None) or error)
             if self.found_damage:
                 failure = f"the ledger is damaged ({failure})"
@@ -118,14 +119,13 @@ class AutomaticBackups:
             self._not_before = now + min(self.every, 3600 if self.found_damage else _RETRY_SECONDS)
 
 
-def _make(ledger: Path, draft: Path, mark: _Mark) -> int:
+def _make(ledger: Ledger, size: int, draft: Path, mark: _Mark) -> int:
     """Returns how many jobs the draft holds."""
     try:
         remove_draft(draft)
-        _require_room(ledger)
-        write_backup(ledger, draft)
-        with closing(sqlite3.connect(draft)) as copy, copy:
-            copy.execute(sql.PUT_SETTING, (sql.BACKED_UP, pack(mark)))
+        _require_room(ledger.path, size)
+        ledger.write_backup(draft)
+        write_setting(draft, sql.BACKED_UP, pack(mark))
         return verify(draft)
     except BaseException:
         remove_draft(draft)
@@ -143,9 +143,7 @@ def _rotate(ledger: Path) -> None:
         backup.path.unlink(missing_ok=True)
 
 
-def _require_room(ledger: Path) -> None:
-    with closing(read_only(ledger)) as db:
-        size = Ledger(db, ledger).size()
+def _require_room(ledger: Path, size: int) -> None:
     disk = os.statvfs(ledger.parent)
     needed = 2 * size + min(_LEFT_FREE_BYTES, disk.f_blocks * disk.f_frsize // 10)
     if disk.f_blocks and disk.f_bavail * disk.f_frsize < needed:
@@ -153,6 +151,6 @@ def _require_room(ledger: Path) -> None:
 
 
 def _read_mark(backup: Path) -> _Mark | None:
-    with suppress(sqlite3.Error, Malformed, TypeError), closing(read_only(backup)) as db:
+    with suppress(Malformed, TypeError, *FAILURES), closing(read_only(backup)) as db:
         return unpack(db.execute(sql.SETTING, (sql.BACKED_UP,)).fetchone()[0], _Mark)
     return None

@@ -4,7 +4,6 @@ The broker is sandboxed, so it could not write where the administrator wants the
 """
 
 import os
-import sqlite3
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +11,8 @@ from tempfile import TemporaryDirectory
 from typing import BinaryIO
 
 from taskq_broker.core.cluster import Cluster
-from taskq_broker.ledger.backing_up import remove_draft, write_backup, write_backup_from
+from taskq_broker.ledger.backing_up import remove_draft
+from taskq_broker.ledger.errors import FAILURES
 from taskq_broker.ledger.store import Ledger
 from taskq_broker.model.callers import Caller
 from taskq_protocol.errors import Refused
@@ -54,7 +54,7 @@ class Backups:
             descriptor = copy.file.result().fileno()
             data = os.pread(descriptor, _CHUNK_BYTES, request.offset)
             return BackupChunk(data, os.fstat(descriptor).st_size)
-        except (OSError, sqlite3.Error) as error:
+        except (OSError, *FAILURES) as error:
             raise Refused(
                 f"cannot copy the ledger: {error}", "its disk needs room for a second copy"
             ) from None
@@ -69,18 +69,17 @@ class Backups:
     def _make(self) -> BinaryIO:
         path = self._ledger.path.with_name("backup.tmp")
         try:
-            write_backup(self._ledger.path, path)
+            self._ledger.write_backup(path)
             return open(path, "rb")
         finally:
             remove_draft(path)
 
     def _salvage(self) -> Future[BinaryIO]:
-        """Only the broker's own connection can still read a ledger that has been deleted."""
         file: Future[BinaryIO] = Future()
         try:
             with TemporaryDirectory() as folder:
-                write_backup_from(self._ledger.db, path := Path(folder, "backup"))
+                self._ledger.salvage(path := Path(folder, "backup"))
                 file.set_result(path.open("rb"))
-        except (OSError, sqlite3.Error) as error:
+        except (OSError, *FAILURES) as error:
             file.set_exception(error)
         return file

@@ -2,7 +2,6 @@
 
 import logging
 import os
-import sqlite3
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import partial
@@ -14,6 +13,7 @@ from taskq_broker.core.cluster import Cluster
 from taskq_broker.core.event_wording import log_line
 from taskq_broker.core.scheduling import schedule
 from taskq_broker.core.steps import Pace, Unfinished, step
+from taskq_broker.ledger.errors import UNAVAILABLE
 from taskq_broker.ledger.store import Ledger
 from taskq_broker.model.instant import Instant
 from taskq_broker.server.answering import Answers
@@ -166,7 +166,7 @@ class Broker:
         usage = self.cluster.scheduler.fair_share.snapshot(self.cluster.now.wall)
         learned = self.cluster.scheduler.run_times.take_unsaved()
         if not self._health.trouble and not self.cluster.changes:  # which may follow a jump
-            with suppress(sqlite3.OperationalError):  # the next start can do without
+            with suppress(*UNAVAILABLE):  # the next start can do without
                 self._ledger.commit(
                     Changes(usage=usage, run_times=learned, clock=self.cluster.clock)
                 )

@@ -78,7 +78,7 @@ class RequestHandler:
         self.history = History(ledger)
         self.agent_requests = AgentRequests()
         self.switchboard = Switchboard()
-        self.uploads = Uploads(ledger.path, self.switchboard)
+        self.uploads = Uploads(ledger, self.switchboard)
         self.backups = Backups(ledger)
         self.automatic_backups = AutomaticBackups(ledger, settings.broker.backup_every)
         self.settings = reloading.Settings(settings, reread, self.automatic_backups)

@@ -1,11 +1,11 @@
 """What is wrong with the ledger, what that bars, and getting over it."""
 
 import logging
-import sqlite3
 import time
 
 from taskq_broker.ledger.backup_files import restore_command
-from taskq_broker.ledger.store import Ledger, LedgerGone
+from taskq_broker.ledger.errors import FAILURES, UNAVAILABLE, LedgerGone, is_damage
+from taskq_broker.ledger.store import Ledger
 from taskq_protocol.errors import NotReady, Refused, TaskqError
 
 log = logging.getLogger(__name__)
@@ -14,6 +14,7 @@ FULL = "the broker's disk is full"
 FREE_SPACE = (
     "free some space there, as with `taskq prune`; running jobs go on, and it recovers by itself"
 )
+_SEE_THE_SERVER = "see PostgreSQL's log and disk; running jobs go on, and it recovers by itself"
 _RESCUE_AGAIN_SECONDS = 10.0
 _SAVE_BY_HAND = (
     "before the broker stops, save its jobs with `taskq backup FILE`; "
@@ -46,12 +47,14 @@ class LedgerHealth:
     def remedy(self) -> str:
         if self.damaged:
             return f"stop the broker, and run {restore_command(self._ledger.path)}"
+        if self._ledger.url:
+            return _SEE_THE_SERVER
         return _SAVE_BY_HAND if self.gone else FREE_SPACE
 
     def on_error(self, error: Exception) -> None:
         if isinstance(error, LedgerGone):
             self.trouble = self._loss = str(error)
-        elif isinstance(error, sqlite3.OperationalError):
+        elif isinstance(error, UNAVAILABLE):
             self.trouble = self.trouble or f"the broker cannot write its ledger ({error})"
         elif is_ledger_fault(error):
             self.trouble, self.damaged = f"the ledger is damaged ({error})", True
@@ -104,8 +107,8 @@ class LedgerHealth:
     def _rescue(self, now: float) -> bool:
         try:
             aside = self._ledger.rescue()
-        except (OSError, sqlite3.Error, TaskqError) as error:
-            self.damaged = type(error) is sqlite3.DatabaseError
+        except (OSError, TaskqError, *FAILURES) as error:
+            self.damaged = is_damage(error)
             why = getattr(error, "strerror", None) or error
             trouble = f"{self._loss}, and it cannot be written anew ({why})"
             if trouble != self.trouble:
@@ -131,5 +134,5 @@ class LedgerHealth:
 
 
 def is_ledger_fault(error: Exception) -> bool:
-    """Rather than one of ours, as SQLite's other errors are."""
-    return isinstance(error, sqlite3.OperationalError) or type(error) is sqlite3.DatabaseError
+    """Rather than one of ours, as a database's other errors are."""
+    return isinstance(error, UNAVAILABLE) or is_damage(error)

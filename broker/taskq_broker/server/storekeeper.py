@@ -4,21 +4,20 @@ import logging
 import os
 import signal
 import socket
-import sqlite3
 import threading
 import time
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from queue import SimpleQueue
 from typing import Any
-from urllib.parse import quote
 
 from msgspec import Struct
 
-from taskq_broker.ledger.upload_store import UploadStore, tokens_in
-from taskq_protocol.errors import Refused, TaskqError
+from taskq_broker.ledger.errors import FAILURES, Unreachable
+from taskq_broker.ledger.upload_store import FileStores, Stores, UploadStore, store_name
+from taskq_protocol.errors import NotReady, Refused, TaskqError
 from taskq_protocol.host.spawning import set_process_name
 from taskq_protocol.messages.streams import PASS_SECONDS, Pass
 from taskq_protocol.messages.uploads import Get, Keep, Put, Stored, Upload, Wanted
@@ -28,8 +27,6 @@ from taskq_protocol.wire.streams import Stream
 from taskq_protocol.wire.uploads import receive_chunk, receive_manifest, send_manifest
 
 log = logging.getLogger(__name__)
-
-FOLDER = "uploads"  # beside the ledger
 
 _ORDER_BYTES = 128 << 10
 _BYTES_A_COMMIT = 16 << 20
@@ -57,7 +54,7 @@ def main(arguments: list[str]) -> None:
     with suppress(OSError):
         os.nice(_NICENESS)
     os.umask(0o077)
-    keeper = Storekeeper(Path(arguments[0]))
+    keeper = Storekeeper(_stores(*arguments))
     sweeps = SimpleQueue[Sweep]()
     threading.Thread(target=keeper.sweep_on, args=[sweeps], daemon=True).start()
     broker = socket.socket(fileno=0)
@@ -70,23 +67,29 @@ def main(arguments: list[str]) -> None:
             threading.Thread(target=keeper.serve, args=[order, end], daemon=True).start()
 
 
+def _stores(ledger: str, url: str | None = None) -> Stores:
+    if not url:
+        return FileStores(Path(ledger))
+    from taskq_broker.ledger.postgresql.uploads import PostgresStores
+
+    return PostgresStores(url)
+
+
 class Storekeeper:
-    def __init__(self, ledger: Path) -> None:
-        self._ledger, self._folder = ledger, ledger.with_name(FOLDER)
+    def __init__(self, stores: Stores) -> None:
+        self._stores = stores
         self._turns = defaultdict[str, threading.Semaphore](
             lambda: threading.Semaphore(_AT_ONCE_A_USER)
         )
-        self._opening = threading.Lock()
 
     def serve(self, order: Serve, end: socket.socket) -> None:
         with end, suppress(TaskqError, OSError):
             end.settimeout(2 * PASS_SECONDS)
             end.recv(len(zmtp.knock(order.far_end.number)))  # which says that the caller has come
-            path = self._folder / f"{quote(order.user, safe='', errors='surrogateescape')}.db"
             with (
                 Stream(end, order.far_end) as stream,
                 self._turns[order.user],
-                self._store(path, order.quota) as store,
+                self._store(store_name(order.user), order.quota) as store,
             ):
                 end.settimeout(_STALL_SECONDS)
                 match stream.receive(Put | Keep | Get):
@@ -104,26 +107,26 @@ class Storekeeper:
                 released.update(orders.get().released)
             try:
                 self.sweep(released, time.time() - _UNCLAIMED_SECONDS)
-            except (sqlite3.Error, TaskqError) as error:
+            except (TaskqError, *FAILURES) as error:
                 log.error("cannot tell which uploads are needed: %s", error)
 
     def sweep(self, released: set[str], before: float) -> None:
-        needed = tokens_in(self._ledger)
-        for path in self._folder.glob("*.db"):
+        needed = self._stores.tokens()
+        for name in self._stores.names():
             try:
-                with self._store(path) as store:
+                with self._store(name) as store:
                     store.sweep(needed, released, before)
             except TaskqError as error:
-                log.error("cannot sweep %s: %s", path, error)
+                log.error("cannot sweep the uploads of %s: %s", name, error)
 
     @contextmanager
-    def _store(self, path: Path, quota: int = 0) -> Iterator[UploadStore]:
+    def _store(self, name: str, quota: int = 0) -> Iterator[UploadStore]:
         try:
-            with self._opening:
-                store = UploadStore(path, quota)
-            with closing(store):
+            with self._stores.open(name, quota) as store:
                 yield store
-        except (sqlite3.Error, OSError) as error:
+        except Unreachable as error:
+            raise NotReady(f"the head cannot reach its store of uploads: {error}") from None
+        except (OSError, *FAILURES) as error:
             hint = "an administrator should look at its disk"
             raise Refused(f"the head's store of uploads failed: {error}", hint) from None
 

@@ -4,9 +4,9 @@ import logging
 import socket
 import subprocess
 from collections.abc import Sequence
-from pathlib import Path
 
 from taskq_broker.core.cluster import Cluster
+from taskq_broker.ledger.store import Ledger
 from taskq_broker.model.callers import Caller
 from taskq_broker.server import storekeeper
 from taskq_broker.server.storekeeper import Serve, Sweep
@@ -22,7 +22,7 @@ _SWEEP_SECONDS = 3600.0
 
 
 class Uploads:
-    def __init__(self, ledger: Path, switchboard: Switchboard) -> None:
+    def __init__(self, ledger: Ledger, switchboard: Switchboard) -> None:
         self._ledger, self._switchboard = ledger, switchboard
         self._child: tuple[subprocess.Popen[bytes], socket.socket] | None = None
         self._next_sweep = 0.0
@@ -44,7 +44,7 @@ class Uploads:
     def sweep(self, released: list[str]) -> None:
         """After the commit that pruned their jobs. What this misses, a later sweep finds."""
         try:
-            if self._ledger.with_name(storekeeper.FOLDER).exists():
+            if self._ledger.may_have_uploads():
                 self._send(Sweep(released))
         except OSError as error:
             log.warning("cannot sweep the uploads: %s", error.strerror)
@@ -68,7 +68,8 @@ class Uploads:
         socket.send_fds(self._child[1], [codec.pack(order)], sockets)
 
     def _start(self) -> tuple[subprocess.Popen[bytes], socket.socket]:
-        command = own_command(storekeeper.__name__, str(self._ledger))
+        where = filter(None, [str(self._ledger.path), self._ledger.url])
+        command = own_command(storekeeper.__name__, *where)
         line, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         line.setblocking(False)
         with theirs:

@@ -8,8 +8,9 @@ from contextlib import closing
 import pytest
 
 from taskq_broker.core.changes import Changes
+from taskq_broker.ledger.errors import LedgerGone
 from taskq_broker.ledger.on_disk import DiskLedger
-from taskq_broker.ledger.store import Ledger, LedgerGone
+from taskq_broker.ledger.store import Ledger
 from taskq_protocol.errors import Refused
 from tests.harness import processes, until
 from tests.harness.wire import submission
