@@ -2,6 +2,8 @@
 
 import gc
 import weakref
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 
 from taskq_broker.core.cluster import Cluster
 
@@ -18,6 +20,8 @@ class Collector:
         gc.set_threshold(_OBJECTS_A_COLLECTION, 10, _NEVER)
         self._cluster: weakref.ref[Cluster] | None = None
         self._due = 0.0
+        # No other thread runs during a collection, so none can renew a lease.
+        self.pause: Callable[[], AbstractContextManager[None]] = nullcontext
 
     def tend(self, cluster: Cluster) -> None:
         reloaded = self._cluster is not None and self._cluster() is not cluster
@@ -26,4 +30,5 @@ class Collector:
             self._cluster, self._due = weakref.ref(cluster), now + _PERIOD_SECONDS
         if reloaded or (now >= self._due and cluster.unfinished_by_user.total() < _FEW_JOBS):
             self._due = now + _PERIOD_SECONDS
-            gc.collect()
+            with self.pause():
+                gc.collect()

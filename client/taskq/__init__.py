@@ -26,6 +26,7 @@ from taskq_protocol.errors import (
 from taskq_protocol.messages.bookings import BookingInfo
 from taskq_protocol.messages.checkups import Finding
 from taskq_protocol.messages.fetching import Fetched, FetchProgress
+from taskq_protocol.messages.heads import HeadInfo
 from taskq_protocol.messages.history import EventInfo
 from taskq_protocol.messages.jobs import (
     AttemptInfo,
@@ -93,6 +94,7 @@ __all__ = [
     "GpuProcess",
     "Graph",
     "GridEngineTaskManager",
+    "HeadInfo",
     "InvalidInput",
     "Job",
     "JobInfo",

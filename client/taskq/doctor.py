@@ -24,7 +24,7 @@ from taskq_protocol.messages.nodes import Enforcement, NodeInfo
 from taskq_protocol.messages.requests import BrokerInfo, ListNodes, NodeList, Ping
 from taskq_protocol.values.units import counted
 
-_ORDER = ("broker", "nodes", "versions", "driver", "cgroups", "disk", "relays", "queue")
+_ORDER = ("broker", "heads", "nodes", "versions", "driver", "cgroups", "disk", "relays", "queue")
 _AT_ONCE = 4
 _NAMES_SHOWN = 5
 
@@ -122,6 +122,8 @@ def _versions(
 ) -> Iterator[Finding]:
     by_version = {__version__: ["this command"]}
     by_version.setdefault(broker.version, []).append("the broker")
+    for head in (each for each in broker.heads if each.role == "standby"):
+        by_version.setdefault(head.version, []).append(f"the standby on {head.name}")
     for node in nodes:
         if node.version:
             by_version.setdefault(node.version, []).append(node.name)

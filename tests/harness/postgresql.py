@@ -89,7 +89,7 @@ class Server:
 
     def sql(self, statement, database="postgres"):
         """As the superuser. `database` is a name or a URL."""
-        with self._connect(name_in(database)) as connection:
+        with self.connect(database) as connection:
             cursor = connection.execute(statement)
             return cursor.fetchall() if cursor.description else None
 
@@ -136,13 +136,13 @@ class Server:
         done = subprocess.run(command, capture_output=True, text=True, cwd="/")
         assert not done.returncode, done.stderr
 
-    def _connect(self, database):
-        where = {"host": str(self.folder), "dbname": database, "user": "postgres"}
+    def connect(self, database):
+        where = {"host": str(self.folder), "dbname": name_in(database), "user": "postgres"}
         return psycopg.connect(**where, autocommit=True, client_encoding="UTF8")
 
     def _answers(self):
         assert self._child.poll() is None, self.log
-        with suppress(psycopg.OperationalError), self._connect("postgres"):
+        with suppress(psycopg.OperationalError), self.connect("postgres"):
             return True
 
 

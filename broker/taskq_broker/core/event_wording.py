@@ -16,6 +16,8 @@ def log_line(event: events.Event) -> str | None:
             return _of_job(event)
         case events.NodeEvent():
             return _of_node(event)
+        case events.HeadEvent():
+            return _of_head(event)
         case events.Invited(user, uses, seconds, by):
             who = f"user {user}" if user else counted(uses, "node")
             return _done_by(by, f"invited {who} for {format_duration(seconds)}")
@@ -101,6 +103,16 @@ def _of_node(event: events.NodeEvent) -> str | None:
         case events.RelayRemoved(_, by):
             return f"{by} {describe_removal(event)}"
     return None
+
+
+def _of_head(event: events.HeadEvent) -> str:
+    title = f"head {event.head}" + (f" ({event.address})" if event.address else "")
+    match event:
+        case events.TermBegan():
+            return f"{title} leads, in term {event.term}"
+        case events.HeadForgotten():
+            return f"{event.by} had {title} forgotten"
+    return f"{title} stands by" if isinstance(event, events.HeadUp) else f"{title} is down"
 
 
 def _done_by(by: str | None, act: str) -> str:

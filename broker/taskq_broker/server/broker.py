@@ -170,7 +170,8 @@ class Broker:
                 self._ledger.commit(
                     Changes(usage=usage, run_times=learned, clock=self.cluster.clock)
                 )
-                self.handler.automatic_backups.finish(self.cluster.clock)
+                if not self.handler.heads:  # who wait for the lock meanwhile
+                    self.handler.automatic_backups.finish(self.cluster.clock)
 
     def _load(self, now: Instant) -> None:
         address, clock = self.handler.address, self._ledger.clock(now.wall)
@@ -277,6 +278,8 @@ class Broker:
             self._health.tend(self.cluster.unfinished_by_user.total())
             self.handler.automatic_backups.tend(self.cluster.clock)
             self.handler.uploads.tend(self.cluster)
+            if self.handler.heads:
+                self.handler.heads.tend(self.cluster)
             self._links.close_silent()
             self._outbox.give_up_on_silent_nodes()
             for node in self.cluster.nodes.values():

@@ -18,7 +18,7 @@ from taskq_broker.core.signalling import on_signal
 from taskq_broker.core.steps import Steps
 from taskq_broker.ledger.store import Ledger
 from taskq_broker.model.callers import Caller
-from taskq_broker.server import checkups, relays, reloading
+from taskq_broker.server import checkups, head_checkups, heads, relays, reloading
 from taskq_broker.server.agent_requests import AgentRequests
 from taskq_broker.server.automatic_backups import AutomaticBackups
 from taskq_broker.server.backups import Backups
@@ -51,6 +51,7 @@ from taskq_protocol.messages.batch_requests import StopForRequeue
 from taskq_protocol.messages.bookings import Book, BookingInfo, ListBookings, Unbook
 from taskq_protocol.messages.bounds import check_durations
 from taskq_protocol.messages.checkups import ExamineBroker, ExamineNode, ExamineRelay
+from taskq_protocol.messages.heads import HeadInfo
 from taskq_protocol.messages.notices import TryTarget
 from taskq_protocol.messages.own_jobs import FindOwn, OwnJobs
 from taskq_protocol.messages.quotas import ShowQuota
@@ -84,6 +85,7 @@ class RequestHandler:
         self.settings = reloading.Settings(settings, reread, self.automatic_backups)
         self.address = address  # where other machines reach the broker
         self.health = LedgerHealth(ledger)
+        self.heads: heads.Heads | None = None  # with PostgreSQL
         self._ledger = ledger
 
     def obey(self, cluster: Cluster, caller: Caller, request: Command) -> object:
@@ -134,6 +136,8 @@ class RequestHandler:
             case administration.JoinAsHead():
                 head, key = on_join_as_head(cluster, caller, request), self._ledger.keys().public
                 return HeadKey(broker_key=key, head=head, heads=cluster.heads)
+            case administration.Revoke(str(name)) if self.heads and name.startswith(heads.PREFIX):
+                return self.heads.forget(cluster, name.removeprefix(heads.PREFIX), caller.user)
             case administration.Revoke():
                 revoked = administering.on_revoke(cluster, request, caller.actor)
                 self.switchboard.tend(cluster)
@@ -203,6 +207,8 @@ class RequestHandler:
             case ExamineBroker():
                 path, backups = self._ledger.path, self.automatic_backups
                 checkup = checkups.examine_broker(cluster, path, self.health, backups)
+                if self.heads:
+                    checkup.findings += head_checkups.findings(self.heads, cluster.config)
                 checkup.findings += yield from quotas.findings(cluster)
                 self.long_answers.latest(call).answer(checkup)
             case ExamineNode() | ExamineRelay():
@@ -210,7 +216,7 @@ class RequestHandler:
                     question = checkups.question_for(cluster, call.caller, query)
                     self.agent_requests.send(cluster, call, question)
             case requests.Ping():
-                call.answer(_info(cluster, call.caller))
+                call.answer(_info(cluster, call.caller, self._head_views()))
             case ShowLoad():
                 call.answer(self.load.history(cluster))
             case administration.ListMembers():
@@ -267,7 +273,10 @@ class RequestHandler:
         for node in nodes:
             node.message = self.health.notice or node.message
             node.here = node.kind == "local" and caller.is_on(cluster.nodes[node.name])
-        return requests.NodeList(nodes)
+        return requests.NodeList(nodes, self._head_views())
+
+    def _head_views(self) -> tuple[HeadInfo, ...]:
+        return self.heads.views() if self.heads else ()
 
 
 def _require_admin(caller: Caller) -> None:
@@ -283,7 +292,9 @@ def _book(cluster: Cluster, caller: Caller, request: Book) -> Steps[BookingInfo]
     return booking_view(cluster, (yield from on_book(cluster, caller, request)))
 
 
-def _info(cluster: Cluster, caller: Caller) -> requests.BrokerInfo:
+def _info(
+    cluster: Cluster, caller: Caller, head_views: tuple[HeadInfo, ...]
+) -> requests.BrokerInfo:
     tallies = [submission.tally for submission in cluster.submissions.values()]
     return requests.BrokerInfo(
         version=__version__,
@@ -294,6 +305,7 @@ def _info(cluster: Cluster, caller: Caller) -> requests.BrokerInfo:
         nodes_up=sum(node.connected and not node.relay for node in cluster.nodes.values()),
         pending=sum(tally.pending for tally in tallies),
         running=sum(tally.running for tally in tallies),
+        heads=head_views,
     )
 
 

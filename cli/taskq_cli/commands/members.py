@@ -84,7 +84,7 @@ def members(ctx: typer.Context, json: Json = False) -> None:
 def revoke(
     ctx: typer.Context,
     name: Annotated[
-        str | None, typer.Argument(metavar="NAME", help="A node, or a user who logged in.")
+        str | None, typer.Argument(metavar="NAME", help="A node, a remote user, or head:NAME.")
     ] = None,
     invitations: Annotated[
         bool, typer.Option("--invitations", help="All tokens that can still be used.")
@@ -93,6 +93,7 @@ def revoke(
     """Shut a node or a remote user out, at once.
 
     A node's jobs are lost. A user's waiting jobs are cancelled, and running ones get no retry.
+    A head that has gone for good is forgotten.
     """
     if (name is None) != invitations:
         raise InvalidInput("give either a name or --invitations", "see `taskq members`")

@@ -1,5 +1,7 @@
 """`taskq nodes`."""
 
+from typing import Annotated
+
 import typer
 
 from taskq import Client
@@ -7,13 +9,29 @@ from taskq_cli.parameters import Json, Loop, open_client
 from taskq_cli.reports import Report, present
 
 
-def nodes(ctx: typer.Context, loop: Loop = None, json: Json = False) -> None:
+def nodes(
+    ctx: typer.Context,
+    heads: Annotated[
+        bool, typer.Option("--heads", help="Only the leader and the standbys.")
+    ] = False,
+    loop: Loop = None,
+    json: Json = False,
+) -> None:
     """Show every GPU: its state, its load and who is on it."""
-    present(open_client(ctx), data=Client.nodes, table=_table, json=json, loop=loop)
+    data, table = (Client.heads, _heads) if heads else (Client.nodes, _table)
+    present(open_client(ctx), data=data, table=table, json=json, loop=loop)
 
 
 def _table(client: Client) -> Report:
     from taskq_cli.drawing.node_table import node_table
 
-    found = client.nodes()
-    return Report(node_table(found), None if found else "no node has joined; see `taskq agent`")
+    found = client.machines()
+    lines = node_table(found.nodes, found.heads)
+    return Report(lines, None if found.nodes else "no node has joined; see `taskq agent`")
+
+
+def _heads(client: Client) -> Report:
+    from taskq_cli.drawing.node_table import head_table
+
+    found = client.heads()
+    return Report(head_table(found), None if found else "with SQLite there is only one broker")

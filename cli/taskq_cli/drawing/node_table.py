@@ -1,11 +1,11 @@
 """The table of `taskq nodes`."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 
 from rich.text import Text
 
-from taskq import GpuInfo, NodeInfo
+from taskq import GpuInfo, HeadInfo, NodeInfo
 from taskq_cli.drawing.booking_phrases import on_its_node
 from taskq_cli.drawing.gpus import memory_by_holder, short_model
 from taskq_cli.drawing.table import Column, table, wrapped
@@ -15,9 +15,10 @@ from taskq_protocol.values.units import MIB, format_size
 _WIDE = 100
 _BAR = 10
 _HOT_CELSIUS = 85
+_ROLE_STYLES = {"leader": "green", "standby": "cyan", "down": "red"}
 
 
-def node_table(nodes: list[NodeInfo]) -> list[Text]:
+def node_table(nodes: list[NodeInfo], heads: Sequence[HeadInfo] = ()) -> list[Text]:
     """A line for each node, and its GPUs below, in columns that line up across nodes."""
     wide = screen_width() >= _WIDE
     columns = [
@@ -34,7 +35,7 @@ def node_table(nodes: list[NodeInfo]) -> list[Text]:
     cells = [_gpu(node, gpu, wide) for node in nodes for gpu in node.gpus]
     heading, *rows = table(columns, cells)
     remaining = iter(rows)
-    lines: list[Text] = []
+    lines = head_table(heads)
     for node in nodes:
         if lines:
             lines.append(Text())
@@ -52,6 +53,20 @@ def node_table(nodes: list[NodeInfo]) -> list[Text]:
         for warning in (each for gpu in node.gpus for each in gpu.warnings):
             lines.append(wrapped(cell(warning, "yellow"), lead="  ! "))
     return lines
+
+
+def head_table(heads: Sequence[HeadInfo]) -> list[Text]:
+    columns = [Column("HEAD"), Column("ROLE"), Column("ADDRESS"), Column(least=20, wraps=True)]
+    rows = [
+        [
+            cell(head.name, "bold"),
+            cell(head.role, _ROLE_STYLES[head.role]),
+            cell(head.address or "-"),
+            cell(f"term {head.term}", "dim") if head.term else cell(head.message or "", "yellow"),
+        ]
+        for head in heads
+    ]
+    return table(columns, rows) if rows else []
 
 
 def _summary(node: NodeInfo) -> Text:

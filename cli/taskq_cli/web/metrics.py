@@ -14,6 +14,9 @@ from taskq_protocol.values.units import MIB
 
 _HELP = {
     "broker_up": "Whether the broker answers.",
+    "head_up": "Whether the head's broker leads, or stands by and could lead.",
+    "head_leader": "Whether it leads.",
+    "term": "The number of the present leadership.",
     "jobs": "Unfinished jobs, with each task of an array counted.",
     "gpus": "GPUs in each state.",
     "user_gpus": "GPUs on which the user has a job.",
@@ -72,6 +75,11 @@ def _samples(snapshot: Snapshot) -> Iterator[_Sample]:
     yield "broker_up", {}, 1
     yield "jobs", {"state": "pending"}, broker.pending
     yield "jobs", {"state": "running"}, broker.running
+    for head in broker.heads:
+        labels = {"head": head.name, "address": head.address or ""}
+        yield "head_up", labels, head.role != "down" and not head.message
+        yield "head_leader", labels, head.role == "leader"
+        yield "term", {}, head.term
     states = Counter(dict.fromkeys(_GPU_STATES, 0))
     users = Counter[str]()
     for node in nodes:

@@ -2,6 +2,8 @@
 
 from collections import Counter, defaultdict
 
+from msgspec.structs import asdict
+
 from taskq import GpuInfo, NodeInfo
 from taskq_cli.drawing.booking_phrases import on_its_node
 from taskq_cli.drawing.gpus import memory_by_holder, short_model
@@ -23,6 +25,7 @@ def cluster_view(snapshot: Snapshot, hour: Hour, search: str, page: int) -> dict
     return {
         "user": broker.user,
         "totals": _totals(snapshot, hour),
+        "heads": [asdict(head) for head in broker.heads],
         "map": [
             {"name": node.name, "state": node.state, "gpus": [gpu.state for gpu in node.gpus]}
             for node in (found if len(nodes) > NODES else [])

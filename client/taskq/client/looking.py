@@ -11,6 +11,7 @@ from taskq.values import Duration, switch, user_name
 from taskq_protocol.load import LoadHistory, ShowLoad
 from taskq_protocol.messages import requests
 from taskq_protocol.messages.checkups import Finding
+from taskq_protocol.messages.heads import HeadInfo
 from taskq_protocol.messages.history import EventInfo
 from taskq_protocol.messages.jobs import JobInfo
 from taskq_protocol.messages.nodes import NodeInfo
@@ -90,7 +91,15 @@ class Looking(ClientBase):
 
     def nodes(self) -> list[NodeInfo]:
         """Every node, with its GPUs and what is on them."""
-        return self._ask(requests.ListNodes(), requests.NodeList).nodes
+        return self.machines().nodes
+
+    def heads(self) -> list[HeadInfo]:
+        """The leader, and then the other brokers on its database. With SQLite, none."""
+        return list(self.ping().heads)
+
+    def machines(self) -> requests.NodeList:
+        """The `nodes` and the `heads`, in one call."""
+        return self._ask(requests.ListNodes(), requests.NodeList)
 
     @overload
     def usage(

@@ -82,6 +82,16 @@ class SteadyClock(Struct):
         self.wall += passed
         self.uptime += passed
 
+    def move_to(self, here: Uptime, there: float | None) -> None:
+        """To another machine. `there` is the uptime that the last one would have now, if known.
+
+        Without it, nothing proves that any time has passed, as when a machine was off.
+        """
+        if there is None or there < self.uptime - _SMALLEST_JUMP:
+            self.boot = ""
+        else:
+            self.boot, self.uptime = here.boot, here.seconds - max(0.0, there - self.uptime)
+
     def ago(self, age: float) -> float:
         """The latest steady time that is surely `age` seconds past."""
         point, left, later_downtime = self.now, age, 0.0

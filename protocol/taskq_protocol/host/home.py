@@ -69,6 +69,10 @@ class Home(NamedTuple):
         return self.broker_state / "ledger.db"
 
     @property
+    def database_credentials(self) -> Path:
+        return self.config_file.with_name("postgresql")
+
+    @property
     def node_key(self) -> Path:
         return self.agent_state / "key.json"
 

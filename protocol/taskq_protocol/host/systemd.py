@@ -10,6 +10,8 @@ CONNECTING = "connecting to the broker"
 CONNECTED = "connected to the broker"
 # The end of a complaint that a slow machine may yet take back.
 STILL_TRYING = "still trying"
+# How the status of a broker on PostgreSQL begins, when all is well.
+LEADING, STANDING_BY, TAKING_OVER = "leading", "standing by", "taking over"
 
 
 def runs_the_machine() -> bool:

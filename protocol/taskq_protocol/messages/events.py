@@ -248,6 +248,27 @@ class Reloaded(_Event, frozen=True, tag="reloaded"):
     changed: dict[str, str | None]  # each key's new value
 
 
+class HeadEvent(_Event, frozen=True):
+    head: str
+    address: str | None
+
+
+class TermBegan(HeadEvent, frozen=True, tag="leader"):
+    term: int
+
+
+class HeadUp(HeadEvent, frozen=True, tag="head_up"):
+    """It stands by."""
+
+
+class HeadDown(HeadEvent, frozen=True, tag="head_down"):
+    pass
+
+
+class HeadForgotten(HeadEvent, frozen=True, tag="head_forgotten"):
+    by: str
+
+
 Event = (
     JobSubmitted
     | JobHeld
@@ -289,6 +310,10 @@ Event = (
     | LedgerRestored
     | BackupTaken
     | Reloaded
+    | TermBegan
+    | HeadUp
+    | HeadDown
+    | HeadForgotten
 )
 
 

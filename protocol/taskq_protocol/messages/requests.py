@@ -14,6 +14,7 @@ from taskq_protocol.messages.amendments import Amendment
 from taskq_protocol.messages.batch_requests import JobSignal, StopForRequeue
 from taskq_protocol.messages.bookings import Book, ListBookings, Unbook
 from taskq_protocol.messages.checkups import Examine
+from taskq_protocol.messages.heads import HeadInfo
 from taskq_protocol.messages.jobs import JobInfo, JobState, TaskCounts
 from taskq_protocol.messages.nodes import NodeInfo
 from taskq_protocol.messages.notices import TryTarget
@@ -294,6 +295,7 @@ class ListNodes(_Request):
 
 class NodeList(Struct):
     nodes: list[NodeInfo]
+    heads: tuple[HeadInfo, ...] = ()
 
 
 class Ping(_Request):
@@ -309,6 +311,7 @@ class BrokerInfo(Struct, kw_only=True):
     pending: int
     running: int
     features: tuple[str, ...] = ()
+    heads: tuple[HeadInfo, ...] = ()  # with SQLite, none
 
 
 Command = (

@@ -62,6 +62,7 @@ class Commons:
     seats: Pool
     lobby: "Lobby[Connection]"
     on_knock: OnKnock = lambda number, connected: None
+    before_send: Callable[[], None] | None = None
     incoming: Pool = field(default_factory=_buffers)
     replies: Pool = field(default_factory=_buffers)
     orders: Pool = field(default_factory=lambda: Pool(2 * _ORDER_BYTES, _ORDER_BYTES))
@@ -103,6 +104,8 @@ class Connection:
 
     def send(self, data: bytes, party: Party) -> bool:
         """False if the peer has gone, or has left too much unread."""
+        if self._commons.before_send:
+            self._commons.before_send()
         size, outgoing = self._size_on_the_wire(data), self._commons.outgoing(party)
         if self._endpoint.broken or size > LONGEST_FRAME:  # which would cost the connection
             return False

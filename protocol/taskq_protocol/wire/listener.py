@@ -10,7 +10,7 @@ import os
 import socket
 import struct
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -55,6 +55,10 @@ class Listener:
     def take_streams(self, on_knock: OnKnock) -> None:
         """It gets each connection that is an end of a stream, just before that is closed here."""
         self._commons.on_knock = on_knock
+
+    def fence(self, before_send: Callable[[], None]) -> None:
+        """No message leaves until that has returned."""
+        self._commons.before_send = before_send
 
     def receive(self, most: int) -> Iterator[Message]:
         """A turn's worth of each party's messages."""

@@ -47,8 +47,8 @@ _PASSING = "refused|timeout|timed out|starting up|shutting down|read-only|unreac
 _LASTING = {
     "does not support SSL": "jobs' environments are secrets: turn on `ssl` there, "
     "or choose an sslmode in the URL",
-    "password|authentication failed": "put it in the password file of the broker's user "
-    "(~/.pgpass, or PGPASSFILE), with mode 600",
+    "password|authentication failed": "put it in postgresql/pgpass beside config.toml "
+    "(or ~/.pgpass, or PGPASSFILE), with mode 600",
     "pg_hba.conf": "let this head in, in the server's pg_hba.conf",
     "certificate": "check sslrootcert, sslcert and sslkey, which the broker's user must read",
     "does not exist|permission denied|not permitted": "make a role that may log in, "

@@ -27,8 +27,8 @@ _ROWS_A_SECOND, _BYTES_A_SECOND = 2000, 2 << 20
 _BYTES_A_STATEMENT = 64 << 20  # an array may have 1G
 # These classes of SQLSTATE, and a right or a table that has been taken away.
 _UNAVAILABLE = ("25", "40", "53", "55", "57", "58", "42501", "42P01", "3F000")
-# The warnings with which a commit gives up waiting for its replica, and reports success.
-_WAIT_CANCELLED = ("57014", "57P01")
+# A commit that gives up waiting for its replica warns from here, with no code, and then succeeds.
+_WAIT_FOR_REPLICA = "SyncRepWaitForLSN"
 
 
 def unguarded(seconds: float) -> AbstractContextManager[object]:
@@ -84,16 +84,19 @@ class Session:
         if bound:
             with self.using(), self.connection.cursor() as cursor:
                 cursor.executemany(bound[0][0], [parameters for _, parameters in bound])
+                cursor.execute("SELECT")  # that was a pipeline: see `commit`
 
     def commit(self, batch: Batch) -> None:
-        """In one round trip."""
+        """In two round trips."""
         with self.using(int(batch.seconds), writes=True), self._rolling_back():
             cursor = self.connection.cursor()
             with self.connection.pipeline():
                 cursor.execute("BEGIN")
                 for text, parameters in batch.statements:
                     cursor.execute(text, parameters)
-                cursor.execute("COMMIT")
+            # Not in the pipeline, whose last message stops the server's idle timer. No limit would
+            # then be running, and a leader that froze before its next call would keep the lock.
+            cursor.execute("COMMIT")
 
     @contextmanager
     def transaction(self, seconds: float = 0, mode: str = "") -> Iterator[None]:
@@ -139,7 +142,7 @@ class Session:
         return Damaged(cause) if state in ("XX001", "XX002") else LedgerError(cause)
 
     def _on_notice(self, notice: Diagnostic) -> None:
-        if notice.sqlstate in _WAIT_CANCELLED:
+        if notice.source_function == _WAIT_FOR_REPLICA:
             self._doubt = notice.message_primary or "its wait was cancelled"
 
 

@@ -17,7 +17,13 @@ _PUBLIC = {
     *("state", "reason", "exit_code", "signal", "project"),
 }
 _OF_AN_OUTCOME = ("reason", "message", "exit_code", "signal")
-_FOR_EVERYONE = (events.JobEvent, events.NodeEvent, events.JobsPruned, events.LedgerRestored)
+_FOR_EVERYONE = (
+    events.JobEvent,
+    events.NodeEvent,
+    events.HeadEvent,
+    events.JobsPruned,
+    events.LedgerRestored,
+)
 
 
 def event_view(

@@ -20,7 +20,9 @@ export function showCluster(cluster) {
   const last = first + nodes.length;
   const none = totals.nodes ? "No node matches." : "No node has joined; see `taskq agent`.";
   show("viewer", `as ${cluster.user}`);
-  show("totals", figures(totals), history(totals), cluster.projects && projectsCard(cluster.projects));
+  show("totals", figures(totals), history(totals),
+    cluster.heads.length > 0 && headsCard(cluster.heads),
+    cluster.projects && projectsCard(cluster.projects));
   show("nodes",
     map.length > 1 && html("div", { class: "card map" }, map.map(mapTile)),
     found > nodes.length && pager(`${number(first + 1)}–${number(last)} of ${counted(found, "node")}`, {
@@ -55,6 +57,18 @@ function history(totals) {
     html("div", { class: "bar" },
       html("h2", {}, "The last hour"), key("held", "GPUs held by jobs"), key("load", "mean load")),
     hourPlot(totals));
+}
+
+function headsCard(heads) {
+  const state = ({ role, message }) => (role === "down" ? "unreachable" : message ? "unhealthy" : "up");
+  return html("div", { class: "card heads" },
+    table("heads", ["Head", "Role", "Address", "Version", ""], heads.map((head) =>
+      html("tr", {},
+        html("td", {}, head.name),
+        html("td", {}, stateBadge(state(head), head.role)),
+        html("td", {}, head.address ?? "–"),
+        html("td", {}, head.version),
+        html("td", { class: "quiet" }, head.message ?? (head.term && `term ${head.term}`))))));
 }
 
 function mapTile({ name, state, gpus }) {

@@ -1,0 +1,1 @@
+"""A broker on PostgreSQL: standing by, taking over, holding the lease and stepping down."""
