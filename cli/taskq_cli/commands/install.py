@@ -32,12 +32,28 @@ Reload = Annotated[
 
 
 @install.command(cls=Command)
-def broker(listen: Listen = None, reload: Reload = False) -> None:
-    """Make this machine the head of a cluster. Needs root."""
-    from taskq_cli.installing.services import install_broker
+def broker(
+    listen: Listen = None,
+    ledger: Annotated[
+        str | None,
+        typer.Option(
+            "--ledger", metavar="postgresql://...", help="Keep the queue in this database."
+        ),
+    ] = None,
+    reload: Reload = False,
+) -> None:
+    """Make this machine the head of a cluster. Needs root.
 
-    address = install_broker(listen, reload=reload)
-    print_result(f"taskq-broker {__version__} serves {address or 'this machine only'}")
+    If another head leads on the same database, this one stands by.
+    """
+    from taskq_cli.installing.heads import stands_by
+    from taskq_cli.installing.services import install_broker
+    from taskq_cli.installing.unit import Unit
+
+    settings = install_broker(listen, ledger, reload=reload)
+    address = settings.listen
+    verb = "stands by to serve" if settings.ledger and stands_by(Unit("broker")) else "serves"
+    print_result(f"taskq-broker {__version__} {verb} {address or 'this machine only'}")
     if not Home.of_system().agent_state.exists():
         others = "; to add nodes, `taskq invite node`" if address else ""
         note(f"to run jobs on this machine, `taskq install agent`{others}")

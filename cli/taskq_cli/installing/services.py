@@ -9,18 +9,19 @@ from contextlib import ExitStack, contextmanager
 import tomlkit
 
 from taskq.text import note
-from taskq_cli.installing import jobs_unit, releases
+from taskq_cli.installing import heads, jobs_unit, releases
 from taskq_cli.installing.ownership import require_roots
 from taskq_cli.installing.programs import run
 from taskq_cli.installing.reloading import reload_if_due
 from taskq_cli.installing.unit import SYSTEM_FOLDER, Unit, require_systemd
 from taskq_protocol.errors import BrokerUnavailable, InvalidInput, TaskqError
 from taskq_protocol.host import locks
-from taskq_protocol.host.config import load_config
+from taskq_protocol.host.config import BrokerConfig, load_config
 from taskq_protocol.host.daemons import make_public_folder, mark_managed
 from taskq_protocol.host.files import write_durably
 from taskq_protocol.host.home import Home
 from taskq_protocol.host.systemd import CONNECTED, CONNECTING, STILL_TRYING, runs_the_machine
+from taskq_protocol.values.database_urls import parse_database_url
 from taskq_protocol.values.text import decode_text
 from taskq_protocol.wire.sockets import parse_tcp
 
@@ -32,15 +33,24 @@ _CONNECT_SECONDS = 30.0
 _NEW_CONFIG = b"# After a change, run `sudo taskq reload` on the broker's machine.\n"
 
 
-def install_broker(listen: str | None, *, reload: bool) -> str | None:
-    """Returns the TCP address. Without `listen`, it stays as it was."""
+def install_broker(listen: str | None, ledger: str | None, *, reload: bool) -> BrokerConfig:
+    """Returns its settings. Each that is not given stays as it was."""
     if listen is not None:
         listen = "tcp://{}:{}".format(*parse_tcp(listen))
+    if ledger is not None:
+        ledger = parse_database_url(ledger)
+    agent, is_new = Unit("agent"), not Unit("broker").installed
     with _installing("broker", reload) as undo:
         _add_broker_user()
-        if listen:
-            _set_listen(listen, undo)
-    return load_config(_HOME.config_file).broker.listen
+        for key, value in (("listen", listen), ("ledger", ledger)):
+            if value:
+                _set(key, value, undo)
+        settings = load_config(_HOME.config_file).broker
+        if settings.ledger:
+            heads.hand_over_credentials(_HOME, _BROKER_USER)
+    if settings.ledger and is_new and agent.installed and agent.show("ActiveState") != "inactive":
+        agent.restart()  # to find that it is on a head now
+    return settings
 
 
 def install_agent(token: str | None, name: str | None, *, reload: bool) -> str:
@@ -120,6 +130,8 @@ def _installing(role: str, reload: bool) -> Iterator[ExitStack]:
             jobs_unit.start()
         mark_managed(_HOME, role)
         unit.restart()
+        if role == "broker" and load_config(_HOME.config_file).broker.ledger:
+            heads.await_role(unit)
         undo.pop_all()
         revive.pop_all()
     if other.installed and release != earlier and other.show("ActiveState") != "inactive":
@@ -170,11 +182,11 @@ def _add_broker_user() -> None:
         run("systemd-sysusers", "--inline", f'u {_BROKER_USER} - "taskq broker"')
 
 
-def _set_listen(address: str, undo: ExitStack) -> None:
+def _set(key: str, value: str, undo: ExitStack) -> None:
     path = _HOME.config_file.resolve()
     before = path.read_bytes()
     config = tomlkit.parse(decode_text(before))
-    config.setdefault("broker", tomlkit.table())["listen"] = address
+    config.setdefault("broker", tomlkit.table())[key] = value
     undo.callback(write_durably, path, before, 0o644)
     write_durably(path, config.as_string().encode(errors="surrogateescape"), 0o644)
 
