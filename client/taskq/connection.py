@@ -266,8 +266,10 @@ class Connection:
             return None
 
     def _take_dealer(self, undo_stop: bool) -> AnyDealer:
-        if dealer := self._idle_dealer():
-            return dealer
+        while dealer := self._idle_dealer():
+            if self.route.is_served_by(dealer):
+                return dealer
+            dealer.close()
         self._start_server(undo_stop)
         try:
             return self.route.connect()

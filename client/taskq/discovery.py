@@ -27,11 +27,15 @@ class Route(NamedTuple):
             from taskq_protocol.wire.roving_dealer import RovingDealer  # only CURVE needs ZeroMQ
 
             return RovingDealer(self._bearings(self.login))
-        if not self.server and self.home.knows_heads and self.home.hosts_broker:
+        if self._has_two_ways:
             from taskq_protocol.wire.head_dealer import HeadDealer
 
             return HeadDealer(self.home.broker_socket, self.home.agent_socket)
         return UnixDealer(self.home.client_socket)
+
+    def is_served_by(self, dealer: AnyDealer) -> bool:
+        """One that was made before this machine's agent knew of other heads would never move."""
+        return not (isinstance(dealer, UnixDealer) and self._has_two_ways)
 
     @property
     def has_heads(self) -> bool:
@@ -76,6 +80,10 @@ class Route(NamedTuple):
         if self.login:
             return " or ".join(self._bearings(self.login).addresses)
         return str(self.home.client_socket)
+
+    @property
+    def _has_two_ways(self) -> bool:
+        return not self.server and self.home.knows_heads and self.home.hosts_broker
 
     def _bearings(self, login: Credentials) -> Bearings:
         return of_login(login, self.home.login_key)

@@ -15,7 +15,7 @@ from taskq_protocol.host.spawning import own_command, set_process_name
 from taskq_protocol.messages.requests import Cancel, Changed
 from taskq_protocol.wire.keys import load_credentials
 
-_PATIENCE_SECONDS = 10.0
+_PATIENCE_SECONDS = 30.0  # a standby may have to take over first
 
 
 class Guard:

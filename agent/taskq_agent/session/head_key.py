@@ -3,12 +3,14 @@
 import logging
 import os
 from collections.abc import Callable
+from contextlib import suppress
 
 from msgspec.structs import replace
 
 from taskq_agent.loop import Callback, Loop
 from taskq_agent.state import Identity
 from taskq_protocol.errors import ConfigError, KeyRefused, NotDelivered, NotReady
+from taskq_protocol.host.accounts import system_accounts
 from taskq_protocol.host.home import Home
 from taskq_protocol.messages.administration import JoinAsHead
 from taskq_protocol.messages.whereabouts import HeadKey
@@ -24,6 +26,7 @@ log = logging.getLogger(__name__)
 
 _ASK_SECONDS = 0.5
 _ASK_WHILE_LOST_SECONDS = 3.0
+_ACCOUNTS_SECONDS = 10.0
 
 
 def stored_bearings(home: Home) -> Bearings | None:
@@ -59,6 +62,7 @@ class HeadKeyHolder:
         self._uplink: Uplink[Reply] | None = None
         self._is_started = False
         self._good_for: tuple[int, float] | None = None  # a term, and when it began
+        self._accounts: tuple[str, ...] = ()
         self._pause = 0.0
         self._complaint: str | None = None
 
@@ -67,7 +71,14 @@ class HeadKeyHolder:
         if not self._is_started:
             self._is_started = True
             self._loop.every(_ASK_SECONDS, self._ask)
+            self._loop.every(_ACCOUNTS_SECONDS, self._read_accounts)
+            self._read_accounts()
             self._ask()
+
+    def _read_accounts(self) -> None:
+        with suppress(OSError):
+            if (accounts := system_accounts()) != self._accounts:
+                self._accounts, self._good_for = accounts, None
 
     def _ask(self) -> None:
         self._pause -= _ASK_SECONDS
@@ -75,7 +86,7 @@ class HeadKeyHolder:
             return
         self._keys = self._keys or KeyPair.generate()
         name, state_id = self._identity.name, self._identity.state_id
-        request = JoinAsHead(self._keys.public, name, state_id, has_joined=self._has_joined)
+        request = JoinAsHead(self._keys.public, name, state_id, self._has_joined, self._accounts)
         uplink.send(codec.encode(Call(f"{self._keys.public[:32]}-{os.urandom(8).hex()}", request)))
 
     def _is_wanted(self) -> bool:

@@ -41,7 +41,11 @@ class HeadStore(Struct, frozen=True):
             reply = codec.Decoder[Reply](Reply).decode(data)
         if reply.refusal:
             raise reply.refusal.error()
-        return Stream.join(self.streams, codec.convert(reply.result, Pass))
+        admitted = codec.convert(reply.result, Pass)
+        stream = Stream.join(self.streams, admitted)
+        if admitted.term:  # another head may have it, so it is no use to wait long for this one
+            stream.expect_a_reader()
+        return stream
 
     def _connect(self) -> AnyDealer:
         home = Home.from_arguments(self.home)

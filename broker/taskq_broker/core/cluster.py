@@ -70,7 +70,7 @@ class Cluster:
         self.archive = archive
         self.settings = settings  # only `reconfiguring` replaces these two
         self.config = config = settings.broker
-        self.is_privileged = is_privileged
+        self._is_privileged_here = is_privileged
         self.directory = directory or NoDirectory()
         self.host = host  # the name by which other machines reach this one
         self.heads = Heads()
@@ -84,6 +84,7 @@ class Cluster:
         self.submissions: dict[int, Submission] = {}
         self.nodes = {record.name: Node(record, now.monotonic) for record in archive.nodes()}
         self.members = archive.members()  # by public key
+        self.note_heads_accounts()
         self.revocations = archive.revocations()
         self.bookings = archive.bookings()
         self.unfinished_by_user: Counter[str] = Counter()
@@ -121,6 +122,13 @@ class Cluster:
     @property
     def awaits_nodes(self) -> bool:
         return self.is_young and not any(node.connected for node in self.nodes.values())
+
+    def note_heads_accounts(self) -> None:
+        self._heads_accounts = {it for each in self.members.values() for it in each.system_accounts}
+
+    def is_privileged(self, user: str) -> bool:
+        """On any head."""
+        return user in self._heads_accounts or self._is_privileged_here(user)
 
     def member(self, key: str) -> Member | None:
         member = self.members.get(key)

@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from taskq_broker.core.administering import keys_of, set_member
 from taskq_broker.core.cluster import Cluster
+from taskq_broker.core.reconfiguring import confine_anew
 from taskq_broker.model.callers import Caller
 from taskq_broker.model.demand import ANY_NODE
 from taskq_broker.model.members import Member
@@ -33,8 +34,7 @@ def on_join_as_head(cluster: Cluster, caller: Caller, request: JoinAsHead) -> st
             "give `taskq install broker` or `taskq broker` --listen tcp://HOST:7570",
         )
     if known and not known.invitation and (known.kind, known.name) == ("node", name):
-        if known.head != head:
-            set_member(cluster, request.key, replace(known, head=head))
+        _place(cluster, request, known, head)
         return head
     if known or request.has_joined or request.key in cluster.revocations:
         raise KeyRefused("that key has been revoked, or is another's")
@@ -44,7 +44,15 @@ def on_join_as_head(cluster: Cluster, caller: Caller, request: JoinAsHead) -> st
         raise Refused(f"there is already a node named {name}", "give another with --name")
     for earlier in keys_of(cluster, "node", name):
         set_member(cluster, earlier, None)
-    member = Member(kind="node", name=name, since=cluster.now.wall, head=head)
-    set_member(cluster, request.key, member)
+    _place(cluster, request, Member(kind="node", name=name, since=cluster.now.wall), head)
     cluster.record(events.MemberJoined("node", name))
     return head
+
+
+def _place(cluster: Cluster, request: JoinAsHead, member: Member, head: str) -> None:
+    placed = replace(member, head=head, system_accounts=request.system_accounts)
+    if placed != member:
+        set_member(cluster, request.key, placed)
+        cluster.note_heads_accounts()
+        confine_anew(cluster)
+        cluster.scheduler.reconsider()

@@ -34,11 +34,11 @@ def reconfigure(cluster: Cluster, settings: Config) -> None:
     cluster.scheduler.set_policy(Policy(settings))
     cluster.services.next_look = cluster.now.monotonic
     if cluster.config.admins != before.admins:
-        _confine_anew(cluster)
+        confine_anew(cluster)
     cluster.scheduler.reconsider()
 
 
-def _confine_anew(cluster: Cluster) -> None:
+def confine_anew(cluster: Cluster) -> None:
     """What a node queued for a new administrator may no longer run beside the broker."""
     backlog = cluster.scheduler.backlog
     for submission in (each for each in cluster.submissions.values() if each.template.vouched_by):

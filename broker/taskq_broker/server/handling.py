@@ -61,7 +61,7 @@ from taskq_protocol.messages.streams import OpenStream
 from taskq_protocol.messages.surveys import SurveyJobs
 from taskq_protocol.messages.uploads import OpenStore
 from taskq_protocol.messages.usage import ShowUsage
-from taskq_protocol.messages.whereabouts import HeadKey, Heads
+from taskq_protocol.messages.whereabouts import HeadKey, Heads, ShowHeads
 from taskq_protocol.wire.keys import Credentials, KeyPair, encode_token
 from taskq_protocol.wire.sockets import parse_tcp
 
@@ -194,6 +194,8 @@ class RequestHandler:
                 call.answer(replace(admitted, via=call.caller.via))
             case requests.ListNodes():
                 call.answer(self._nodes(cluster, call.caller, query))
+            case ShowHeads():
+                call.answer(cluster.heads)
             case ListBookings():
                 call.answer(booking_list(cluster))
             case ListRelays():

@@ -7,12 +7,9 @@ from typing import NamedTuple, Protocol
 
 from taskq_broker.model.callers import Caller
 from taskq_broker.server.calls import Recipient
-from taskq_protocol.host.accounts import user_name
+from taskq_protocol.host.accounts import is_a_system_uid, user_name
 from taskq_protocol.wire import codec
 from taskq_protocol.wire.frames import Returned
-
-_FIRST_ORDINARY_UID = 1000
-_SYSTEMD_UIDS_AND_NOBODY = range(61184, 65536)
 
 
 class Sender(Recipient, Protocol):
@@ -52,5 +49,4 @@ class Accounts:
             uid = pwd.getpwnam(user).pw_uid
         except (KeyError, ValueError):
             return user in self.admins or user == user_name(os.geteuid())
-        system = uid < _FIRST_ORDINARY_UID or uid in _SYSTEMD_UIDS_AND_NOBODY
-        return system or user in self.admins or self.caller(uid).admin
+        return is_a_system_uid(uid) or user in self.admins or self.caller(uid).admin

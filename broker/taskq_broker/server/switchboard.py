@@ -58,7 +58,7 @@ class Switchboard:
         self._lines.add(line)
         self._expected |= dict.fromkeys(numbers, line)
         out, back = os.urandom(KEY_BYTES), os.urandom(KEY_BYTES)
-        return Pass(numbers[0], out, back), Pass(numbers[1], back, out)
+        return Pass(numbers[0], out, back, term=cluster.heads.term), Pass(numbers[1], back, out)
 
     def withdraw(self, either: Pass) -> None:
         if line := self._expected.get(either.number):

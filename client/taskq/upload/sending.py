@@ -8,6 +8,7 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from taskq.connection import Connection
+from taskq.streams import join
 from taskq.upload.work_tree import WorkTree, digested
 from taskq_protocol import limits
 from taskq_protocol.errors import InvalidInput, StreamBroken
@@ -118,7 +119,7 @@ def kept_again(connection: Connection, request: Submit) -> Submit:
 
 
 def _open_store(connection: Connection) -> Stream:
-    return Stream.join(connection.route.broker_address, connection.call(OpenStore(), Pass))
+    return join(connection, connection.call(OpenStore(), Pass))
 
 
 def _new_token() -> str:

@@ -51,6 +51,7 @@ class JoinAsHead(_Request):
     name: NodeName
     state_id: str
     has_joined: bool = False  # with a token and this key, so it wants no other
+    system_accounts: tuple[str, ...] = ()  # of its machine
 
 
 class Revoke(_Request):

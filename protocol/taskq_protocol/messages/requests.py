@@ -37,6 +37,7 @@ from taskq_protocol.messages.streams import OpenStream
 from taskq_protocol.messages.surveys import SurveyJobs
 from taskq_protocol.messages.uploads import OpenStore
 from taskq_protocol.messages.usage import ShowUsage
+from taskq_protocol.messages.whereabouts import ShowHeads
 
 
 class _Request(Struct, tag=True, kw_only=True, omit_defaults=True):
@@ -354,5 +355,6 @@ Query = (
     | ShowQuota
     | Examine
     | Ping
+    | ShowHeads
     | AdminQuery
 )

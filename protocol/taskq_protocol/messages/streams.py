@@ -22,6 +22,7 @@ class Pass(Struct, frozen=True, omit_defaults=True):
     sending_key: bytes
     receiving_key: bytes
     via: str | None = None  # the leader's address, for a caller who came through a daemon
+    term: int = 0  # with which the stream ends, where there are terms
 
     def __repr__(self) -> str:
         return "Pass(...)"

@@ -7,6 +7,10 @@ class WhoLeads(Struct, tag=True):
     """A leader answers with Heads, and a standby with StandingBy."""
 
 
+class ShowHeads(Struct, tag=True):
+    """The same as a query, which agents and standbys pass on. Answered with Heads."""
+
+
 class Heads(Struct, tag=True, frozen=True, omit_defaults=True):
     """The leader's word. That of a broker on SQLite, which has no term, is empty."""
 

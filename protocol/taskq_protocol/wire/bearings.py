@@ -15,6 +15,7 @@ class Bearings:
     def __init__(self, credentials: Credentials, path: Path | None = None) -> None:
         self.credentials, self._path = credentials, path
         self.reached = credentials.address  # the leader, in numbers if a search has found it
+        self._last_read = credentials
         self._hints: tuple[str, ...] = ()
 
     @property
@@ -47,8 +48,12 @@ class Bearings:
 
     def refresh(self) -> None:
         """Another process may have learned more."""
-        if (stored := self._stored()) and stored.heads.follows(self.heads):
-            self.credentials = stored
+        if (stored := self._stored()) and stored != self._last_read:
+            self._last_read = stored
+            if not stored.heads.is_behind(self.heads):
+                self.credentials = replace(
+                    self.credentials, heads=stored.heads, leader=stored.leader
+                )
 
     def _stored(self) -> Credentials | None:
         """None after a logout or another login, which must not be undone."""

@@ -43,6 +43,7 @@ class RovingDealer:
         self.close()
 
     def await_connection(self, seconds: float) -> bool:
+        self._bearings.refresh()
         if self._dealer and not self._has_others:
             return self._dealer.await_connection(seconds)
         deadline = time.monotonic() + seconds
@@ -81,6 +82,7 @@ class RovingDealer:
             if in_doubt and (self._seek(0 if self._dealer else left) or self._is_refused):
                 return ASK_AGAIN
             if left <= 0:
+                self._bearings.refresh()
                 return None
 
     def is_listened_to(self) -> bool:
