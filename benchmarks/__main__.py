@@ -18,6 +18,7 @@ PARTS = (
     "calls",
     "fetch",
     "polling",
+    "standby",
 )
 
 

@@ -4,7 +4,7 @@ import multiprocessing
 import os
 import pwd
 import statistics
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
@@ -41,9 +41,9 @@ def compare(queues: list[Peer], rounds: int) -> None:
         [
             [
                 name,
-                _spread(rates[name], ""),
+                spread(rates[name], ""),
                 f"{statistics.median(rates[name]) / floor:.2g}",
-                _spread(hops[name], " ms"),
+                spread(hops[name], " ms"),
             ]
             for name in rates
         ],
@@ -93,7 +93,7 @@ def _must_succeed(state: str) -> None:
         raise RuntimeError(f"the jobs {state}")
 
 
-def _spread(values: list[float], unit: str) -> str:
+def spread(values: Sequence[float], unit: str) -> str:
     def figure(value: float) -> str:
         return f"{value:,.0f}" if value >= 20 else f"{value:.2f}" if value < 5 else f"{value:.1f}"
 
