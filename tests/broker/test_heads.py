@@ -4,14 +4,14 @@ import math
 import threading
 import time
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import closing, suppress
 
 import pytest
 
 from taskq_broker.heads import lease as leases
 from taskq_broker.heads.lease import Lease
 from taskq_broker.heads.term import carry_over
-from taskq_broker.ledger.errors import LedgerError
+from taskq_broker.ledger.errors import LedgerError, OutcomeUnknown
 from taskq_broker.ledger.postgresql import leadership
 from taskq_broker.ledger.postgresql.leadership import Candidate
 from taskq_broker.ledger.postgresql.session import Batch, Session
@@ -96,6 +96,26 @@ def test_session_that_freezes_after_any_call_loses_the_lock(database, monkeypatc
     eventually(other.try_lock)
     other.close()
     frozen.close()
+
+
+def test_session_that_freezes_within_a_large_commit_loses_the_lock(database, monkeypatch):
+    monkeypatch.setattr(leadership, "_MOST_EXTRA_IDLE_SECONDS", 2 - LEASE_SECONDS)
+    frozen, batch = Candidate(database), Batch()
+    assert frozen.try_lock()
+    frozen.allow(600)
+    monkeypatch.undo()
+
+    class Freezing(list):
+        """Parameters that take until the lock is free to be read."""
+
+        def __iter__(self):
+            with closing(Candidate(database)) as other:
+                eventually(other.try_lock)
+            return super().__iter__()
+
+    batch.seconds, batch.statements = 600, [("SELECT 1", []), ("SELECT $1", Freezing([2]))]
+    with closing(frozen), pytest.raises(OutcomeUnknown):
+        Session(frozen.connection).commit(batch)
 
 
 @pytest.mark.parametrize("ahead", [0, 2 * YEAR, -2 * YEAR])

@@ -17,7 +17,7 @@ from taskq_broker.serving import Process
 from taskq_protocol.host.clock import SteadyClock, Uptime, read_uptime
 from taskq_protocol.host.config import Config
 
-_COLLECTION_SECONDS = 10.0
+_COLLECTION_SECONDS = 5.0
 # Of a longer gap between two leaders, the database's clock is no better proof than any other.
 _LONGEST_HANDOVER_SECONDS = 600.0
 

@@ -20,7 +20,7 @@ from taskq_protocol.wire.codec import Malformed, pack, unpack
 from taskq_protocol.wire.keys import KeyPair
 
 # However long a call may take, a broker that freezes in it keeps the lock only so much longer.
-_MOST_EXTRA_IDLE_SECONDS = 10.0
+_MOST_EXTRA_IDLE_SECONDS = 5.0
 _LONGEST_MILLISECONDS = 2**31 - 1
 # A machine that has gone is noticed by either end, also while the limits are lifted.
 _KEEPALIVES = (

@@ -25,6 +25,7 @@ Guard = Callable[[float], AbstractContextManager[object]]
 # Slow enough for a busy server with a distant replica.
 _ROWS_A_SECOND, _BYTES_A_SECOND = 2000, 2 << 20
 _BYTES_A_STATEMENT = 64 << 20  # an array may have 1G
+_PAUSES = 64
 # These classes of SQLSTATE, and a right or a table that has been taken away.
 _UNAVAILABLE = ("25", "40", "53", "55", "57", "58", "42501", "42P01", "3F000")
 # A commit that gives up waiting for its replica warns from here, with no code, and then succeeds.
@@ -87,13 +88,20 @@ class Session:
                 cursor.execute("SELECT")  # that was a pipeline: see `commit`
 
     def commit(self, batch: Batch) -> None:
-        """In two round trips."""
+        """In two round trips, unless it is large."""
         with self.using(int(batch.seconds), writes=True), self._rolling_back():
             cursor = self.connection.cursor()
-            with self.connection.pipeline():
+            # A large one has longer, but a leader that freezes in it must not. Each pause starts
+            # the server's idle timer.
+            stride = 1 + len(batch.statements) // _PAUSES if batch.seconds >= 1 else 0
+            with self.connection.pipeline() as pipeline:
                 cursor.execute("BEGIN")
-                for text, parameters in batch.statements:
+                for count, (text, parameters) in enumerate(batch.statements):
+                    if stride and count % stride == 0:
+                        pipeline.sync()
                     cursor.execute(text, parameters)
+                if stride:
+                    pipeline.sync()
             # Not in the pipeline, whose last message stops the server's idle timer. No limit would
             # then be running, and a leader that froze before its next call would keep the lock.
             cursor.execute("COMMIT")
