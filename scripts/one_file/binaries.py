@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from scripts.one_file.toolchain import CONDA, GLIBC, BuildError, run
 
-_OF_GLIBC = re.compile(r"(lib(c|m|dl|rt|util|pthread)|ld-linux-x86-64)\.so\.\d")
+_OF_GLIBC = re.compile(r"(lib(c|m|dl|rt|util|pthread|resolv)|ld-linux-x86-64)\.so\.\d")
 
 
 class Binary(NamedTuple):

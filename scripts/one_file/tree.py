@@ -20,7 +20,7 @@ from scripts.one_file.toolchain import CHECKOUT, CONDA, GLIBC, HERE, BuildError,
 
 INTERPRETER = "python/bin/python3"
 
-_EXTRAS = "web,volcengine"
+_EXTRAS = "web,volcengine,postgresql"
 # Where the version in constraints.txt has no wheel for so old a glibc.
 _OLDER = {"pyzmq": "26.4.0"}
 _STANDARD_LIBRARY = "lib/python{}.{}".format(*sys.version_info)
@@ -87,8 +87,9 @@ def _compile(top: Path) -> None:
 
 def _compile_module(source: Path, top: Path) -> None:
     name = source.relative_to(top)
-    # Apprise finds its services by listing their source files.
-    keeps_source = name.parts[1].startswith("taskq") or name.parts[1:3] == ("apprise", "plugins")
+    # Apprise finds its services by listing their source files, and psycopg is under the LGPL.
+    is_listed = name.parts[1:3] == ("apprise", "plugins")
+    keeps_source = is_listed or name.parts[1].startswith(("taskq", "psycopg"))
     py_compile.compile(
         str(source),
         None if keeps_source else f"{source}c",
