@@ -10,7 +10,7 @@ from tests.harness import accounts, one_file
 from tests.harness.cluster import Cluster
 from tests.harness.gridengine import GridEngine
 from tests.harness.personal import PersonalServer
-from tests.harness.postgresql import name_in, shared_server
+from tests.harness.postgresql import name_in, shared_server, use_chosen_engine
 from tests.harness.sandbox import entered_sandbox, public_folder
 from tests.harness.slurm import Pyslurm, Slurm, SlurmOverSsh
 from tests.harness.volcengine import Volcengine
@@ -40,9 +40,10 @@ def executable(tools, tmp_path_factory):
 
 
 @pytest.fixture
-def sandbox(tools, monkeypatch):
+def sandbox(tools, monkeypatch, request):
     """Makes a new folder the test's whole world, and ends every process that the test started."""
     with entered_sandbox(tools, monkeypatch) as box:
+        use_chosen_engine(box, request)
         yield box
 
 

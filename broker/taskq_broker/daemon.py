@@ -2,16 +2,18 @@
 
 import logging
 import os
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 
 from taskq_broker.home_folder import HomeFolder
 from taskq_broker.ledger.backup_files import restore_command
+from taskq_broker.ledger.credentials import use_credentials_of
 from taskq_broker.ledger.engines import require_psycopg
 from taskq_broker.ledger.errors import FAILURES, UNAVAILABLE
 from taskq_broker.ledger.on_disk import DiskLedger
 from taskq_broker.ledger.opening import damaged
-from taskq_broker.ledger.replacing import Restored, restore_backup
+from taskq_broker.ledger.restoring import Restored, restore_backup
 from taskq_broker.serving import Process
 from taskq_protocol.errors import ConfigError, Refused
 from taskq_protocol.host import locks
@@ -46,15 +48,18 @@ def serve(home: Home, *, listen: str | None = None, personal: bool = False) -> N
     log.info("stopped; jobs run on")
 
 
-def restore(home: Home, backup: Path | None) -> Restored:
-    """Makes `backup` the ledger of `home`."""
-    if backup is None or not backup.exists():
+def restore(home: Home, backup: Path | None, *, move: bool = False) -> Restored:
+    """Makes `backup` the ledger of `home`, or else moves its queue to the engine that it names."""
+    if not move and (backup is None or not backup.exists()):
         raise Refused(
             f"there is no file {backup}" if backup else "name the backup to restore",
             f"run {restore_command(home.ledger)}",
         )
     by = actor_name(user_name(os.geteuid()), sudo_uid())
-    with open(backup, "rb") as source:
+    url = load_config(home.config_file).broker.ledger
+    if url and backup and home.ledger.exists() and backup.samefile(home.ledger):
+        backup = None  # read as a file, it would lack what is in its write-ahead log
+    with open(backup, "rb") if backup else nullcontext() as source:
         make_public_folder(home.state)
         home.broker_state.mkdir(mode=0o700, exist_ok=True)
         owner = home.broker_state.stat()
@@ -62,10 +67,12 @@ def restore(home: Home, backup: Path | None) -> Restored:
             os.setgroups([])
             os.setgid(owner.st_gid)
             os.setuid(owner.st_uid)
+            os.environ.pop("HOME", None)  # or libpq would look in root's
         if locks.acquire(home.lock_file("broker")) is None:
             how = "systemctl stop taskq-broker" if home.is_system else "taskq server stop"
             raise Refused("the broker is running", f"stop it first, as with `{how}`")
-        return restore_backup(source, home.ledger, by)
+        use_credentials_of(home)
+        return restore_backup(source, home.ledger, by, url)
 
 
 def main(arguments: list[str]) -> None:

@@ -31,7 +31,7 @@ class Daemon:
     def __init__(self, shell, role, *arguments, ready):
         self._shell, self._command, self._ready = shell, (role, *arguments), ready
         self._log_file = shell.home / f"{role}.daemon.log"
-        self._child = None
+        self._child = self._database = None
         self.process = None
 
     @property
@@ -51,6 +51,8 @@ class Daemon:
     def start(self, *extra, wait=True):
         assert not self.running
         command = (*self._command, *extra)
+        if command[0] == "broker" and self._shell.sandbox.new_database:
+            self._name_a_database()
         with self._log_file.open("ab") as log:
             self._child = self._shell.start(*command, stdout=log, stderr=subprocess.STDOUT)
         self.process = psutil.Process(self._child.pid)
@@ -71,3 +73,10 @@ class Daemon:
     def restart(self):
         self.stop()
         self.start()
+
+    def _name_a_database(self):
+        path = self._shell.home / "config.toml"
+        settings = tomlkit.parse(path.read_text() if path.exists() else "")
+        self._database = self._database or self._shell.sandbox.new_database()
+        settings.setdefault("broker", {}).setdefault("ledger", self._database)
+        path.write_text(tomlkit.dumps(settings))

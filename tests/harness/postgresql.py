@@ -157,6 +157,11 @@ def own_server(sandbox, **options):
     return server
 
 
+def use_chosen_engine(sandbox, request):
+    if os.environ.get("LEDGER_TEST_ENGINE") == "postgresql":
+        sandbox.new_database = request.getfixturevalue("postgresql").new_database
+
+
 @contextmanager
 def shared_server():
     with public_folder() as folder:

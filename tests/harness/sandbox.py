@@ -52,6 +52,7 @@ class Sandbox:
         self.cleanups = ExitStack()
         self.leftovers = []  # cgroups, to remove once every process has ended
         self.may_fork = not os.environ.get("FRESH_TEST_STARTS")  # see forking.py
+        self.new_database = None  # if set, it gives each broker a ledger in PostgreSQL
         self._numbers = count(1)
 
     def folder(self, name, *, mode=0o755, owner=None):

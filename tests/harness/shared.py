@@ -6,12 +6,14 @@ A module imports all four. None of its tests may change the cluster, or count on
 import pytest
 
 from tests.harness.cluster import Cluster, cancel_all
+from tests.harness.postgresql import use_chosen_engine
 from tests.harness.sandbox import entered_sandbox
 
 
 @pytest.fixture(scope="module")
-def sandbox(tools):
+def sandbox(tools, request):
     with pytest.MonkeyPatch.context() as monkeypatch, entered_sandbox(tools, monkeypatch) as box:
+        use_chosen_engine(box, request)
         yield box
 
 

@@ -18,7 +18,7 @@ class Shell:
     """Runs commands against one home, as this user or as `account`."""
 
     def __init__(self, sandbox, home, *, account=None, executable=None):
-        self._sandbox = sandbox
+        self.sandbox = sandbox
         self.home = home
         self.cwd = sandbox.work
         self.account = account
@@ -37,7 +37,7 @@ class Shell:
             defaults |= {"user": self.account.uid, "group": self.account.gid, "extra_groups": []}
         words = [word if isinstance(word, bytes) else str(word) for word in arguments]
         is_usual = self.executable == (self.account.taskq if self.account else TASKQ)
-        may_fork = self._sandbox.may_fork and is_usual and not self.machine
+        may_fork = self.sandbox.may_fork and is_usual and not self.machine
         return (forking.start if may_fork else subprocess.Popen)(
             [*(self.machine.prefix if self.machine else ()), self.executable, *words],
             env=variables,

@@ -9,7 +9,7 @@ import pytest
 from taskq_broker.core.changes import Changes
 from taskq_broker.ledger.backing_up import write_backup
 from taskq_broker.ledger.opening import open_database
-from taskq_broker.ledger.replacing import restore_backup
+from taskq_broker.ledger.restoring import restore_backup
 from taskq_broker.ledger.store import Ledger
 from taskq_broker.model.instant import Instant
 from taskq_broker.server.broker import Broker

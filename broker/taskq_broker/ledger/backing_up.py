@@ -9,6 +9,7 @@ from taskq_broker.ledger import sql
 
 # The tables whose ids are given out, and the round number that those go on from after a restore.
 ID_STEPS = {"submissions": 10**6, "events": 10**10}
+TERM_STEP = 10**6  # likewise
 
 
 def write_backup(ledger: Path, target: Path) -> None:
@@ -50,11 +51,12 @@ def remove_draft(draft: Path) -> None:
         Path(f"{draft}{suffix}").unlink(missing_ok=True)
 
 
-def skip_ids(db: sqlite3.Connection, table: str, also_past: int = 0) -> None:
+def skip_ids(db: sqlite3.Connection, table: str, also_past: int = 0, step: int = 0) -> None:
     """Ids are never reused, not even those that were given out after the backup was made."""
+    step = step or ID_STEPS[table]
     with db:
         db.execute(sql.ENSURE_LAST_ID, {"table": table})
-        db.execute(sql.SKIP_IDS, {"table": table, "past": also_past, "step": ID_STEPS[table]})
+        db.execute(sql.SKIP_IDS, {"table": table, "past": also_past, "step": step})
 
 
 def read_only(path: Path) -> sqlite3.Connection:

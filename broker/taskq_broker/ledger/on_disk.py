@@ -140,7 +140,7 @@ class DiskLedger(Ledger):
         self._checkpoint_at = max(1, pages)
         self.db.execute(f"PRAGMA wal_autocheckpoint = {self._checkpoint_at}")
         if self.was_restored():  # perhaps by being copied into place
-            skip_used_ids(self, self._facts)
+            skip_used_ids(self.db, self._facts)
         self._last_number = self.last_number()
         self._fingerprint = Fingerprint.of(self.path)
         self._reserve.fill()

@@ -79,6 +79,14 @@ COUNT_JOBS = """
     SELECT (SELECT count(*) FROM jobs),
         coalesce(sum(pending + running + succeeded + failed + cancelled), 0) FROM submissions
 """
+# What a ledger has that a backup of it may lack. The first release's tables have these columns.
+PROGRESS = [
+    f"SELECT number, submitted_at, ended_at, {TALLY_COLUMNS} FROM submissions ORDER BY number",
+    """
+    SELECT number, task, record FROM jobs
+    WHERE number IN (SELECT number FROM submissions WHERE live) ORDER BY number, task
+    """,
+]
 SIZE = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
 BOOKINGS = "SELECT record FROM bookings ORDER BY id"
 MEMBERS = "SELECT key, record FROM members"

@@ -6,6 +6,7 @@ so that what an upload has been told is there cannot be swept from under it.
 
 import shutil
 import sqlite3
+import sys
 import threading
 import time
 from collections.abc import Collection, Iterable, Sequence
@@ -192,10 +193,15 @@ class UploadStore:
 
 
 class Stores(Protocol):
-    """Every user's, each under its `store_name`. For any thread."""
+    """Every user's, each under its `store_name`."""
 
     def names(self) -> list[str]: ...
     def open(self, name: str, quota: int = 0) -> AbstractContextManager[UploadStore]: ...
+
+
+class KeptStores(Stores, Protocol):
+    """For the storekeeper's threads."""
+
     def tokens(self) -> set[str]:
         """Those of the uploads of all the jobs that the ledger has."""
 
@@ -216,6 +222,18 @@ class FileStores:
         query = "SELECT template FROM submissions WHERE instr(template, CAST('upload' AS BLOB))"
         with closing(read_only(self._ledger)) as db:
             return tokens_of(db.execute(query))
+
+
+def copy_uploads(source: Stores, target: Stores) -> None:
+    for name in source.names():
+        try:
+            with source.open(name) as old, target.open(name, sys.maxsize) as new:
+                old.copy_to(new)
+        except sqlite3.Error as error:
+            raise Refused(
+                f"cannot copy the uploads of {name} ({error}); the ledger was not changed",
+                f"make room, or if {UPLOADS_FOLDER}/{name}.db is damaged, move it away",
+            ) from None
 
 
 def store_name(user: str) -> str:

@@ -16,7 +16,7 @@ from typing import Any
 from msgspec import Struct
 
 from taskq_broker.ledger.errors import FAILURES, Unreachable
-from taskq_broker.ledger.upload_store import FileStores, Stores, UploadStore, store_name
+from taskq_broker.ledger.upload_store import FileStores, KeptStores, UploadStore, store_name
 from taskq_protocol.errors import NotReady, Refused, TaskqError
 from taskq_protocol.host.spawning import set_process_name
 from taskq_protocol.messages.streams import PASS_SECONDS, Pass
@@ -67,7 +67,7 @@ def main(arguments: list[str]) -> None:
             threading.Thread(target=keeper.serve, args=[order, end], daemon=True).start()
 
 
-def _stores(ledger: str, url: str | None = None) -> Stores:
+def _stores(ledger: str, url: str | None = None) -> KeptStores:
     if not url:
         return FileStores(Path(ledger))
     from taskq_broker.ledger.postgresql.uploads import PostgresStores
@@ -76,7 +76,7 @@ def _stores(ledger: str, url: str | None = None) -> Stores:
 
 
 class Storekeeper:
-    def __init__(self, stores: Stores) -> None:
+    def __init__(self, stores: KeptStores) -> None:
         self._stores = stores
         self._turns = defaultdict[str, threading.Semaphore](
             lambda: threading.Semaphore(_AT_ONCE_A_USER)

@@ -8,6 +8,7 @@ import typer
 from taskq.discovery import daemon_home, find_route
 from taskq.text import note
 from taskq_cli.parameters import is_personal, read_token
+from taskq_protocol.errors import InvalidInput
 from taskq_protocol.host.spawning import importing
 from taskq_protocol.values.paths import expand_path
 
@@ -69,6 +70,12 @@ def restore(
     backup: Annotated[
         str | None, typer.Argument(metavar="PATH", help="From `taskq backup`, or an automatic one.")
     ] = None,
+    move: Annotated[
+        bool,
+        typer.Option(
+            "--move", help="Take the queue as it is to the engine that config.toml now names."
+        ),
+    ] = False,
     system: System = False,
 ) -> None:
     """Put a backup in the place of a stopped broker's ledger.
@@ -79,12 +86,24 @@ def restore(
     from taskq_broker.daemon import restore
 
     home = daemon_home(system=True) if system else find_route(personal=is_personal(ctx)).home
-    earlier, revoked = restore(home, Path(expand_path(backup)) if backup else None)
-    print(f"restored {home.ledger}")
-    if earlier:
-        note(f"the ledger that was there is now {earlier}")
+    if move and backup:
+        raise InvalidInput("--move takes no backup", "it reads the queue from where it was")
+    done = restore(home, Path(expand_path(backup)) if backup else None, move=move)
+    print(f"moved {done.former} to {done.place}" if done.is_whole else f"restored {done.place}")
+    if done.earlier:
+        note(f"the ledger that was there is now {done.earlier}")
+    if done.set_aside:
+        note(f"this head's SQLite ledger is now {done.set_aside}")
+    if done.is_whole:
+        note("start the broker; no job is held")
+        return
+    if done.former:
+        note(f"the queue in {done.former} had changed since the backup; its uploads have come too")
+    if done.out_of_reach:
+        note(f"uploads were not brought from the database: {done.out_of_reach}")
+        note("start no other head on that database, or two brokers would run the same jobs")
     note("start the broker, look at `taskq list`, and `taskq release` the jobs that should run")
-    if revoked is None:
+    if done.revoked is None:
         note("nothing here says which keys were revoked since the backup: check `taskq members`")
-    elif revoked:
-        note(f"revoked since the backup, and staying so: {', '.join(revoked)}")
+    elif done.revoked:
+        note(f"revoked since the backup, and staying so: {', '.join(done.revoked)}")

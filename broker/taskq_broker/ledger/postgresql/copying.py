@@ -35,7 +35,7 @@ def write_copy(session: Session, target: Path) -> None:
         copy.execute("BEGIN")
         with copy:
             for (table,) in copy.execute(_TABLES).fetchall():
-                copy_out(session, table, copy)
+                _copy_out(session, table, copy)
             copy.execute(sql.DROP_SETTING, (sql.MOVED_TO,))
             copy.execute("DELETE FROM sqlite_sequence")
             last_ids = session.execute("SELECT name, seq FROM last_ids WHERE seq > 0")
@@ -47,26 +47,25 @@ def replace_with(session: Session, source: sqlite3.Connection) -> None:
     tables = [table for (table,) in source.execute(_TABLES)]
     session.execute(f"TRUNCATE {', '.join(tables)}")
     for table in tables:
-        copy_in(session, table, source)
+        _copy_in(session, table, source)
     session.executemany(statements.SKIP_TO_ID, source.execute("SELECT * FROM sqlite_sequence"))
     session.execute(f"ANALYZE {', '.join(tables)}")
 
 
-def copy_out(session: Session, table: str, target: sqlite3.Connection) -> None:
+def _copy_out(session: Session, table: str, target: sqlite3.Connection) -> None:
     columns = _columns(session, table)
     insert = f"INSERT INTO {table} ({_listed(columns)}) VALUES ({', '.join('?' * len(columns))})"
     for rows in in_lots(session, f"SELECT {_listed(columns)} FROM {table}"):
         target.executemany(insert, rows)
 
 
-def copy_in(session: Session, table: str, source: sqlite3.Connection, into: str = "") -> None:
-    """`into` is the table behind `table`, if that is a view."""
+def _copy_in(session: Session, table: str, source: sqlite3.Connection) -> None:
     columns = _columns(session, table)
     rows: Iterable[Any] = source.execute(f"SELECT {_listed(columns)} FROM {table}")
     if _BOOLEAN in (types := list(columns.values())):
         at = types.index(_BOOLEAN)
         rows = ((*row[:at], bool(row[at]), *row[at + 1 :]) for row in rows)
-    command = f"COPY {into or table} ({_listed(columns)}) FROM STDIN (FORMAT BINARY)"
+    command = f"COPY {table} ({_listed(columns)}) FROM STDIN (FORMAT BINARY)"
     with session.using(), session.connection.cursor().copy(command) as copy:
         copy.set_types(types)
         for row in rows:

@@ -55,6 +55,7 @@ class PostgresLedger(Ledger):
         """Its commit also waits until the replica has all that earlier leaders left."""
         with self.db.transaction():
             term = int(self._value(statements.NEXT_TERM))
+        self._facts.add(Irrevocable(last_ids={sql.TERMS: term}))
         self._note_whereabouts()
         return term
 
@@ -84,7 +85,11 @@ class PostgresLedger(Ledger):
         return bool(self._value(statements.ANY_UPLOAD))
 
     def write_backup(self, target: Path) -> None:
-        with closing(Session(connect(self.url))) as own, own.transaction(mode=copying.SNAPSHOT):
+        try:
+            own = Session(connect(self.url))
+        except ConfigError as error:  # as after a change of password, which the leader outlives
+            raise Unreachable(error.message) from None
+        with closing(own), own.transaction(mode=copying.SNAPSHOT):
             copying.write_copy(own, target)
         mark_as_backup(target)
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import psycopg
 from psycopg.errors import Diagnostic
+from psycopg.pq import TransactionStatus
 
 from taskq_broker.ledger.engines import Rows
 from taskq_broker.ledger.errors import (
@@ -108,7 +109,10 @@ class Session:
 
     @contextmanager
     def transaction(self, seconds: float = 0, mode: str = "") -> Iterator[None]:
-        """One in which statements are answered as they are made."""
+        """One in which statements are answered as they are made. Within another, it is part."""
+        if self.connection.info.transaction_status == TransactionStatus.INTRANS:
+            yield
+            return
         with self.using(seconds, writes="READ ONLY" not in mode), self._rolling_back():
             self.connection.execute(f"BEGIN {mode}")
             yield

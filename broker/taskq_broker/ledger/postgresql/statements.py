@@ -40,6 +40,15 @@ _OWN = {
         SELECT task, record FROM jobs WHERE number = ? AND task > ? AND strpos(?, state) > 0
         ORDER BY task LIMIT nullif(?, -1)
     """,
+    # With `=`, the planner may walk all the numbers in order, hoping to meet a match soon.
+    sql.LATEST: """
+        SELECT number FROM submissions WHERE "user" BETWEEN ?1 AND ?1
+        ORDER BY "user" DESC, number DESC LIMIT 1
+    """,
+    sql.CHILDREN: """
+        SELECT child FROM lineage WHERE (parent, child) > (?1, ?2) AND parent <= ?1
+        ORDER BY parent, child LIMIT ?3
+    """,
     sql.SIZE: """
         SELECT sum(pg_table_size(oid))::bigint FROM pg_class
         WHERE relnamespace = current_schema::regnamespace AND relkind IN ('r', 'i')

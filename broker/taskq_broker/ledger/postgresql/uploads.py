@@ -1,7 +1,7 @@
-"""Uploads in PostgreSQL, where they outlast any head. Each store has a connection of its own."""
+"""Uploads in PostgreSQL, where they outlast any head."""
 
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from threading import Semaphore
 
 from taskq_broker.ledger.postgresql.connecting import LOCK, connect
@@ -10,6 +10,7 @@ from taskq_broker.ledger.postgresql.session import Session
 from taskq_broker.ledger.upload_store import UploadStore, tokens_of
 
 _CONNECTIONS = 24  # of a server's usual 100, so that heads can always get in
+_NAMES = "SELECT DISTINCT owner FROM upload_manifests"
 _WITH_UPLOADS = "SELECT template FROM submissions WHERE position('upload'::bytea IN template) > 0"
 
 
@@ -30,13 +31,28 @@ class PostgresStore(UploadStore):
             yield
 
 
+class SessionStores:
+    """On one connection, one at a time."""
+
+    def __init__(self, session: Session) -> None:
+        self._session = session
+
+    def names(self) -> list[str]:
+        return [name for (name,) in self._session.execute(_NAMES)]
+
+    def open(self, name: str, quota: int = 0) -> AbstractContextManager[UploadStore]:
+        return nullcontext(PostgresStore(self._session, name, quota))
+
+
 class PostgresStores:
+    """Each that is open has a connection of its own."""
+
     def __init__(self, url: str) -> None:
         self._url, self._connections = url, Semaphore(_CONNECTIONS)
 
     def names(self) -> list[str]:
         with self._session() as session:
-            return [it for (it,) in session.execute("SELECT DISTINCT owner FROM upload_manifests")]
+            return SessionStores(session).names()
 
     @contextmanager
     def open(self, name: str, quota: int = 0) -> Iterator[UploadStore]:
