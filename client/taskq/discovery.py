@@ -83,7 +83,9 @@ class Route(NamedTuple):
 
     @property
     def _has_two_ways(self) -> bool:
-        return not self.server and self.home.knows_heads and self.home.hosts_broker
+        """On a head, or on one that has been retired and whose agent has stayed."""
+        home = self.home
+        return not self.server and home.knows_heads and home.client_socket == home.broker_socket
 
     def _bearings(self, login: Credentials) -> Bearings:
         return of_login(login, self.home.login_key)

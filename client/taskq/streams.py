@@ -16,6 +16,9 @@ _LOOK_SECONDS = 2.0
 _PATIENCE_SECONDS = 30.0
 
 _lock = threading.Lock()
+os.register_at_fork(
+    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+)
 _watched: dict[tuple[int, Route], dict[Stream, int]] = {}  # by process; each with its term
 
 

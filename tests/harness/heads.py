@@ -2,9 +2,12 @@
 
 from contextlib import contextmanager, suppress
 
+import tomlkit
+
 import taskq
 from taskq_protocol.errors import TaskqError
 from taskq_protocol.host.home import Home
+from taskq_protocol.wire.joining import join
 from tests.harness.cluster import Node
 from tests.harness.daemons import AGENT_SETTINGS, Daemon, write_config
 from tests.harness.lab import _own_loopback_address
@@ -89,7 +92,7 @@ class Heads(list):
         if head.role == "standby":
             eventually(lambda: self.roles().get(head.address) == "standby")
         keys = [Home.at(node.home).node_key for node in self.nodes if node.agent.running]
-        eventually(lambda: all(head.address in key.read_text() for key in keys))
+        eventually(lambda: all(head.address in key.read_text() for key in keys if key.exists()))
 
     def leader(self, *, besides=None):
         return eventually(
@@ -106,6 +109,26 @@ class Heads(list):
         with suppress(TaskqError):
             return {head.address: head.role for head in self.client.heads()}
         return {}
+
+    def add_agent(self, head):
+        """The head's own, under its name. Returns once it has a key."""
+        head.configure()
+        with (head.home / "config.toml").open("a") as file:
+            file.write(tomlkit.dumps({"agent": AGENT_SETTINGS}))
+        self.nodes.append(node := Node(self, head.name, head.shell, None))
+        node.agent.start()
+        self.sandbox.cleanups.callback(lambda: node.agent.running and node.agent.stop())
+        eventually(lambda: Home.at(head.home).knows_heads, describe=lambda: node.agent.log)
+        return node
+
+    def client_at(self, home, **options):
+        return self.sandbox.cleanups.enter_context(taskq.Client(home, **options))
+
+    def log_in(self, user):
+        """The home of a remote user, on loopback."""
+        home = self.sandbox.folder(f"laptop-of-{user}")
+        join(self.client.admin.invite(user), "user", Home.at(home).login_key)
+        return home
 
     def join_node(self, name, **settings):
         shell = Shell(self.sandbox, self.sandbox.folder(name))

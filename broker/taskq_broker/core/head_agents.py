@@ -21,8 +21,7 @@ def is_anothers(cluster: Cluster, name: str, head: str | None) -> bool:
 
 def nodes_of_other_heads(cluster: Cluster, head: str | None) -> frozenset[str]:
     members = cluster.members.values() if cluster.heads.term else ()
-    others = set(cluster.heads.addresses) - {head}
-    return frozenset(str(each.name) for each in members if each.head in others)
+    return frozenset(str(each.name) for each in members if each.head not in (None, head))
 
 
 def on_join_as_head(cluster: Cluster, caller: Caller, request: JoinAsHead) -> str:

@@ -60,7 +60,7 @@ def install_agent(token: str | None, name: str | None, *, reload: bool) -> str:
     _require_root("install agent")
     if token is not None and not token.strip():
         raise InvalidInput("the token is empty", "give what `taskq invite node` printed")
-    if not (token or _HOME.hosts_broker or _HOME.node_key.exists()):
+    if not (token or _HOME.hosts_broker or _HOME.node_key.exists() or _HOME.head_key.exists()):
         raise InvalidInput(
             "this machine has no broker, and has not joined one",
             "add --join with a token from `taskq invite node`, or run `taskq install broker` first",

@@ -8,6 +8,7 @@ from typing import Literal
 import zmq
 
 from taskq_protocol.messages.whereabouts import Heads
+from taskq_protocol.wire import names
 from taskq_protocol.wire.bearings import Bearings
 from taskq_protocol.wire.loop import Callback, Loop, Timer
 from taskq_protocol.wire.search import Found, Search
@@ -20,6 +21,7 @@ Contact = Literal["good", "quiet", "none"]
 _WATCH_SECONDS = 0.5
 _STEP_SECONDS = 0.1
 _SETTLE_SECONDS = 1.0
+_LOYAL_SECONDS = 5.0  # a leader may answer at several addresses, and one will do
 
 
 class Destination:
@@ -33,11 +35,12 @@ class Destination:
         self.has_heads = bool(bearings and bearings.has_heads)
         self._search: Search | None = None
         self._timer: Timer | None = None
-        self._settled_at = 0.0
+        self._settled_at = self._loyal_until = 0.0
         self._heads = Heads()  # as the broker that it goes to has them
         choices = self._choices
         self._address = local or (choices[0] if len(choices) == 1 else None)
         self.reached = self._address  # None until a search has found one
+        self._is_by_name = self.tcp_address is not None
         self._watch()
 
     def __str__(self) -> str:
@@ -83,11 +86,12 @@ class Destination:
         return (*filter(None, [self._local]), *(self.bearings.addresses if self.bearings else ()))
 
     def _watch(self, seconds: float = 0.0) -> None:
-        if not self._timer and self.bearings and self._choices != (self._address,):
+        if not self._timer and self.bearings and self._choices != (self.reached,):
             self._timer = self._loop.later(seconds, self._tend)
 
     def _tend(self) -> None:
         self._timer = None
+        self._go_by_numbers()
         contact = self.contact() if self._address else "none"
         if contact == "good" or not self.bearings:
             self._end_search()
@@ -105,12 +109,26 @@ class Destination:
     def _is_better(self, found: Found, contact: Contact) -> bool:
         if found.heads and found.heads.follows(self._heads):
             return True
-        return contact == "none" and found.reached != self.reached
+        if found.reached == self.reached:
+            self._loyal_until = time.monotonic() + _LOYAL_SECONDS
+        return contact == "none" and time.monotonic() >= self._loyal_until
+
+    def _go_by_numbers(self) -> None:
+        """Now that there are other heads, which ZeroMQ would neglect while it looks a name up."""
+        if not self._is_by_name or not self._address:
+            return
+        if not (numbers := names.in_numbers(self._address)):
+            names.look_up(self._address)
+            return
+        self._is_by_name = False
+        if numbers != self.reached:
+            self.reached = numbers
+            self._follow()
 
     def _move(self, found: Found) -> None:
         self._end_search()
         self._address, self.reached = found.address, found.reached
-        self._settled_at = time.monotonic() + _SETTLE_SECONDS
+        self._is_by_name, self._settled_at = False, time.monotonic() + _SETTLE_SECONDS
         if found.heads:
             self.learn(found.heads)
         if found.heads and found.heads.term:

@@ -31,6 +31,7 @@ class RovingDealer:
         bearings.refresh()
         self._address, *others = bearings.addresses
         self._heads = bearings.heads  # as this connection's broker has them
+        self._is_by_name = not others
         if others:
             self._search = Search(bearings, head_start=_HEAD_START_SECONDS)
         else:
@@ -76,6 +77,8 @@ class RovingDealer:
                     continue
                 self._quiet_since = math.inf
                 self._end_search()
+                if self._is_by_name and self._has_others:  # from now on ZeroMQ looks up no name
+                    self._leave()
                 return data
             is_quiet = time.monotonic() - self._quiet_since > _QUIET_SECONDS
             in_doubt = not self._dealer or (is_quiet and self._has_others)
@@ -132,7 +135,7 @@ class RovingDealer:
     def _leave(self) -> None:
         if self._dealer:
             self._dealer.close()
-        self._dealer, self._quiet_since = None, math.inf
+        self._dealer, self._quiet_since, self._is_by_name = None, math.inf, False
 
     def _end_search(self) -> None:
         if self._search:

@@ -18,7 +18,7 @@ from taskq_protocol.wire.dealer import Dealer
 WHO_LEADS = codec.encode(WhoLeads())
 whereabouts = codec.Decoder[Heads | StandingBy](Heads | StandingBy)
 
-_ASK_SECONDS = 0.5
+_ASK_SECONDS = 2.0  # and on each new connection, which is how a broker begins to lead
 _RENEW_SECONDS = 5.0  # a silent connection may be to a machine that has since restarted
 _LOOK_UP_SECONDS = 1.0
 _GLANCE_SECONDS = 0.05
@@ -91,7 +91,10 @@ class _Probe:
     def step(self, bearings: Bearings, now: float) -> Found | StandingBy | None:
         if not (dealer := self.dealer or self._connect(bearings, now)):
             return None
-        if dealer.key_was_refused():
+        events = dealer.events()
+        if zmq.EVENT_HANDSHAKE_SUCCEEDED in events:
+            self._next_question = now
+        if zmq.EVENT_HANDSHAKE_FAILED_AUTH in events:
             self.close()
             self._next_question = now + _RENEW_SECONDS
             return Found(self._address, self._reached, None)
@@ -111,7 +114,7 @@ class _Probe:
     def close(self) -> None:
         if self.dealer:
             self.dealer.close()
-        self.dealer, self.has_asked = None, False
+        self.dealer, self.has_asked, self._next_question = None, False, 0.0
 
     def _connect(self, bearings: Bearings, now: float) -> Dealer | None:
         if now < self._next_question:
@@ -121,5 +124,6 @@ class _Probe:
             names.look_up(self._address)
         if reached := names.in_numbers(self._address):
             credentials = bearings.credentials if reached.startswith("tcp://") else None
-            self.dealer, self._reached, self._heard_at = Dealer(reached, credentials), reached, now
+            self.dealer = Dealer(reached, credentials, events=zmq.EVENT_HANDSHAKE_SUCCEEDED)
+            self._reached, self._heard_at = reached, now
         return self.dealer

@@ -10,15 +10,19 @@ from taskq_protocol.messages.administration import JoinAsHead, ListMembers
 from taskq_protocol.messages.requests import Ping
 from taskq_protocol.wire import codec
 from taskq_protocol.wire.frames import Forwarded, Reply, Returned
+from taskq_protocol.wire.joining import join
 from taskq_protocol.wire.keys import KeyPair, load_credentials
+from tests.harness.heads import Heads
 from tests.harness.shell import Shell
 from tests.harness.wire import Wire, new_call, submission
 
 
-def test_only_a_head_speaks_as_one(heads, sandbox, alice):
-    second = heads.add_head()
-    second.add_agent("head2")
-    node, key = Wire(sandbox, heads.node_key("gpu1")), KeyPair.generate().public
+def test_only_a_head_speaks_as_one(database, sandbox, alice):
+    heads = Heads(sandbox, database)
+    first, second = heads.add(), heads.add()
+    heads.add_agent(second)
+    joined = join(first.client.admin.invite(), "node", sandbox.root / "key.json", "gpu1")
+    node, key = Wire(sandbox, joined), KeyPair.generate().public
 
     def ask(wire, request):
         call = codec.encode(new_call(request))
@@ -28,15 +32,15 @@ def test_only_a_head_speaks_as_one(heads, sandbox, alice):
 
     assert not ask(node, Ping())["admin"]
     assert "only an administrator" in ask(node, JoinAsHead(key, "gpu9", "state"))
-    assert "needs no invitation" in ask(Wire(sandbox, heads.home / "broker.sock"), Ping())
+    assert "needs no invitation" in ask(Wire(sandbox, first.home / "broker.sock"), Ping())
     refused = Shell(sandbox, second.home, account=alice).taskq("members", check=False)
     assert "only an administrator" in refused.stderr
     assert second.client.admin.members()
 
     for taken in ("gpu1", "head2"):
         with pytest.raises(Refused, match="already a node"):
-            Wire(sandbox, heads.home / "broker.sock").call(JoinAsHead(key, taken, "state"))
-        assert "another machine" in Wire(sandbox, heads.home / "broker.sock").hello(taken).why
+            Wire(sandbox, first.home / "broker.sock").call(JoinAsHead(key, taken, "state"))
+        assert "another machine" in Wire(sandbox, first.home / "broker.sock").hello(taken).why
 
     agents = load_credentials(Home.at(second.home).head_key)
     at_the_standby = Wire(sandbox, replace(agents, address=second.address))
