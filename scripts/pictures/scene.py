@@ -11,7 +11,7 @@ from types import SimpleNamespace
 from msgspec.structs import replace
 
 from taskq import Client
-from taskq_broker import daemon
+from taskq_broker import daemon, serving
 from taskq_protocol.host.clock import Uptime
 from taskq_protocol.host.home import Home
 from taskq_protocol.messages.attempts import Outcome
@@ -130,12 +130,12 @@ def lab(folder):
 
 
 def _serve(home, ahead):
-    daemon.time = SimpleNamespace(
+    serving.time = SimpleNamespace(
         time=lambda: time.time() - MINUTES * 60 + ahead.value,
         monotonic=lambda: time.monotonic() + ahead.value,
         thread_time=time.thread_time,
     )
-    daemon.read_uptime = lambda: Uptime("boot", daemon.time.monotonic())
+    serving.read_uptime = lambda: Uptime("boot", serving.time.monotonic())
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     daemon.serve(Home.at(home), listen=f"tcp://127.0.0.1:{port}")
