@@ -27,6 +27,7 @@ KINDS = ("kill", "freeze", "cut", "restart")
 FAULTS = int(os.environ.get("FAULTS", len(KINDS)))
 PROMISED_SECONDS = 20
 PAUSE_SECONDS = 0.25
+END_SESSIONS = "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE client_addr = '{}'"
 
 
 class Stream:
@@ -102,6 +103,10 @@ class Trial:
         elif kind == "restart":
             self.server.restart(rng.choice(["fast", "immediate"]))
             yield
+        elif kind == "evict":  # it believes in its lease, and the lock is free at once
+            with self.network.partition(leader.machine):
+                self.server.sql(END_SESSIONS.format(leader.machine.address))
+                yield
         else:
             with leader.frozen() if kind == "freeze" else self.network.partition(leader.machine):
                 yield
@@ -115,6 +120,7 @@ def test_no_fault_loses_or_doubles_a_job_or_makes_two_leaders(sandbox):
         kind, mid_commit = KINDS[place], (lap + place // 2 + place) % 2 == 0
         times[kind].append(took := trial.suffer(kind, mid_commit, rng))
         print(f"{number + 1}: {kind}{' in mid-commit' * mid_commit}, {took:.1f} s", flush=True)
+    times["evict"].append(trial.suffer("evict", False, rng))
 
     told = [each for stream in trial.streams for each in stream.stop()]
     client = trial.heads.client

@@ -182,3 +182,10 @@ def test_head_whose_clock_is_years_ahead_ages_nothing(sandbox, heads):
     assert second.client.admin.prune("10min") == 0
     until(second.client.job(later.id), state="pending")
     assert [it.name for it in second.client.admin.members() if it.uses_left] == ["carol"]
+
+
+def test_broker_on_sqlite_has_no_heads_and_does_not_load_psycopg(cluster, node):
+    assert cluster.client.heads() == []
+    assert "HEAD" not in cluster.taskq("nodes").stdout
+    assert "heads" not in {finding.check for finding in cluster.client.doctor()}
+    assert not [it.path for it in cluster.broker.process.memory_maps() if "psycopg" in it.path]
