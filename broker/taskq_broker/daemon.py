@@ -13,7 +13,7 @@ from taskq_broker.ledger.engines import require_psycopg
 from taskq_broker.ledger.errors import FAILURES, UNAVAILABLE
 from taskq_broker.ledger.on_disk import DiskLedger
 from taskq_broker.ledger.opening import damaged
-from taskq_broker.ledger.restoring import Restored, restore_backup
+from taskq_broker.ledger.restoring import Restored, import_engines, restore_backup
 from taskq_broker.serving import Process
 from taskq_protocol.errors import ConfigError, Refused
 from taskq_protocol.host import locks
@@ -64,6 +64,7 @@ def restore(home: Home, backup: Path | None, *, move: bool = False) -> Restored:
         home.broker_state.mkdir(mode=0o700, exist_ok=True)
         owner = home.broker_state.stat()
         if os.geteuid() == 0 and owner.st_uid:  # root must not follow what that user left there
+            import_engines(home.ledger, url)
             os.setgroups([])
             os.setgid(owner.st_gid)
             os.setuid(owner.st_uid)

@@ -8,6 +8,7 @@ import socket
 import sqlite3
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
+from importlib import import_module
 from itertools import zip_longest
 from pathlib import Path
 from typing import BinaryIO
@@ -34,6 +35,14 @@ class Restored:
     is_whole: bool = False  # it is as it was there
     set_aside: Path | None = None  # a SQLite ledger that this head no longer uses
     out_of_reach: str | None = None  # why the former place could not be looked at
+
+
+def import_engines(path: Path, url: str | None) -> None:
+    """For root, before it becomes a user who may be unable to read this code."""
+    if url or whereabouts.is_noted(path):
+        with suppress(ConfigError):  # which is told when it matters
+            require_psycopg()
+            import_module("taskq_broker.ledger.postgresql.place")
 
 
 def restore_backup(

@@ -3,6 +3,7 @@
 A head that has used PostgreSQL keeps a note of that. A move there sets its SQLite file aside.
 """
 
+import os
 import sqlite3
 from contextlib import closing
 from pathlib import Path
@@ -46,6 +47,10 @@ def save(ledger: Path, note: Note) -> None:
     if load(ledger) != note:
         ledger.parent.mkdir(mode=0o700, exist_ok=True)
         write_durably(_path_beside(ledger), msgspec.json.encode(note))
+
+
+def is_noted(ledger: Path) -> bool:
+    return os.path.lexists(_path_beside(ledger))
 
 
 def forget(ledger: Path) -> None:

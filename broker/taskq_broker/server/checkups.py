@@ -5,6 +5,7 @@ from pathlib import Path
 
 from taskq_broker.core.cluster import Cluster
 from taskq_broker.ledger.backup_files import backups_beside, restore_command
+from taskq_broker.ledger.store import Ledger
 from taskq_broker.model.callers import Caller
 from taskq_broker.server.automatic_backups import AutomaticBackups
 from taskq_broker.server.ledger_health import LedgerHealth
@@ -22,16 +23,17 @@ from taskq_protocol.messages.questions import CheckMachine, CheckRelay, Question
 
 
 def examine_broker(
-    cluster: Cluster, ledger: Path, health: LedgerHealth, backups: AutomaticBackups
+    cluster: Cluster, ledger: Ledger, health: LedgerHealth, backups: AutomaticBackups
 ) -> Checkup:
     remedy = "free some space there, or run `taskq prune` and shorten keep_jobs"
-    findings = [disk_finding("the ledger", ledger.parent, remedy)]
+    findings = [disk_finding("backups" if ledger.url else "the ledger", ledger.path.parent, remedy)]
     if health.notice:
         findings.append(Finding("broker", "fault", health.notice, health.remedy))
     if health.rescued:
         remedy = "find out what did that; to use a backup, stop the broker and run `taskq restore`"
         findings.append(Finding("broker", "warning", health.rescued, remedy))
-    findings += [*_of_backups(ledger, backups), *_of_gpus(cluster), *blockers.findings(cluster)]
+    findings += _of_backups(ledger.path, backups)
+    findings += [*_of_gpus(cluster), *blockers.findings(cluster)]
     return Checkup(findings)
 
 

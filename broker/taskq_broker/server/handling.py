@@ -207,8 +207,8 @@ class RequestHandler:
                 limits = yield from quotas.quota_view(cluster, call.caller, query)
                 self.long_answers.latest(call).answer(limits)
             case ExamineBroker():
-                path, backups = self._ledger.path, self.automatic_backups
-                checkup = checkups.examine_broker(cluster, path, self.health, backups)
+                ledger, backups = self._ledger, self.automatic_backups
+                checkup = checkups.examine_broker(cluster, ledger, self.health, backups)
                 if self.heads:
                     checkup.findings += head_checkups.findings(self.heads, cluster.config)
                 checkup.findings += yield from quotas.findings(cluster)

@@ -95,7 +95,7 @@ def restore(
     if done.set_aside:
         note(f"this head's SQLite ledger is now {done.set_aside}")
     if done.is_whole:
-        note("start the broker; no job is held")
+        note("start the broker; its jobs are as they were")
         return
     if done.former:
         note(f"the queue in {done.former} had changed since the backup; its uploads have come too")

@@ -1,10 +1,13 @@
 """A lab moves its queue to PostgreSQL and back, with jobs running, waiting and uploaded."""
 
+import os
 import shutil
 
 from taskq_broker.ledger.backup_files import backups_beside
 from tests.harness import eventually, until
+from tests.harness.cluster import Cluster
 from tests.harness.daemons import write_config
+from tests.harness.postgresql import own_server
 from tests.system.cluster.refusals import refused
 from tests.system.uploads.projects import output, project
 
@@ -27,7 +30,7 @@ def test_a_queue_moves_there_and_back_and_loses_nothing(lab, sandbox, database, 
     lab.taskq("backup", "queue.db")
     configure(lab, database)
     assert "taskq restore --move" in refused(lab.shell, "broker")
-    assert "no job is held" in lab.taskq("restore", "queue.db").stderr
+    assert "its jobs are as they were" in lab.taskq("restore", "queue.db").stderr
     lab.broker.start()
     second, third = upload("from PostgreSQL"), upload("there and back")
     assert second.id == "4"
@@ -52,3 +55,22 @@ def test_a_queue_moves_there_and_back_and_loses_nothing(lab, sandbox, database, 
     assert waiting.wait().state == "succeeded"
     assert len(gate.arrivals) == 1
     assert carol.ping().user == "carol"
+
+
+def test_root_moves_it_as_the_brokers_user_with_that_ones_password(sandbox, alice):
+    cluster, server = Cluster(sandbox), own_server(sandbox)
+    cluster.submit("true", wait_for_node=True)
+    cluster.broker.stop()
+    write_config(cluster.home, broker={"ledger": (url := server.new_database())})
+    server.sql("ALTER ROLE taskq PASSWORD 'secret'")
+    (server.data / "pg_hba.conf").write_text("local all postgres trust\nlocal all all password\n")
+    server.restart()
+    (password := cluster.home / "postgresql/pgpass").parent.mkdir()
+    password.touch(0o600)
+    for path in (password, cluster.home, *cluster.home.rglob("*")):
+        os.chown(path, alice.uid, alice.gid)
+    assert "postgresql/pgpass" in refused(cluster.shell, "restore", "--move")
+    password.write_text("*:*:*:taskq:secret\n")
+    cluster.taskq("restore", cluster.home / "broker/ledger.db")
+    assert server.sql("SELECT number FROM taskq.submissions", url) == [(1,)]
+    assert {path.owner() for path in (cluster.home / "broker").iterdir()} == {alice.name}
