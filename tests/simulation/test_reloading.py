@@ -34,7 +34,7 @@ BEFORE = "[projects.p]\n[users.u]\n[broker]\n"
 TITLES = {"broker": BrokerConfig, "projects.p": ProjectConfig, "users.u": UserConfig}
 KEYS = [(title, key) for title, kind in TITLES.items() for key in kind.__struct_fields__]
 # One of these suits any key.
-VALUES = ('"17h"', "17", "true", '"17G"', '{ gpu = "a" }')
+VALUES = ('"17h"', "17", "true", '"17G"', '{ gpu = "a" }', '"postgresql:///queue"')
 
 
 class Head:
