@@ -77,12 +77,11 @@ def test_calls_sent_to_a_frozen_leader_have_one_effect(heads, gate):
         heads.add_agent(head)
     job = first.client.submit(gate.command, on=first.name)
     gate.reached()
-    notes = []
     homes = [first.home, second.home, heads.join_node("gpu1").home, heads.log_in("root")]
-    clients = [heads.client_at(home, notify=notes.append) for home in homes]
+    notes = {home: [] for home in homes}
+    clients = [heads.client_at(home, notify=notes[home].append) for home in homes]
     for client in clients:
         client.submit("true", name="early")
-    notes.clear()
 
     with ThreadPoolExecutor(len(homes) + 1) as pool:
         inside = pool.submit(heads.client_at(homes[-1]).job(job.id).exec, ["sh", "-c", gate.wait])
@@ -90,7 +89,7 @@ def test_calls_sent_to_a_frozen_leader_have_one_effect(heads, gate):
         with first.frozen():
             made = list(pool.map(lambda it: it.submit("true", name="late"), clients))
             assert {each.wait().state for each in made} == {"succeeded"}
-            assert ["waiting for the broker" in each for each in notes] == [True] * len(homes)
+            assert all("waiting for the broker" in " ".join(each) for each in notes.values())
             with pytest.raises(StreamBroken):
                 inside.result(30)
             for head in heads:
