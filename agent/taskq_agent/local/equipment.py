@@ -58,10 +58,11 @@ class Equipment:
     ) -> None:
         """`attempts` are those that keepers have. `changed` is called when the report has."""
         self._settings, self._tree, self._attempts = settings, tree, attempts
-        only_user, devices = settings.machine.only_user, state_devices(home)
+        only_user = settings.machine.only_user
         self.logs = home.log_folder(settings.config.log_dir)
         self.users = Users(identity.name, settings, str(self.logs))
         self.spool = Spool(home.spool)
+        devices = state_devices(home)  # only now is the spool's folder sure to exist
         self.meters = Meters(self.spool, settings)
         self.channels = Channels(home.spool, identity.name)
         self.keepers = Keepers(loop, tree, self.channels)
