@@ -31,6 +31,11 @@ class QueueEntry(NamedTuple):
     def id(self) -> JobId:
         return JobId(self.number, self.task)
 
+    @property
+    def age(self) -> tuple[int, int]:
+        """The older is the smaller."""
+        return self.number, self.task or 0
+
 
 class Front(NamedTuple):
     """The front of the queue at some moment, as one user sees it."""
@@ -53,17 +58,16 @@ class Queues(dict[Demand, "SortedList[QueueEntry]"]):
     """The jobs that could start, in order, for each demand."""
 
     def __init__(self) -> None:
-        self._by_user: dict[str, dict[Demand, None]] = {}
         self._tiers: Counter[int] = Counter()
         self._changed: dict[Demand, None] = {}
+        self._touched: dict[Demand, None] = {}
 
     def add(self, entry: QueueEntry, demand: Demand) -> None:
         if demand not in self:
             self[demand] = SortedList()
-            self._by_user.setdefault(demand.user, {})[demand] = None
         self[demand].add(entry)
         self._tiers[entry.tier] += 1
-        self._changed[demand] = None
+        self._changed[demand] = self._touched[demand] = None
 
     def add_all(self, entries: list[QueueEntry], demand: Demand) -> None:
         self.add(entries[0], demand)
@@ -79,34 +83,25 @@ class Queues(dict[Demand, "SortedList[QueueEntry]"]):
     def remove(self, entry: QueueEntry, demand: Demand) -> None:
         self[demand].remove(entry)
         if not self[demand]:
-            del self[demand], self._by_user[demand.user][demand]
+            del self[demand]
+        self._touched[demand] = None
         self._tiers[entry.tier] -= 1
         if not self._tiers[entry.tier]:
             del self._tiers[entry.tier]
 
-    def front(self, user: str) -> Front:
-        """The user must have a job that is not preemptible."""
-        own = (self[demand][0] for demand in self._by_user[user] if not demand.preemptible)
-        return Front(min(own), min(self._tiers))
-
-    def put_ahead(
-        self, entry: QueueEntry, user: str, since: Front
-    ) -> Iterator[tuple[QueueEntry, Demand]]:
-        """The jobs that its user or an administrator has put ahead of `entry` since then."""
-        own, tier, now = min(since.own, entry), min(since.tier, entry.tier), self.front(user)
-        if now.own < own or now.tier < tier:
-            for demand, queue in self.items():
-                if queue[0].tier < tier or (demand.user == user and queue[0] < own):
-                    yield queue[0], demand
+    @property
+    def first_tier(self) -> int:
+        return min(self._tiers)
 
     def take_changed(self) -> list[Demand]:
         """The demands that have gained a job since the last take."""
         changed, self._changed = self._changed, {}
         return [demand for demand in changed if demand in self]
 
-    def take_all(self) -> list[Demand]:
-        self._changed = {}
-        return list(self)
+    def take_touched(self) -> Iterable[Demand]:
+        """The demands that have gained or lost a job since the last such take."""
+        touched, self._touched = self._touched, {}
+        return touched
 
 
 class Line:
@@ -120,6 +115,7 @@ class Line:
     ) -> None:
         self._queues, self._score = queues, score
         self._heads: dict[str, list[tuple[QueueEntry, int, Demand]]] = {}
+        self._offered: set[str] = set()  # whose jobs, since the last was taken
         for demand in demands:
             self.offer_again(demand)
 
@@ -129,8 +125,11 @@ class Line:
         while users:
             *_, user = heapq.heappop(users)
             entry, position, demand = heapq.heappop(self._heads[user])
+            self._offered = {user}
             yield entry, demand, position
-            if self._heads[user]:
+            if len(self._offered) > 1:
+                users = sorted(map(self._standing, filter(self._heads.get, self._heads)))
+            elif self._heads[user]:
                 heapq.heappush(users, self._standing(user))
 
     def offer_again(self, demand: Demand, position: int = 0) -> None:
@@ -138,6 +137,7 @@ class Line:
         if position < len(queue):
             heads = self._heads.setdefault(demand.user, [])
             heapq.heappush(heads, (queue[position], position, demand))
+            self._offered.add(demand.user)
 
     def _standing(self, user: str) -> tuple[int, float, int, str]:
         entry = self._heads[user][0][0]

@@ -1,6 +1,6 @@
-"""One scheduling pass. It costs by distinct demands and node states, not by their numbers."""
+"""One scheduling pass. It costs by families of demands and node states, not by their numbers."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import partial
 from itertools import starmap
 from typing import Protocol
@@ -9,6 +9,8 @@ from taskq_broker.model.demand import Demand
 from taskq_broker.model.jobs import Job
 from taskq_broker.model.nodes import Node, Tenant
 from taskq_broker.scheduler import allowances, claims
+from taskq_broker.scheduler.families import Family
+from taskq_broker.scheduler.futility import Futility
 from taskq_broker.scheduler.guarantees import Guarantees, has_new_guaranteed, mark_reservation
 from taskq_broker.scheduler.ordering import QueueEntry
 from taskq_broker.scheduler.passing import Passing
@@ -18,6 +20,7 @@ from taskq_broker.scheduler.relaying import relay_with_room
 from taskq_broker.scheduler.reservation import NEVER, Reservation
 from taskq_broker.scheduler.room_search import RoomSearch
 from taskq_broker.scheduler.serving import harmless_form, unusable_service
+from taskq_broker.scheduler.skimming import Skimmer
 from taskq_broker.scheduler.state import Scheduler
 from taskq_broker.scheduler.trying import Result
 
@@ -65,10 +68,14 @@ class _Pass:
             guarantees = Guarantees(self._scheduler, self._search, self._try, self._reserve)
             guarantees.serve_around(self._serve_reservation, self._were_preempting)
             self._resume_preempting(self._were_preempting)
-        untried = queues.take_changed() if plan.blocked else queues.take_all()
-        demands = [demand for demand in untried if demand not in plan.blocked]
-        self._serve([demand for demand in demands if not demand.preemptible])
-        self._serve([demand for demand in demands if demand.preemptible])
+        changed_demands = queues.take_changed()
+        untried = [it for it in changed_demands if it not in plan.blocked] if plan.blocked else []
+        families = [] if plan.blocked else self._scheduler.families.all()
+        for preemptible in (False, True):
+            self._serve(
+                [demand for demand in untried if demand.preemptible == preemptible],
+                [family for family in families if family.demands[0].preemptible == preemptible],
+            )
         has_new_passers = self._search.has_new_passers and self._has_started
         return has_new_passers or claims.has_lapsed(self._scheduler)
 
@@ -95,7 +102,7 @@ class _Pass:
         entry, demand = reservation.entry, reservation.demand
         if entry not in self._queues.get(demand, ()):
             return False
-        ahead = self._queues.put_ahead(entry, demand.user, since=reservation.front)
+        ahead = self._scheduler.families.put_ahead(entry, demand.user, since=reservation.front)
         return not any(starmap(self._is_kept_back, ahead))
 
     def _is_kept_back(self, entry: QueueEntry, demand: Demand) -> bool:
@@ -143,27 +150,43 @@ class _Pass:
                 if entry in self._queues.get(demand, ()):
                     self._try(entry, demand)
 
-    def _serve(self, demands: list[Demand]) -> None:
-        plan, queues = self._plan, self._queues
-        line = allowances.line_up(self._scheduler, queues, demands, self._now)
-        for entry, demand, position in line:
-            result = Result.PREEMPTING if entry in plan.preempting else self._try(entry, demand)
-            if result is Result.STARTED:
-                line.offer_again(demand, position)
-            elif result is Result.PREEMPTING:
-                line.offer_again(demand, position + 1)
-            elif result is Result.WITHHELD:
-                plan.blocked.add(demand)
-            elif len(queues) == 1 and self._scheduler.streak.covers(demand):
-                self._send_ahead(demand)
+    def _serve(self, demands: list[Demand], families: Sequence[Family] = ()) -> None:
+        if not (demands or families):
+            return
+        skimmer = Skimmer(self._scheduler, demands, families, self._is_futile)
+        for entry, demand, position in skimmer.line:
+            is_preempting = entry in self._plan.preempting
+            result = Result.PREEMPTING if is_preempting else self._try(entry, demand)
+            if has_decided := result in (Result.STARTED, Result.PREEMPTING):
+                skimmer.line.offer_again(demand, position + (result is Result.PREEMPTING))
             else:
-                plan.blocked.add(demand)
-                if result is Result.AT_QUOTA:
-                    allowances.note_quota(
-                        self._scheduler, entry, demand, self._search.could_reserve
-                    )
-                elif plan.reservation is None and not demand.preemptible:
-                    self._reserve(entry, demand)
+                has_decided = self._leave_waiting(entry, demand, result)
+            skimmer.note_try(entry, demand, has_decided=has_decided)
+        skimmer.take_back()
+
+    def _leave_waiting(self, entry: QueueEntry, demand: Demand, result: Result) -> bool:
+        """Says whether that has changed anything for the jobs behind it."""
+        plan, scheduler = self._plan, self._scheduler
+        is_alone = result is not Result.WITHHELD and len(self._queues) == 1
+        if is_alone and scheduler.streak.covers(demand):
+            self._send_ahead(demand)
+            return True
+        plan.blocked.add(demand)
+        if result is Result.AT_QUOTA:
+            noted = len(plan.at_quota)
+            allowances.note_quota(scheduler, entry, demand, self._search.could_reserve)
+            return len(plan.at_quota) > noted
+        if result is Result.NO_ROOM and plan.reservation is None and not demand.preemptible:
+            self._reserve(entry, demand)
+            return plan.reservation is not None
+        return False
+
+    def _is_futile(self, family: Family, start: int) -> bool:
+        def could_preempt(entry: QueueEntry, demand: Demand) -> bool:
+            return bool(self._place_by_preempting(entry, demand)[0])
+
+        futility = Futility(self._scheduler, self._search, self._passing, could_preempt)
+        return not self._were_preempting and futility.holds(family, start)
 
     def _try(self, entry: QueueEntry, demand: Demand) -> Result:
         """A relay with room takes the job, unless a node that comes before it in --on has room."""
@@ -289,7 +312,7 @@ class _Pass:
                 self._search.lasting.setdefault(node.name, []).append(allocation)
 
     def _reserve(self, entry: QueueEntry, demand: Demand) -> None:
-        front = self._queues.front(demand.user)
+        front = self._scheduler.families.front(demand.user)
         reservation = Reservation(entry, demand, front, after=[*self._plan.preempting])
         if self._search.renew(reservation):
             self._plan.reservation = reservation

@@ -84,6 +84,10 @@ class RunTimes:
     def knows(self, submission: Submission) -> bool:
         return Kind(submission.spec.name, None) in self._histories.get(submission.user, ())
 
+    def names(self, user: str) -> set[str]:
+        """The user's jobs of any other names are predicted alike."""
+        return {kind.name for kind in self._histories.get(user, ()) if kind.name is not None}
+
     def learn(self, submission: Submission, job: Job, attempt: Attempt) -> None:
         """A run that was cut short tells only that such a job can take at least so long."""
         if attempt.started_at is None or attempt.ended_at is None or submission.spec.service:

@@ -12,6 +12,7 @@ from taskq_broker.scheduler.budgets import Budgets
 from taskq_broker.scheduler.cluster_view import ClusterView
 from taskq_broker.scheduler.deadlocks import Deadlocks
 from taskq_broker.scheduler.fair_share import FairShare
+from taskq_broker.scheduler.families import Families
 from taskq_broker.scheduler.fleet import Fleet
 from taskq_broker.scheduler.ordering import QueueEntry
 from taskq_broker.scheduler.packing.ranking import Packer
@@ -30,6 +31,7 @@ class Scheduler:
     def __init__(self, cluster: ClusterView, policy: Policy, run_times: RunTimes) -> None:
         self.cluster = cluster
         self.backlog = Backlog()
+        self.families = Families(self.backlog.queues)
         self.fleet = Fleet()
         self.policy = policy
         self.plan = Plan()
@@ -54,7 +56,7 @@ class Scheduler:
         if submission and (job := submission.jobs.get(saved.job.task)):
             entry, demand = QueueEntry.of(job), submission.demand_of(job)
             if entry in queues.get(demand, ()):
-                self.plan.reservation = Reservation(entry, demand, queues.front(demand.user))
+                self.plan.reservation = Reservation(entry, demand, self.families.front(demand.user))
                 self.plan.reservation.take_up(saved)
 
     def run_time(self, entry: QueueEntry) -> RunTime:
