@@ -17,7 +17,7 @@ from taskq_broker.ledger.restoring import Restored, import_engines, restore_back
 from taskq_broker.serving import Process
 from taskq_protocol.errors import ConfigError, Refused
 from taskq_protocol.host import locks
-from taskq_protocol.host.accounts import actor_name, sudo_uid, user_name
+from taskq_protocol.host.accounts import actor_name, sudoer, user_name
 from taskq_protocol.host.config import load_config
 from taskq_protocol.host.daemons import make_public_folder, run_supervised
 from taskq_protocol.host.home import Home
@@ -55,7 +55,7 @@ def restore(home: Home, backup: Path | None, *, move: bool = False) -> Restored:
             f"there is no file {backup}" if backup else "name the backup to restore",
             f"run {restore_command(home.ledger)}",
         )
-    by = actor_name(user_name(os.geteuid()), sudo_uid())
+    by = actor_name(user_name(os.geteuid()), sudoer())
     url = load_config(home.config_file).broker.ledger
     if url and backup and home.ledger.exists() and backup.samefile(home.ledger):
         backup = None  # read as a file, it would lack what is in its write-ahead log

@@ -21,7 +21,7 @@ from taskq_protocol.errors import (
     OutcomeUnknown,
     Refused,
 )
-from taskq_protocol.host.accounts import sudo_uid
+from taskq_protocol.host.accounts import sudoer
 from taskq_protocol.messages import features
 from taskq_protocol.messages.requests import (
     BrokerInfo,
@@ -156,7 +156,7 @@ class Connection:
     ) -> T:
         # One id for every try: a copy that was sent before a refusal came may yet be obeyed.
         # Ids that grow with time keep the broker's index of them compact.
-        call = Call(f"{time.time_ns():x}-{os.urandom(8).hex()}", request, sudo_uid())
+        call = Call(f"{time.time_ns():x}-{os.urandom(8).hex()}", request, sudoer())
         started = time.monotonic()
         while True:
             reply = self._exchange(call, patience, undo_stop)

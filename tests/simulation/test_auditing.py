@@ -26,7 +26,7 @@ from taskq_protocol.values.ids import JobId
 from tests.simulation.bench import Bench
 
 ADMIN, ANN, BOB = Caller("eve", admin=True), Caller("ann"), Caller("bob")
-SUDOER = Caller("root", admin=True, sudo_uid=4242424)
+SUDOER = Caller("root", admin=True, sudoer="sue")
 RUNNING, WAITING, FAILED = ["1"], ["2"], ["3"]
 SETTINGS = Config(BrokerConfig(max_time=3600.0))
 LONG = requests.Submit(
@@ -68,7 +68,7 @@ ACTS = [
     RemoveRelay("old", shared=True),
 ]
 # These change only what is the caller's own, or nothing.
-NO_ACTS = {StopForRequeue, admin.Join, admin.ListMembers}
+NO_ACTS = {StopForRequeue, admin.Join, admin.JoinAsHead, admin.ListMembers}
 
 
 class Office(Bench):
@@ -121,7 +121,7 @@ def test_no_request_is_left_out():
 
 
 @pytest.mark.parametrize("act", ACTS, ids=lambda act: type(act).__name__)
-@pytest.mark.parametrize(("caller", "name"), [(ADMIN, "eve"), (SUDOER, "4242424 (sudo)")])
+@pytest.mark.parametrize(("caller", "name"), [(ADMIN, "eve"), (SUDOER, "sue (sudo)")])
 def test_an_act_takes_an_administrator_and_names_them(office, act, caller, name):
     with pytest.raises(Refused):
         office.ask(BOB, act)

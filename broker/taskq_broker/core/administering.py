@@ -84,7 +84,7 @@ def revoke(
         event = events.MemberRevoked(kind, name, 0, *revoked_users.count_jobs(cluster, name), by=by)
         booked_room.drop_those_of(cluster, user=name)
     elif node := cluster.nodes.get(name):
-        is_a_heads = all(cluster.members[key].head in cluster.heads.addresses for key in keys)
+        is_a_heads = all(cluster.is_of_a_head(cluster.members[key]) for key in keys)
         if node.connected and is_a_heads:  # its agent would only come back
             raise Refused(f"{name} needs no key on the broker's machine", "stop its agent first")
         booked_room.drop_those_of(cluster, node=name)

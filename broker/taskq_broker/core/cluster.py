@@ -20,6 +20,7 @@ from taskq_broker.model.dependencies import (
     Verdict,
 )
 from taskq_broker.model.directory import Directory, NoDirectory
+from taskq_broker.model.heads import HeadRecord
 from taskq_broker.model.instant import Instant
 from taskq_broker.model.jobs import Attempt, Job, Placement
 from taskq_broker.model.members import Member
@@ -74,6 +75,7 @@ class Cluster:
         self.directory = directory or NoDirectory()
         self.host = host  # the name by which other machines reach this one
         self.heads = Heads()
+        self.head_records: tuple[HeadRecord, ...] = ()
         self.now = now
         self.clock = clock or SteadyClock(now.wall)
         self.paused: str | None = None  # why no job is started for now
@@ -129,6 +131,15 @@ class Cluster:
     def is_privileged(self, user: str) -> bool:
         """On any head."""
         return user in self._heads_accounts or self._is_privileged_here(user)
+
+    def standby(self, key: str) -> HeadRecord | None:
+        return next((head for head in self.head_records if head.standby_key == key), None)
+
+    def is_of_a_head(self, member: Member) -> bool:
+        """Whether it is the agent of one that has been neither forgotten nor replaced."""
+        return any(
+            (it.address, it.place) == (member.head, member.place) for it in self.head_records
+        )
 
     def member(self, key: str) -> Member | None:
         member = self.members.get(key)

@@ -13,7 +13,7 @@ from taskq_broker.heads.stepping_down import reap_children
 from taskq_broker.ledger.errors import LedgerError
 from taskq_broker.ledger.postgresql.leadership import Candidate
 from taskq_broker.model.heads import LEASE_SECONDS, NOTE_SECONDS, Head, HeadRecord
-from taskq_broker.server.heads import addresses_of, setting_digests
+from taskq_broker.server.roster import addresses_of, setting_digests
 from taskq_protocol.errors import ConfigError
 from taskq_protocol.host.clock import read_uptime
 from taskq_protocol.host.config import Config
@@ -114,8 +114,11 @@ class Lookout:
             self._record = replace(self._record, settings=digests, problem=problem)
             self.heads = candidate.heads()
             keys = candidate.keys() or self.view.keys
-            self.view = self.view._replace(keys=keys, addresses=addresses_of(self.heads))
-            candidate.note(replace(self._record, uptime=read_uptime()))
+            try:  # first, since the leader admits only a key that it finds there
+                candidate.note(replace(self._record, uptime=read_uptime()))
+            finally:
+                addresses = addresses_of(head.record for head in self.heads)
+                self.view = self.view._replace(keys=keys, addresses=addresses)
         except LedgerError:
             if candidate.is_lost:
                 raise

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from taskq_broker.heads.lookout import Lookout, Stopped
 from taskq_broker.heads.records import own_record
+from taskq_broker.heads.standby_sockets import StandbySockets
 from taskq_broker.heads.stepping_down import Restart
 from taskq_broker.heads.term import Term
 from taskq_broker.ledger.credentials import use_credentials_of
@@ -20,7 +21,6 @@ from taskq_broker.ledger.errors import LedgerError
 from taskq_broker.ledger.postgresql.leadership import Candidate
 from taskq_broker.ledger.postgresql.ledger import check_standby
 from taskq_broker.serving import Process
-from taskq_broker.standby_sockets import StandbySockets
 from taskq_protocol.errors import ConfigError, TaskqError
 from taskq_protocol.host.config import Config
 from taskq_protocol.host.daemons import mark_managed
@@ -28,6 +28,7 @@ from taskq_protocol.host.home import Home
 from taskq_protocol.host.spawning import own_command
 from taskq_protocol.host.systemd import LEADING, TAKING_OVER
 from taskq_protocol.wire.codec import Malformed
+from taskq_protocol.wire.keys import KeyPair
 
 log = logging.getLogger(__name__)
 
@@ -73,7 +74,8 @@ class _Standby:
         self, process: Process, url: str, settings: Config | None, step_down: Restart
     ) -> None:
         self._process, self._url, self._step_down = process, url, step_down
-        self._record = own_record(process.home, process.address)
+        self._keys = KeyPair.generate()  # never stored, so that no backup or old disk has it
+        self._record = own_record(process.home, process.address, self._keys.public)
         self._lookout = Lookout(
             self._connect, self._record, settings, self._reread, is_patient=settings is None
         )
@@ -85,7 +87,7 @@ class _Standby:
         process, lookout, signals = self._process, self._lookout, self._process.signals
         done, telling = os.pipe()
         self._term.add_done_callback(lambda _: os.close(telling))
-        with closing(StandbySockets(process.home, process.listen)) as sockets:
+        with closing(StandbySockets(process.home, process.listen, self._keys)) as sockets:
             threading.Thread(target=self._win, daemon=True).start()
             while not (self._term.done() or signals.received):
                 sockets.serve(_LOOK_SECONDS, wake=[done, signals.descriptor])

@@ -12,7 +12,7 @@ from taskq_broker.heads.lease import Lease
 from taskq_broker.ledger.postgresql.leadership import Candidate
 from taskq_broker.ledger.postgresql.ledger import PostgresLedger
 from taskq_broker.model.heads import Head, HeadRecord
-from taskq_broker.server.heads import Heads
+from taskq_broker.server.roster import Roster
 from taskq_broker.serving import Process
 from taskq_protocol.host.clock import SteadyClock, Uptime, read_uptime
 from taskq_protocol.host.config import Config
@@ -45,29 +45,23 @@ class Term:
             ledger.commit(Changes(clock=clock))
         ledger.keys()  # which a standby needs, even if this head has no port
         self.number = ledger.take_term()
-        self._heads = Heads(candidate, lease.guard, replace(record, term=self.number), settings)
-        lease.renew = self._heads.refresh
+        self._roster = Roster(candidate, lease.guard, replace(record, term=self.number), settings)
+        lease.renew = self._roster.refresh
         process.collector.pause = partial(lease.guard, _COLLECTION_SECONDS)
         self.broker = process.load(ledger, settings)
-        self.broker.handler.heads = self._heads
-        self._addresses: Sequence[str] | None = None
-        self._tell_addresses()
+        self.broker.handler.roster = self._roster
+        self.broker.follow_roster()
 
     def between_rounds(self) -> None:
         self._lease.beat()
-        self._tell_addresses()
+        self.broker.follow_roster()
 
     def end(self) -> None:
         """Once its sockets are closed."""
-        self._heads.resign()
+        self._roster.resign()
         self.broker.stop()
         self._lease.end()
         self.ledger.close()
-
-    def _tell_addresses(self) -> None:
-        if (addresses := self._heads.addresses) != self._addresses:
-            self._addresses = addresses
-            self.broker.set_heads(self.number, addresses)
 
 
 def carry_over(clock: SteadyClock, heads: Sequence[Head], here: Uptime) -> bool:

@@ -11,7 +11,7 @@ class Caller(NamedTuple):
     admin: bool = False
     key: str | None = None  # the one that the call came with, over TCP
     vouched_by: str | None = None  # the node that forwarded it
-    sudo_uid: int | None = None
+    sudoer: str | None = None
     via: str | None = None  # the leader's address, as whoever forwarded it has it
     head: str | None = None  # the address of the one that they are on
     elsewhere: frozenset[str] = frozenset()  # the nodes of the other heads
@@ -19,7 +19,7 @@ class Caller(NamedTuple):
     @property
     def actor(self) -> str:
         """Whom events and messages name."""
-        return actor_name(self.user, self.sudo_uid)
+        return actor_name(self.user, self.sudoer)
 
     def is_on(self, node: Node) -> bool:
         if self.key:

@@ -15,6 +15,7 @@ class HeadRecord(Struct, frozen=True, kw_only=True):
     name: str
     place: str  # a digest of its machine and its home
     address: str | None = None
+    standby_key: str | None = None  # the public half of the one that it forwards calls with
     version: str = ""
     settings: dict[str, str] = {}  # a digest of each that is not at its default
     problem: str | None = None  # why it could not lead as it should

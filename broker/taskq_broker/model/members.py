@@ -14,6 +14,7 @@ class Member(Struct, kw_only=True, omit_defaults=True):
     uses: int | None = None
     expires_at: float | None = None
     head: str | None = None  # the address of the one whose own agent it is
+    place: str | None = None  # of that head, since another machine may get its address
     system_accounts: tuple[str, ...] = ()  # of that head, which the leader's machine may lack
 
     @property

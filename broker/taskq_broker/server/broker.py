@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
@@ -28,6 +28,7 @@ from taskq_broker.server.logs import LogFetch
 from taskq_broker.server.notices.outbox import Outbox
 from taskq_broker.server.questions import AgentQuestion
 from taskq_broker.server.retention import Retention
+from taskq_broker.server.roster import Roster, addresses_of
 from taskq_broker.server.streams import StreamOffer
 from taskq_broker.server.timekeeping import Timekeeper, follow
 from taskq_protocol import limits
@@ -72,7 +73,6 @@ class Broker:
         self._settings = self.handler.settings
         self._new_epoch = new_epoch
         self._gate = Gate(self._settings.accounts, self._on_call, self._on_agent_frame, address)
-        self._whereabouts = Heads()
         self._replies: list[tuple[OpenCall, bytes]] = []
         self._pace = pace or Pace()
         self._errands = Errands()
@@ -102,16 +102,18 @@ class Broker:
         return deadline if health.trouble else min(deadline, self._outbox.next_deadline)
 
     def admits(self, key: str) -> bool:
-        return self.cluster.member(key) is not None or key == self._settings.accounts.standbys_key
+        if self.cluster.member(key) or self.cluster.standby(key):
+            return True
+        if self.handler.roster:
+            self.handler.roster.glance()
+            self.follow_roster()
+        return self.cluster.standby(key) is not None
 
-    def set_heads(self, term: int, addresses: Sequence[str]) -> None:
-        """Where there can be standbys. Agents are told with their next orders or heartbeat."""
-        known = self._whereabouts
-        if not known.term:
-            self._settings.accounts.standbys_key = self._ledger.keys().for_heads().public
-        heads = Heads(term, known.began or self.cluster.now.wall, tuple(addresses))
-        if heads != known:
-            self._whereabouts = self.cluster.heads = heads
+    def follow_roster(self) -> None:
+        """Between rounds. Agents hear of a new head at once, since this one may not last."""
+        roster = self.handler.roster
+        if roster and roster.records is not self.cluster.head_records and self._take_heads(roster):
+            self._links.tell_heads()
 
     def begin_round(self, now: Instant) -> None:
         # Time in which the broker was not listening is no node's silence.
@@ -170,7 +172,7 @@ class Broker:
                 self._ledger.commit(
                     Changes(usage=usage, run_times=learned, clock=self.cluster.clock)
                 )
-                if not self.handler.heads:  # who wait for the lock meanwhile
+                if not self.handler.roster:  # who wait for the lock meanwhile
                     self.handler.automatic_backups.finish(self.cluster.clock)
 
     def _load(self, now: Instant) -> None:
@@ -187,7 +189,8 @@ class Broker:
             clock=clock,
             directory=self._directory,
         )
-        self.cluster.heads = self._whereabouts
+        if self.handler.roster:
+            self._take_heads(self.handler.roster)
         singletons.settle(self.cluster)  # questions may come before any pass
         self._answers.use(self.cluster)
         self._links = Links(self.cluster, self._on_answer)
@@ -200,6 +203,14 @@ class Broker:
             self.cluster.changes.clock = clock
         revoked_users.resume(self.cluster)
         on_revoked_since(self.cluster, self._ledger.revoked_elsewhere())
+
+    def _take_heads(self, roster: Roster) -> bool:
+        """Whether their addresses have changed."""
+        self.cluster.head_records = records = roster.records
+        heads = Heads(roster.term, roster.began, addresses_of(records))
+        if is_news := heads != self.cluster.heads:
+            self.cluster.heads = heads
+        return is_news
 
     def _go_on(self) -> None:
         """With what earlier rounds left unfinished."""
@@ -278,8 +289,8 @@ class Broker:
             self._health.tend(self.cluster.unfinished_by_user.total())
             self.handler.automatic_backups.tend(self.cluster.clock)
             self.handler.uploads.tend(self.cluster)
-            if self.handler.heads:
-                self.handler.heads.tend(self.cluster)
+            if self.handler.roster:
+                self.handler.roster.tend(self.cluster)
             self._links.close_silent()
             self._outbox.give_up_on_silent_nodes()
             for node in self.cluster.nodes.values():

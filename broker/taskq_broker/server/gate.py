@@ -12,6 +12,7 @@ from taskq_broker.model.members import Member
 from taskq_broker.server.calls import OpenCall, Recipient, encode_refusal
 from taskq_broker.server.identities import Accounts, Sender, ThroughNode
 from taskq_protocol.errors import KeyRefused, Refused, TaskqError
+from taskq_protocol.host.accounts import user_name
 from taskq_protocol.messages.administration import Join
 from taskq_protocol.messages.requests import Command, Ping, Query
 from taskq_protocol.messages.whereabouts import WhoLeads
@@ -45,10 +46,10 @@ class Gate:
         elif isinstance(sender.credential, int):
             caller = _placed(cluster, self._accounts.caller(sender.credential), self._address)
             self._from_this_machine(cluster, sender, caller, frame)
-        elif sender.credential == self._accounts.standbys_key:
-            self._from_standby(cluster, sender, frame)
         elif member := cluster.member(sender.credential):
             self._from_member(cluster, sender, sender.credential, member, frame)
+        elif standby := cluster.standby(sender.credential):
+            self._from_standby(cluster, sender, standby.address, frame)
         else:
             hint = "ask an administrator for an invitation"
             _turn_away(sender, frame, KeyRefused("this key has been revoked or used up", hint))
@@ -58,7 +59,7 @@ class Gate:
     ) -> None:
         if isinstance(frame, Call):
             if sender.credential == 0:
-                caller = caller._replace(sudo_uid=frame.sudo_uid)
+                caller = caller._replace(sudoer=frame.sudoer)
             self._on_call(OpenCall(frame.id, caller, sender), frame.request)
         elif isinstance(frame, Forwarded) or not caller.admin:
             _turn_away(sender, frame, Refused("only an administrator's agent needs no invitation"))
@@ -69,10 +70,12 @@ class Gate:
         elif isinstance(frame, Hello | NewsBatch):
             self._on_agent_frame(sender, frame)
 
-    def _from_standby(self, cluster: Cluster, sender: Sender, frame: _Frame) -> None:
+    def _from_standby(
+        self, cluster: Cluster, sender: Sender, head: str | None, frame: _Frame
+    ) -> None:
         match frame:
             case Forwarded():
-                self._pass_on(sender, frame, self._on_head(cluster, frame, frame.head))
+                self._pass_on(sender, frame, self._on_head(cluster, frame, head))
             case Call(request=Ping()):
                 self._on_call(OpenCall(frame.id, Caller("standby"), sender), frame.request)
             case _:
@@ -85,7 +88,8 @@ class Gate:
     def _pass_on(self, sender: Sender, forwarded: Forwarded, caller: Caller) -> None:
         client = ThroughNode(sender, forwarded.ticket)
         if isinstance(inner := _decode(client, forwarded.call), Call):
-            caller = caller._replace(via=forwarded.via)
+            is_root = caller.admin and forwarded.is_root and caller.user == user_name(0)
+            caller = caller._replace(via=forwarded.via, sudoer=inner.sudoer if is_root else None)
             self._on_call(OpenCall(inner.id, caller, client), inner.request)
 
     def _from_member(
@@ -98,7 +102,7 @@ class Gate:
                 self._on_call(OpenCall(call.id, caller, sender), call.request)
             case "invitation", Call(request=Join()) as call:
                 self._on_call(OpenCall(call.id, Caller(key, key=key), sender), call.request)
-            case "node", Forwarded() as forwarded if member.head in cluster.heads.addresses:
+            case "node", Forwarded() as forwarded if cluster.is_of_a_head(member):
                 self._pass_on(sender, forwarded, self._on_head(cluster, forwarded, member.head))
             case "node", Forwarded() as forwarded:
                 caller = Caller(forwarded.user, key=key, vouched_by=member.name)

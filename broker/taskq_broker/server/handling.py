@@ -18,7 +18,7 @@ from taskq_broker.core.signalling import on_signal
 from taskq_broker.core.steps import Steps
 from taskq_broker.ledger.store import Ledger
 from taskq_broker.model.callers import Caller
-from taskq_broker.server import checkups, head_checkups, heads, relays, reloading
+from taskq_broker.server import checkups, head_checkups, relays, reloading, roster
 from taskq_broker.server.agent_requests import AgentRequests
 from taskq_broker.server.automatic_backups import AutomaticBackups
 from taskq_broker.server.backups import Backups
@@ -85,7 +85,7 @@ class RequestHandler:
         self.settings = reloading.Settings(settings, reread, self.automatic_backups)
         self.address = address  # where other machines reach the broker
         self.health = LedgerHealth(ledger)
-        self.heads: heads.Heads | None = None  # with PostgreSQL
+        self.roster: roster.Roster | None = None  # with PostgreSQL
         self._ledger = ledger
 
     def obey(self, cluster: Cluster, caller: Caller, request: Command) -> object:
@@ -136,8 +136,8 @@ class RequestHandler:
             case administration.JoinAsHead():
                 head, key = on_join_as_head(cluster, caller, request), self._ledger.keys().public
                 return HeadKey(broker_key=key, head=head, heads=cluster.heads)
-            case administration.Revoke(str(name)) if self.heads and name.startswith(heads.PREFIX):
-                return self.heads.forget(cluster, name.removeprefix(heads.PREFIX), caller.user)
+            case administration.Revoke(str(name)) if self.roster and name.startswith(roster.PREFIX):
+                return self.roster.forget(cluster, name.removeprefix(roster.PREFIX), caller.actor)
             case administration.Revoke():
                 revoked = administering.on_revoke(cluster, request, caller.actor)
                 self.switchboard.tend(cluster)
@@ -209,8 +209,8 @@ class RequestHandler:
             case ExamineBroker():
                 ledger, backups = self._ledger, self.automatic_backups
                 checkup = checkups.examine_broker(cluster, ledger, self.health, backups)
-                if self.heads:
-                    checkup.findings += head_checkups.findings(self.heads, cluster.config)
+                if self.roster:
+                    checkup.findings += head_checkups.findings(self.roster, cluster.config)
                 checkup.findings += yield from quotas.findings(cluster)
                 self.long_answers.latest(call).answer(checkup)
             case ExamineNode() | ExamineRelay():
@@ -278,7 +278,7 @@ class RequestHandler:
         return requests.NodeList(nodes, self._head_views())
 
     def _head_views(self) -> tuple[HeadInfo, ...]:
-        return self.heads.views() if self.heads else ()
+        return self.roster.views() if self.roster else ()
 
 
 def _require_admin(caller: Caller) -> None:

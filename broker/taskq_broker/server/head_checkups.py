@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from taskq_broker.model.heads import Replication
-from taskq_broker.server.heads import PREFIX, Heads
+from taskq_broker.server.roster import PREFIX, Roster
 from taskq_protocol.host.config import BrokerConfig
 from taskq_protocol.messages.checkups import Finding, Status
 from taskq_protocol.values.units import format_duration
@@ -13,18 +13,18 @@ _SHORT_LEASE_SECONDS = 60.0
 _MAKE_SYNCHRONOUS = "name it in the server's synchronous_standby_names"
 
 
-def findings(heads: Heads, config: BrokerConfig) -> Iterator[Finding]:
-    yield from _of_heads(heads)
-    yield from of_replication(heads.replication())
+def findings(roster: Roster, config: BrokerConfig) -> Iterator[Finding]:
+    yield from _of_heads(roster)
+    yield from of_replication(roster.replication())
     if config.lost_after and config.lost_after < _SHORT_LEASE_SECONDS:
         short = format_duration(config.lost_after)
         message = f"lost_after is {short}, so a change of leader may end jobs that have retries"
         yield _finding("warning", message, "make it a minute or more")
 
 
-def _of_heads(heads: Heads) -> Iterator[Finding]:
-    others = heads.others
-    leader, *views = heads.views(others)
+def _of_heads(roster: Roster) -> Iterator[Finding]:
+    others = roster.others
+    leader, *views = roster.views(others)
     yield _finding("ok", f"{leader.title} leads, in term {leader.term}")
     for (record, _), head in zip(others, views, strict=True):
         if head.role == "down":
@@ -38,7 +38,7 @@ def _of_heads(heads: Heads) -> Iterator[Finding]:
             yield _finding("fault", f"{head.title} stands by, but {head.message}", remedy)
         else:
             yield _finding("ok", f"{head.title} stands by")
-            keys = sorted({key for key, _ in heads.own.settings.items() ^ record.settings.items()})
+            keys = sorted({key for key, _ in roster.own.settings.items() ^ record.settings.items()})
             if keys:
                 message = f"{head.title} would lead with other settings: {', '.join(keys)}"
                 remedy = "make config.toml the same on both but for `listen`, and `taskq reload`"

@@ -33,7 +33,6 @@ class Accounts:
 
     def __init__(self, admins: Collection[str]) -> None:
         self.admins = admins
-        self.standbys_key: str | None = None  # only where there can be any
 
     def caller(self, uid: int) -> Caller:
         user = user_name(uid)

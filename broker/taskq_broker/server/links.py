@@ -102,6 +102,11 @@ class Links:
             if (link := self._open.get(node)) and not self._deliver(link, orders):
                 self._close(link, "its agent has gone, or does not read")
 
+    def tell_heads(self) -> None:
+        for node in self._open:
+            self._cluster.orders.setdefault(node, [])
+        self.send_orders()
+
     def forget_removed(self) -> None:
         """To be called after a command that may have revoked a node."""
         for name, record in self._cluster.changes.nodes.items():

@@ -29,7 +29,7 @@ def party_of(cluster: Cluster, accounts: Accounts, credential: int | str, data: 
         is_agent = caller.admin and len(data) < _LONGEST_HELLO and _is_hello(_head(data))
         return Party("agent" if is_agent else "user", caller.user)
     member = cluster.member(credential)
-    if credential == accounts.standbys_key:
+    if member is None and cluster.standby(credential):
         user = _head(data).user
         return Party("user", user) if user else Party("node", "/standbys")
     if member is None or member.invitation:

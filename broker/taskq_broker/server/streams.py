@@ -62,7 +62,7 @@ def offer_stream(
             folder = _folder_of(cluster, reader, request, attempt)
     if features.of_attending(request.purpose) not in node.report.features:
         raise Refused(f"the agent of {node.name} is an older taskq", "upgrade it")
-    keys = [] if node.report.beside_broker else keys_of(cluster, "node", node.name)
+    keys = keys_of(cluster, "node", node.name)
     near, far = board.issue(cluster, caller.user, [*keys, *filter(None, [caller.key])])
     attend = Attend(purpose=request.purpose, job=request.id, key=key, far_end=far, folder=folder)
     return StreamOffer(node.name, attend, near, board)

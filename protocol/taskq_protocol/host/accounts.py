@@ -2,8 +2,11 @@
 
 import os
 import pwd
+import re
 import time
 from functools import lru_cache
+
+from taskq_protocol.messages.administration import USER_NAME
 
 _CACHE_SECONDS = 60
 _FIRST_ORDINARY_UID = 1000
@@ -34,12 +37,14 @@ def _look_up(uid: int, period: int) -> str:  # a directory service can be slow
         return str(uid)
 
 
-def sudo_uid() -> int | None:
-    """Of the user who became root with sudo to run this process."""
+def sudoer() -> str | None:
+    """The user who became root with sudo to run this process."""
     text = os.environ.get("SUDO_UID", "") if os.geteuid() == 0 else ""
-    return (int(text) or None) if text.isdecimal() and len(text) <= 10 else None
+    if not (text.isdecimal() and len(text) <= 10 and (uid := int(text))):
+        return None
+    return name if re.match(USER_NAME, name := user_name(uid)) else str(uid)
 
 
-def actor_name(user: str, sudo_uid: int | None) -> str:
+def actor_name(user: str, sudoer: str | None) -> str:
     """Who did something, for the record. Root can claim anything, so it gives no rights."""
-    return user if sudo_uid is None else f"{user_name(sudo_uid)} (sudo)"
+    return f"{sudoer} (sudo)" if sudoer else user

@@ -15,7 +15,7 @@ class Heads(Struct, tag=True, frozen=True, omit_defaults=True):
     """The leader's word. That of a broker on SQLite, which has no term, is empty."""
 
     term: int = 0
-    began: float = 0.0  # the term, on the leader's wall clock
+    began: float = 0.0  # the term, by the database's clock, since those of heads may differ
     addresses: tuple[str, ...] = ()
 
     def is_behind(self, known: "Heads") -> bool:

@@ -54,6 +54,9 @@ class Forwarder:
         self.undelivered: Callable[[], NotDelivered] = lambda: NotDelivered(
             f"this node's agent cannot reach the broker at {destination}"
         )
+        self.refused: Callable[[], TaskqError] = lambda: KeyRefused(
+            "the broker has revoked this node", "ask an administrator"
+        )
         self._loop, self._destination, self._name_of = loop, destination, name_of
         self._listener = UnixListener(path, mode=0o666, connections=connections)
         frames = codec.Decoder[Returned | Reply](Returned | Reply)
@@ -103,14 +106,12 @@ class Forwarder:
             return Refused(f"a cluster cannot use the user name {user!r}", hint)
         if self._uplink.send(codec.encode(self._vouched(peer, user, call))):
             return None
-        if self._uplink.key_refused:
-            return KeyRefused("the broker has revoked this node", "ask an administrator")
-        return self.undelivered()
+        return self.refused() if self._uplink.key_refused else self.undelivered()
 
     def _vouched(self, peer: Peer, user: str, call: bytes) -> Forwarded:
         forwarded, bearings = Forwarded(peer.connection.id, user, call), self._destination.bearings
         if bearings and (bearings.has_heads or bearings.credentials.leader):
-            forwarded.via, forwarded.head = self._destination.reached, bearings.credentials.head
+            forwarded.via = self._destination.reached
             forwarded.is_root = peer.credential in (0, os.geteuid())
         return forwarded
 

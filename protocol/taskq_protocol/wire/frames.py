@@ -23,7 +23,7 @@ class Call(Frame):
 
     id: Token
     request: Command | Query
-    sudo_uid: int | None = None  # believed only of root on the broker's machine
+    sudoer: UserName | None = None  # believed only of root on a head
 
 
 class Reply(Frame):
@@ -49,9 +49,7 @@ class Forwarded(Frame):
     user: UserName
     call: bytes
     via: Address | None = None  # by which the sender reaches the leader, and so can the user
-    # These two count only from a head.
-    head: Address | None = None  # a standby's own
-    is_root: bool = False  # or else the sender's own user
+    is_root: bool = False  # or else the sender's own user; it counts only from a head
 
 
 class Returned(Frame):

@@ -29,16 +29,6 @@ class KeyPair(Struct, frozen=True):
 
         return cls(*(z85.decode(key).hex() for key in zmq.curve_keypair()))
 
-    def for_heads(self) -> "KeyPair":
-        """Of the broker's pair: the one with which a standby proves that it has read the ledger."""
-        import hashlib
-
-        import zmq
-        from zmq.utils import z85
-
-        secret = hashlib.sha256(b"taskq head " + bytes.fromhex(self.secret)).digest()
-        return KeyPair(z85.decode(zmq.curve_public(z85.encode(secret))).hex(), secret.hex())
-
 
 class Credentials(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """All that it takes to connect to one cluster over TCP."""

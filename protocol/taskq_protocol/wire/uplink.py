@@ -9,6 +9,7 @@ import zmq
 from taskq_protocol.wire import codec
 from taskq_protocol.wire.dealer import Dealer
 from taskq_protocol.wire.destination import Destination
+from taskq_protocol.wire.frames import ASK_AGAIN
 from taskq_protocol.wire.loop import Callback, Loop
 
 log = logging.getLogger(__name__)
@@ -82,7 +83,9 @@ class Uplink(Generic[T]):
             if not self._dealer:
                 return
             try:
-                self._on_frame(self._frames.decode(self._dealer.socket.recv(zmq.NOBLOCK)))
+                data = self._dealer.socket.recv(zmq.NOBLOCK)
+                if data != ASK_AGAIN:  # which a standby says to all on its socket, for its clients
+                    self._on_frame(self._frames.decode(data))
             except zmq.Again:
                 return
             except codec.Malformed as error:

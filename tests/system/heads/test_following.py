@@ -132,3 +132,4 @@ def test_agent_of_a_head_outlasts_its_broker_with_its_jobs_and_relays(heads, vol
     first.start()
     own.agent.start()  # and gets another key, through the standby
     assert first.client.submit("true").wait().state == "succeeded"
+    assert "cannot read" not in own.agent.log

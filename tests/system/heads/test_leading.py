@@ -1,10 +1,12 @@
 """Standing by, taking over and stepping down, on real brokers and a real database."""
 
 import signal
+import time
 
 import pytest
 
 from taskq import Refused
+from taskq_protocol.messages.whereabouts import ShowHeads
 from tests.harness import eventually, processes, until
 from tests.harness.clocks import YEAR, WallClock
 from tests.harness.heads import Heads
@@ -177,6 +179,8 @@ def test_head_whose_clock_is_years_ahead_ages_nothing(sandbox, heads):
     first.broker.kill()
     second.until("leader")
     second.until_it_says("the clock jumped")
+    began = Wire(sandbox, second.home / "broker.sock").call(ShowHeads())["began"]
+    assert abs(began - time.time()) < YEAR  # or after a restore, nodes would shun every lower term
     assert second.client.submit("true").wait().state == "succeeded"
     assert second.client.job(ended.id).info().state == "succeeded"
     assert second.client.admin.prune("10min") == 0

@@ -1,17 +1,21 @@
 """Who counts as a head, and what the others get by saying that they are one."""
 
+import pwd
+
 import pytest
 from msgspec.structs import replace
 
 from taskq import Refused
+from taskq_broker.model.heads import HeadRecord
 from taskq_protocol.errors import NotDelivered
 from taskq_protocol.host.home import Home
-from taskq_protocol.messages.administration import JoinAsHead, ListMembers
+from taskq_protocol.messages.administration import Drain, JoinAsHead, ListMembers
 from taskq_protocol.messages.requests import Ping
 from taskq_protocol.wire import codec
-from taskq_protocol.wire.frames import Forwarded, Reply, Returned
+from taskq_protocol.wire.frames import Call, Forwarded, Reply, Returned
 from taskq_protocol.wire.joining import join
 from taskq_protocol.wire.keys import KeyPair, load_credentials
+from tests.harness import eventually
 from tests.harness.heads import Heads
 from tests.harness.shell import Shell
 from tests.harness.wire import Wire, new_call, submission
@@ -26,7 +30,7 @@ def test_only_a_head_speaks_as_one(database, sandbox, alice):
 
     def ask(wire, request):
         call = codec.encode(new_call(request))
-        wire.send(Forwarded(b"1", "root", call, head=second.address, is_root=True))
+        wire.send(Forwarded(b"1", "root", call, is_root=True))
         reply = codec.Decoder(Reply).decode(wire.receive(lambda it: type(it) is Returned).reply)
         return reply.refusal.message if reply.refusal else reply.result
 
@@ -53,3 +57,62 @@ def test_only_a_head_speaks_as_one(database, sandbox, alice):
     Wire(sandbox, second.home / "broker.sock").call(named)
     with pytest.raises(Refused, match="only-there"):
         node.call(submission("true", on=("head2",)), vouching_for="only-there")
+
+
+def test_no_key_outlasts_its_head(database, sandbox, postgresql):
+    heads = Heads(sandbox, database)
+    first, second = heads.add(), heads.add()
+    agent = heads.add_agent(second)
+    agent.agent.stop()
+    old_disk = replace(load_credentials(Home.at(second.home).head_key), address=first.address)
+    wire = Wire(sandbox, old_disk)
+
+    def administers():
+        wire.send(Forwarded(b"1", "root", codec.encode(new_call(Ping())), is_root=True))
+        return codec.Decoder(Reply).decode(wire.receive().reply).result["admin"]
+
+    def standbys_key():
+        rows = postgresql.sql("SELECT record FROM taskq.heads", database)
+        records = [codec.unpack(record, HeadRecord) for (record,) in rows]
+        return next(it.standby_key for it in records if it.address == second.address)
+
+    earlier = standbys_key()
+    second.broker.stop()
+    second.start()
+    assert second.client.ping().admin
+    assert standbys_key() != earlier  # so it follows from nothing that is stored
+
+    second.broker.stop()
+    eventually(lambda: heads.roles()[second.address] == "down")
+    assert administers()
+    first.client.admin.revoke(f"head:{second.address}")
+    assert not administers()
+
+    successor = heads.add(start=False)
+    successor.address = second.address
+    successor.configure()
+    successor.start()
+    assert successor.client.ping().admin
+    assert not administers()
+
+
+def test_only_root_on_a_head_names_who_ran_sudo(database, sandbox, alice, monkeypatch):
+    heads = Heads(sandbox, database)
+    first, second = heads.add(admins=[alice.name]), heads.add()
+    heads.add_agent(second)
+    node = heads.join_node("gpu1")
+    monkeypatch.setenv("SUDO_UID", str(pwd.getpwnam(alice.name).pw_uid))
+    second.shell.taskq("drain", "gpu1")
+    second.broker.stop()
+    second.shell.taskq("drain", "gpu1")  # through its agent
+
+    claim = codec.encode(Call("claim", Drain(node="gpu1", drained=True), sudoer="bob"))
+    agents = replace(load_credentials(Home.at(second.home).head_key), address=first.address)
+    (wire := Wire(sandbox, agents)).send(Forwarded(b"1", alice.name, claim))
+    wire.receive()
+    named = [it.details["by"] for it in first.client.events() if it.type == "drained"]
+    assert named == [f"{alice.name} (sudo)", f"{alice.name} (sudo)", alice.name]
+
+    for shell, is_believed in ((node.shell, False), (second.shell, True)):
+        shell.taskq("cancel", job := shell.submit("--hold", "true"))
+        assert ("(sudo)" in repr(first.client.job(job).info())) == is_believed

@@ -110,6 +110,9 @@ class Candidate:
     def ping(self) -> None:
         self._rows("SELECT")
 
+    def time(self) -> float:
+        return float(self._rows("SELECT extract(epoch FROM clock_timestamp())::float8")[0][0])
+
     def holder_awaits_replica(self) -> bool:
         return bool(self._rows(_HOLDER_AWAITS_REPLICA)[0][0])
 

@@ -1,13 +1,15 @@
 """What the leader knows of the brokers that share its database."""
 
 import hashlib
+import time
 from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from typing import TYPE_CHECKING
 
 from msgspec.structs import asdict, replace
 
 from taskq_broker.core.cluster import Cluster
+from taskq_broker.ledger.errors import LedgerError
 from taskq_broker.model.heads import Head, HeadRecord, Replication
 from taskq_protocol.errors import Refused
 from taskq_protocol.host.clock import read_uptime
@@ -22,9 +24,10 @@ if TYPE_CHECKING:
 
 PREFIX = "head:"
 _OF_ONE_HEAD = ("listen", "ledger")
+_GLANCE_SECONDS = 0.1
 
 
-class Heads:
+class Roster:
     def __init__(
         self,
         candidate: "Candidate",
@@ -35,24 +38,32 @@ class Heads:
         """`own` has the term."""
         self._candidate, self._guard = candidate, guard
         self.own = replace(own, settings=setting_digests(settings))
-        self.term = own.term or 0
+        self.term, self.began = own.term or 0, self._database_time()
         self.others: list[Head] = []
-        self.addresses: tuple[str, ...] = ()  # of all, with the leader's first
+        self.records: tuple[HeadRecord, ...] = ()  # of all, with the leader's first
         self._settings = settings
         self._were_up: set[str] | None = None
+        self._next_glance = 0.0
         self.refresh()
 
     def refresh(self) -> None:
         """Notes this head and reads the others. The lease's thread does so each second."""
         with self._guard():
             self._candidate.note(replace(self.own, uptime=read_uptime()))
-            heads = [head for head in self._candidate.heads() if head.record.key != self.own.key]
+            heads = self._read()
             living = [self.own, *(head.record for head in heads if self.stands_by(head))]
             for head in [each for each in heads if not each.is_alive]:
                 if any(_takes_the_place_of(each, head.record) for each in living):
                     self._candidate.forget(head.record)
                     heads.remove(head)
-            self.others, self.addresses = heads, addresses_of([Head(self.own, 0), *heads])
+            self._take(heads)
+
+    def glance(self) -> None:
+        """For a key that is unknown, and may be that of a standby which has just started."""
+        if time.monotonic() >= self._next_glance:
+            with suppress(LedgerError), self._guard():
+                self._take(self._read())
+            self._next_glance = time.monotonic() + _GLANCE_SECONDS
 
     def resign(self) -> None:
         """Once nothing more can be sent. The next leader then need not wait."""
@@ -101,8 +112,19 @@ class Heads:
             for record, _ in gone:
                 self._candidate.forget(record)
                 cluster.record(events.HeadForgotten(record.name, record.address, by))
-            self.others = [head for head in self.others if head not in gone]
+            self._take([head for head in self.others if head not in gone])
+            cluster.head_records = self.records
         return Done(f"forgot head {name}; it can come back for as long as the database lets it in")
+
+    def _database_time(self) -> float:
+        with self._guard():
+            return self._candidate.time()
+
+    def _read(self) -> list[Head]:
+        return [head for head in self._candidate.heads() if head.record.key != self.own.key]
+
+    def _take(self, others: list[Head]) -> None:
+        self.others, self.records = others, (self.own, *(head.record for head in others))
 
     def _view_of_other(self, head: Head) -> HeadInfo:
         if self.stands_by(head):
@@ -111,8 +133,8 @@ class Heads:
         return _view(head.record, "down", f"{how} for {format_duration(max(0, head.silence))}")
 
 
-def addresses_of(heads: Iterable[Head]) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(filter(None, (head.record.address for head in heads))))
+def addresses_of(records: Iterable[HeadRecord]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(filter(None, (record.address for record in records))))
 
 
 def setting_digests(settings: Config) -> dict[str, str]:

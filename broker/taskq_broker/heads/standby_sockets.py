@@ -32,12 +32,12 @@ _forwarded = codec.Decoder[Forwarded](Forwarded)
 
 
 class StandbySockets:
-    def __init__(self, home: Home, listen: str | None) -> None:
+    def __init__(self, home: Home, listen: str | None, own_keys: KeyPair) -> None:
         self.why: str | None = None  # no broker leads, if that is known
-        self._listen = listen
+        self._listen, self._own_keys = listen, own_keys
         self._own = public_address(listen) if listen else None
         self._loop = Loop()
-        self._keys: KeyPair | None = None
+        self._keys: KeyPair | None = None  # the ledger's
         self._addresses: tuple[str, ...] = ()
         self._tcp: CurveListener | None = None
         self._destination = Destination(self._loop, None)
@@ -50,7 +50,8 @@ class StandbySockets:
             connections=descriptors.for_clients() // 2,
         )
         self._forwarder.intercept = self._answer_question
-        self._forwarder.undelivered = self._undelivered
+        # A leader that refuses the key has yet to read it.
+        self._forwarder.undelivered = self._forwarder.refused = self._undelivered
 
     def set_heads(self, keys: KeyPair, addresses: Sequence[str]) -> None:
         """From the ledger. It can be repeated."""
@@ -89,9 +90,8 @@ class StandbySockets:
             kind="node",
             address=others[0],
             broker_key=keys.public,
-            keys=keys.for_heads(),
+            keys=self._own_keys,
             heads=known.heads if known else Heads(),
-            head=self._own,
         )
         bearings = Bearings(credentials)
         bearings.hint(tuple(others))
