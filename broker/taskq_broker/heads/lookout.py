@@ -33,6 +33,7 @@ class View(NamedTuple):
     status: str = ""  # empty until the database has been tried
     keys: KeyPair | None = None
     addresses: tuple[str, ...] = ()
+    leader: HeadRecord | None = None  # while this head stands by for it
 
 
 class Stopped(Exception):
@@ -99,7 +100,8 @@ class Lookout:
             if self.settings and problem != _OUTDATED and candidate.try_lock():
                 return self._settle(candidate, is_new=now() - connected_at < LEASE_SECONDS)
             if is_due:
-                self._say(self._status(candidate, problem))
+                leader = self._leader()
+                self._say(self._status(candidate, leader, problem), leader)
             self.stopping.wait(_TRY_SECONDS)
         candidate.note(replace(self._record, stopped=True, uptime=read_uptime()))
         raise Stopped
@@ -144,11 +146,14 @@ class Lookout:
         if problem := self._read_settings():
             log.error("%s; leading with those that were read last", problem)
 
-    def _status(self, candidate: Candidate, problem: str | None) -> str:
+    def _leader(self) -> HeadRecord | None:
         leaders = [it.record for it in self._others(self.heads) if it.record.term and it.is_alive]
+        return max(leaders, key=lambda record: record.term or 0, default=None)
+
+    def _status(self, candidate: Candidate, leader: HeadRecord | None, problem: str | None) -> str:
         if problem == _OUTDATED or not self.settings:
             return f"of no use as a standby: {problem}"
-        if leader := max(leaders, key=lambda record: record.term or 0, default=None):
+        if leader:
             return f"{STANDING_BY}; {leader.name} leads, in term {leader.term}"
         if candidate.holder_awaits_replica():
             return (
@@ -161,9 +166,9 @@ class Lookout:
     def _others(self, heads: list[Head]) -> list[Head]:
         return [head for head in heads if head.record.key != self._record.key]
 
-    def _say(self, status: str) -> None:
+    def _say(self, status: str, leader: HeadRecord | None = None) -> None:
         is_well = status.startswith((STANDING_BY, TAKING_OVER))
         if status != self.view.status or (not is_well and now() > self._remind_at):
             self._remind_at = now() + _REMIND_SECONDS
             log.log(logging.INFO if is_well else logging.ERROR, "%s", status)
-        self.view = self.view._replace(status=status)
+        self.view = self.view._replace(status=status, leader=leader)

@@ -5,8 +5,9 @@ import time
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
 
+from taskq_broker.model.heads import HeadRecord
 from taskq_broker.tcp import CurveListener, public_address
-from taskq_protocol.errors import NotDelivered
+from taskq_protocol.errors import NotDelivered, Refused, TaskqError
 from taskq_protocol.host import descriptors
 from taskq_protocol.host.accounts import user_name
 from taskq_protocol.host.home import Home
@@ -34,6 +35,7 @@ _forwarded = codec.Decoder[Forwarded](Forwarded)
 class StandbySockets:
     def __init__(self, home: Home, listen: str | None, own_keys: KeyPair) -> None:
         self.why: str | None = None  # no broker leads, if that is known
+        self.leader: HeadRecord | None = None
         self._listen, self._own_keys = listen, own_keys
         self._own = public_address(listen) if listen else None
         self._loop = Loop()
@@ -140,5 +142,10 @@ class StandbySockets:
             peer.send(codec.encode(Unwelcome(nonce, why, StandingBy(self._addresses))))
         return tag in (WhoLeads.__name__, Hello.__name__)
 
-    def _undelivered(self) -> NotDelivered:
+    def _undelivered(self) -> TaskqError:
+        if self.leader and not self.leader.address:
+            return Refused(
+                f"this head stands by, and the leader, {self.leader.name}, has no TCP port",
+                "there, give `taskq install broker` or `taskq broker` --listen tcp://HOST:7570",
+            )
         return NotDelivered("this head stands by, and cannot reach a leader", self.why)

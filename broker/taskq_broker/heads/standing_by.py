@@ -93,7 +93,7 @@ class _Standby:
                 sockets.serve(_LOOK_SECONDS, wake=[done, signals.descriptor])
                 signals.take_reload()  # it reads its settings each second anyway
                 lookout.enforce_deadline()
-                status, keys, addresses = lookout.view
+                status, keys, addresses, sockets.leader = lookout.view
                 if keys:
                     sockets.set_heads(keys, addresses)
                 if status:

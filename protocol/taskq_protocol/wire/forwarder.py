@@ -51,7 +51,7 @@ class Forwarder:
         connections: int | None = None,
     ) -> None:
         self.intercept: Callable[[Peer, bytes], bool] = lambda peer, data: False
-        self.undelivered: Callable[[], NotDelivered] = lambda: NotDelivered(
+        self.undelivered: Callable[[], TaskqError] = lambda: NotDelivered(
             f"this node's agent cannot reach the broker at {destination}"
         )
         self.refused: Callable[[], TaskqError] = lambda: KeyRefused(

@@ -133,3 +133,11 @@ def test_agent_of_a_head_outlasts_its_broker_with_its_jobs_and_relays(heads, vol
     own.agent.start()  # and gets another key, through the standby
     assert first.client.submit("true").wait().state == "succeeded"
     assert "cannot read" not in own.agent.log
+
+
+def test_standby_says_that_the_leader_has_no_port(database, sandbox):
+    heads = Heads(sandbox, database)
+    for head in (heads.add(start=False, listen=None), heads.add(start=False)):
+        head.start()
+    with pytest.raises(Refused, match="has no TCP port"):
+        heads[1].client.ping()
