@@ -17,6 +17,7 @@ PARTS = (
     "footprint",
     "calls",
     "fetch",
+    "logs",
     "polling",
     "standby",
 )

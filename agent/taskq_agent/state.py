@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from taskq_agent.copies import place_of
 from taskq_protocol.errors import ConfigError, InvalidInput
+from taskq_protocol.host.clock import boot_id
 from taskq_protocol.host.files import write_durably
 from taskq_protocol.host.home import host_name
 from taskq_protocol.messages.nodes import NODE_NAME
@@ -43,16 +44,12 @@ def load_identity(folder: Path, name: str | None) -> Identity:
         current = {**current, "name": name or current["name"]}
         if current != stored:
             write_durably(path, json.dumps(current).encode())
-        boot, seat = f"{current['id']}/{_boot_id()}", place_of(folder, _boot_id())
+        boot, seat = f"{current['id']}/{boot_id()}", place_of(folder, boot_id())
         return Identity(current["name"], current["id"], boot, seat)
     except OSError as error:
         raise ConfigError(f"cannot use {folder}: {error.strerror}") from None
     except (ValueError, KeyError, TypeError):
         raise ConfigError(f"{path} is damaged", "delete it to start as a new node") from None
-
-
-def _boot_id() -> str:
-    return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
 
 
 def _host() -> str:

@@ -9,10 +9,12 @@ from msgspec.structs import replace
 from taskq.connection import Connection
 from taskq.labels import Labeller
 from taskq.listing import list_jobs
+from taskq.long_logs import Shortcuts
 from taskq.values import whole_number
 from taskq.waiting import PendingNotes
 from taskq_protocol.errors import BrokerUnavailable, InvalidInput, NotReady, Refused, TaskqError
 from taskq_protocol.messages.jobs import JobInfo
+from taskq_protocol.messages.log_rests import LogRest
 from taskq_protocol.messages.requests import ListJobs, LogChunk, ReadLog, ShowJob, Wait, Waited
 
 _SHORTEST_PAUSE = 0.02
@@ -52,6 +54,7 @@ class LogReader:
         labelled = timestamps or rank == "all"
         self._labeller = Labeller(times=timestamps, ranks=rank == "all") if labelled else None
         self._pending_notes = PendingNotes(notify)
+        self._shortcuts = Shortcuts(connection)
         self._noted: set[str] = set()
         self._unread: TaskqError | None = None  # why some rank's log is missing
         self._explain_at = time.monotonic() + _EXPLAIN_SECONDS
@@ -93,6 +96,8 @@ class LogReader:
             chunk = self._ask(request, LogChunk)
             yield self._text(request, chunk)
             request = _after(request, chunk)
+            if chunk.rest:
+                request = yield from self._read_rest(request, chunk.rest)
             if self._is_last(chunk):
                 yield self._labeller.finish(request.rank) if self._labeller else b""
                 return chunk
@@ -100,6 +105,14 @@ class LogReader:
                 pauses = _pauses()
             if not chunk.more:
                 self._pause(request.id, next(pauses), explain=chunk.offset is None)
+
+    def _read_rest(self, request: ReadLog, rest: LogRest) -> Generator[bytes, None, ReadLog]:
+        """Returns the request for what follows."""
+        offset = rest.start
+        for data in self._shortcuts.read(request, rest):
+            offset += len(data)
+            yield self._text(request, LogChunk(data=data))
+        return replace(request, offset=offset)
 
     def _read_ranks(self, first: ReadLog) -> Generator[bytes, None, LogChunk]:
         """All of one attempt's logs: in turn, or if they are followed, as they grow."""

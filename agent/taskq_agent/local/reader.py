@@ -14,6 +14,7 @@ from taskq_agent.local.user_files import Files
 from taskq_agent.log_pieces import CHUNK_BYTES, LOG_NAME, from_copy, read_piece
 from taskq_agent.log_times import Times, log_name
 from taskq_protocol.host import snapshots
+from taskq_protocol.host.log_rests import name_rest
 from taskq_protocol.host.spawning import set_process_name
 from taskq_protocol.messages.attempts import DropLogs, FetchLog, LogData, LogExtent
 from taskq_protocol.wire.codec import pack, unpack
@@ -22,6 +23,7 @@ _START_SECONDS = 20
 _FINISH_SECONDS = 3600  # for what is still being deleted
 _MOST_READS = 512
 _STACK_BYTES = 512 << 10
+_LONG_BYTES = 8 << 20  # less than this has come in pieces before a stream is open
 
 
 def main(arguments: list[str]) -> None:
@@ -90,4 +92,8 @@ def _read(files: Files, order: FetchLog, log: LogExtent) -> LogData:
                 opened.callback(os.close, records := files.open(files.own(log.times), os.O_RDONLY))
             times = Times(log.began, status, records, of_a_copy=order.log is not log)
         size = status.st_size if stat.S_ISREG(status.st_mode) else 0
-        return read_piece(order, size, lambda count, start: os.pread(file, count, start), times)
+        piece = read_piece(order, size, lambda count, start: os.pread(file, count, start), times)
+        end = min(size, order.log.end or size)
+        if piece.more and not order.times and end - piece.offset > _LONG_BYTES:
+            piece.rest = name_rest(file, order.log.path, piece.offset, end)
+        return piece

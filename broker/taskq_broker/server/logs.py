@@ -50,6 +50,7 @@ class LogFetch:
             chunk = replace(
                 self.chunk, data=news.data, offset=news.offset, more=news.more, times=news.times
             )
+            chunk.rest = news.rest if call.caller.user == self.owner else None
             call.answer(replace(chunk, note=_SHORTENED) if news.shortened else chunk)
 
 

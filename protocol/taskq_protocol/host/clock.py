@@ -30,9 +30,13 @@ def read_uptime() -> Uptime:
 
 
 @cache
+def boot_id() -> str:
+    return Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+
+
+@cache
 def _this_boot() -> tuple[str, int]:
-    boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-    return boot, os.open("/proc/uptime", os.O_RDONLY)
+    return boot_id(), os.open("/proc/uptime", os.O_RDONLY)
 
 
 class Jump(Struct, array_like=True):

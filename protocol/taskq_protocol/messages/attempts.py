@@ -11,6 +11,7 @@ from msgspec import Meta, Struct
 
 from taskq_protocol.messages.batch_facts import BatchFacts
 from taskq_protocol.messages.batch_requests import JobSignal
+from taskq_protocol.messages.log_rests import LogRest
 from taskq_protocol.messages.nodes import NodeReport
 from taskq_protocol.messages.notices import Letter, Problem
 from taskq_protocol.messages.questions import Question
@@ -309,6 +310,7 @@ class LogData(_Message, kw_only=True):
     shortened: bool = False  # an overlong line of a tail was cut
     # Places in `data`, each with the second from which what follows is, or 0 if that is unknown.
     times: list[tuple[Count, Annotated[int, Meta(ge=0, lt=2**32)]]] | None = None
+    rest: LogRest | None = None  # if much is left
 
 
 class Reloaded(_Message):

@@ -16,6 +16,7 @@ from taskq_protocol.messages.bookings import Book, ListBookings, Unbook
 from taskq_protocol.messages.checkups import Examine
 from taskq_protocol.messages.heads import HeadInfo
 from taskq_protocol.messages.jobs import JobInfo, JobState, TaskCounts
+from taskq_protocol.messages.log_rests import LogRest
 from taskq_protocol.messages.nodes import NodeInfo
 from taskq_protocol.messages.notices import TryTarget
 from taskq_protocol.messages.own_jobs import FindOwn, Origin
@@ -288,6 +289,7 @@ class LogChunk(Struct, kw_only=True):
     job_ended: bool = False
     note: str | None = None  # where the log is, if taskq cannot read it; or what was left out
     times: list[tuple[int, int]] | None = None  # as in LogData
+    rest: LogRest | None = None  # likewise, for the job's owner
 
 
 class ListNodes(_Request):

@@ -140,6 +140,10 @@ class Stream:
         if self._socket.family != socket.AF_UNIX:
             self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, STREAM_SILENCE_MS)
 
+    def limit_waits(self, seconds: float) -> None:
+        """A call that gets nowhere for so long raises StreamBroken."""
+        self._socket.settimeout(seconds)
+
     def abort_once_silent(self) -> None:
         """For a thread of its own, at an end that may be sending when its link goes."""
         with suppress(OSError):  # it has been closed

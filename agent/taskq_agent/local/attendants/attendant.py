@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from threading import Thread
 
+from taskq_agent.account import Account
 from taskq_agent.lines import MESSAGE_BYTES
 from taskq_agent.local.attendants.assignment import Assignment
 from taskq_protocol.errors import TaskqError
@@ -14,7 +15,9 @@ from taskq_protocol.wire.codec import unpack
 from taskq_protocol.wire.streams import Stream
 
 
-def attend(serve: Callable[[Stream, Assignment], None]) -> None:
+def attend(
+    serve: Callable[[Stream, Assignment], None], become: Callable[[Account], None] = Account.become
+) -> None:
     """`serve` runs as the user, who may be unable to import. Its TaskqError reaches them."""
     set_process_name("taskq-attendant")
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
@@ -26,6 +29,6 @@ def attend(serve: Callable[[Stream, Assignment], None]) -> None:
             suppress(TaskqError),
             Stream.join(assignment.broker, assignment.attend.far_end) as stream,
         ):
-            assignment.account.become()
+            become(assignment.account)
             Thread(target=stream.abort_once_silent, daemon=True).start()
             serve(stream, assignment)
