@@ -7,6 +7,7 @@ from importlib import import_module
 
 PARTS = (
     "throughput",
+    "overhead",
     "isolation",
     "commands",
     "starts",
