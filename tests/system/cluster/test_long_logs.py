@@ -62,7 +62,8 @@ def test_long_log_takes_two_reads_and_survives_its_stream(lab, asked, monkeypatc
     while len(seen) < len(DATA):
         seen += next(followed)
     gate.open()
-    assert gives([seen, *followed], whole := DATA + b"end\n")
+    whole = DATA + b"end\n"
+    assert gives([seen, *followed], whole)
 
     asked.clear()
     assert gives(job.stream_logs(), whole)
