@@ -3,6 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
+from tests.cli.web.metrics import DOCUMENTED, OF_HEADS, served
 from tests.harness.heads import Heads
 
 
@@ -35,3 +36,4 @@ def test_page_and_metrics_follow_a_takeover(heads, site, page):
     assert [value("taskq_head_up", head) for head in heads] == ["0.0", "1.0"]
     assert [value("taskq_head_leader", head) for head in heads] == ["0.0", "1.0"]
     assert "taskq_term 2.0" in lines
+    assert OF_HEADS <= served(site) <= DOCUMENTED

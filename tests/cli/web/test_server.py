@@ -1,20 +1,19 @@
 """`taskq web` over plain HTTP: who gets in, what they see, and how it starts and stops."""
 
 import re
-import shutil
 import signal
 import socket
 import stat
 import subprocess
 import sys
-from pathlib import Path
 
 from prometheus_client.parser import text_string_to_metric_families
 
+from tests.cli.web.metrics import DOCUMENTED, MANUAL, OF_HEADS, promtool, served
 from tests.harness import eventually, until
 from tests.harness.accounts import ME
 from tests.harness.daemons import write_config
-from tests.harness.requirements import require, require_root
+from tests.harness.requirements import require_root
 from tests.harness.shell import TASKQ, Shell
 
 
@@ -90,28 +89,17 @@ def test_metrics_give_the_queue_and_each_gpu(cluster, site, gate):
 
 
 def test_promtool_accepts_the_metrics_and_what_the_manual_shows(cluster, site, gate):
-    require(shutil.which("promtool"), "promtool")
-
-    def promtool(*arguments, input=None):
-        command = ["promtool", "check", *arguments]
-        done = subprocess.run(command, input=input, capture_output=True, text=True)
-        assert done.returncode == 0, done.stdout + done.stderr
-
     cluster.add_node("gpu1", gpus=["gpu", "gpu unsupported=util"])
     write_config(cluster.home, projects={"vision": {"gpus": 1, "max_gpus": 2, "gpu_hours": 9}})
     cluster.client.admin.reload()
     cluster.client.book("gpu1:1", until="1h", for_="vision")
     until(cluster.submit(gate.command, gpus=1), state="running")
-    metrics = site.get("/metrics").text
-    promtool("metrics", input=metrics)
-    manual = (Path(__file__).parents[3] / "docs" / "web.md").read_text()
-    named = set(re.findall(r"`(taskq_\w+)", manual))
-    assert {family.name for family in text_string_to_metric_families(metrics)} == named
+    assert served(site) == DOCUMENTED - OF_HEADS
 
     config, rules = cluster.work / "prometheus.yml", cluster.work / "rules.yml"
-    config.write_text(re.search(r"```yaml\n(.*?)```", manual, re.DOTALL)[1])
+    config.write_text(re.search(r"```yaml\n(.*?)```", MANUAL, re.DOTALL)[1])
     promtool("config", "--syntax-only", config)
-    query = re.search(r"^max_over_time.*", manual, re.MULTILINE)[0]
+    query = re.search(r"^max_over_time.*", MANUAL, re.MULTILINE)[0]
     rules.write_text(f"groups: [{{name: taskq, rules: [{{alert: Idle, expr: '{query}'}}]}}]")
     promtool("rules", rules)
 
