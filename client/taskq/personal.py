@@ -75,7 +75,11 @@ class PersonalServer:
                 "do it from a terminal",
             )
         self._check_unmanaged()
-        load_config(self.home.config_file)
+        if load_config(self.home.config_file).broker.ledger:  # it would start another queue
+            raise ConfigError(
+                f"{self.home.config_file} sets `ledger`, but a personal server has only SQLite",
+                "run `taskq broker` and `taskq agent` here, or take `ledger` out",
+            )
 
     def start(self, *, on_purpose: bool = False) -> bool:
         """Starts the server unless it is running. Of many callers at once, one gets True.

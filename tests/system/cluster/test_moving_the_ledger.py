@@ -8,6 +8,7 @@ from tests.harness import eventually, until
 from tests.harness.cluster import Cluster
 from tests.harness.daemons import write_config
 from tests.harness.postgresql import own_server
+from tests.harness.shell import Shell
 from tests.system.cluster.refusals import refused
 from tests.system.uploads.projects import output, project
 
@@ -55,6 +56,14 @@ def test_a_queue_moves_there_and_back_and_loses_nothing(lab, sandbox, database, 
     assert waiting.wait().state == "succeeded"
     assert len(gate.arrivals) == 1
     assert carol.ping().user == "carol"
+
+
+def test_no_personal_server_starts_another_queue_beside_the_databases(sandbox):
+    shell = Shell(sandbox, sandbox.folder("own"))
+    write_config(shell.home, broker={"ledger": f"postgresql:///queue?host={shell.home}"})
+    for command in (["submit", "true"], ["server", "start"]):
+        assert "run `taskq broker`" in refused(shell, *command)
+    assert not (shell.home / "broker").exists()
 
 
 def test_root_moves_it_as_the_brokers_user_with_that_ones_password(sandbox, alice):
