@@ -84,10 +84,13 @@ def restore(
     it names the newest automatic backup.
     """
     from taskq_broker.daemon import restore
+    from taskq_cli.installing.services import prepare_restore
 
     home = daemon_home(system=True) if system else find_route(personal=is_personal(ctx)).home
     if move and backup:
         raise InvalidInput("--move takes no backup", "it reads the queue from where it was")
+    if home.is_system:
+        prepare_restore()
     done = restore(home, Path(expand_path(backup)) if backup else None, move=move)
     print(f"moved {done.former} to {done.place}" if done.is_whole else f"restored {done.place}")
     if done.earlier:

@@ -53,6 +53,12 @@ def install_broker(listen: str | None, ledger: str | None, *, reload: bool) -> B
     return settings
 
 
+def prepare_restore() -> None:
+    """It runs as the broker's user, and a queue is moved before `install broker` can succeed."""
+    if not os.geteuid() and Unit("broker").installed and _HOME.database_credentials.exists():
+        heads.hand_over_credentials(_HOME, _BROKER_USER)
+
+
 def install_agent(token: str | None, name: str | None, *, reload: bool) -> str:
     """Returns the node's name. The token is used up here, so no unit or journal ever has it."""
     from taskq_agent.daemon import enrol

@@ -1,4 +1,4 @@
-"""`install broker` on a second head, under real systemd."""
+"""Heads on PostgreSQL, under real systemd."""
 
 import shutil
 import subprocess
@@ -17,22 +17,47 @@ pytestmark = pytest.mark.timeout(600)
 PASSWORDS = "/etc/taskq/postgresql/pgpass"
 
 
-def test_second_head_is_installed_as_a_standby_and_takes_over(sandbox):
-    box, server, venv = Box(sandbox), own_server(sandbox), sandbox.root / "venv"
-    python = shutil.which(PYTHON, path="/usr/bin")
-    Code(extras=("postgresql",)).copy_to(new_environment(venv, python=python))
-    subprocess.run(["chmod", "-R", "a+rX", venv], check=True)
-    heads = Heads(sandbox, server.new_database())
-    first = heads.add()
+def behind_a_password(box, server, url):
+    """Its URL in the box."""
     server.sql(f"ALTER ROLE {ROLE} PASSWORD 'secret'")
     rules = server.data / "pg_hba.conf"
     rules.write_text(f"local all {ROLE} scram-sha-256\n{rules.read_text()}")
     server.sql("SELECT pg_reload_conf()")
     box.sh(f"mkdir /run/database; mount --bind {server.folder} /run/database")
-    url = f"postgresql://{ROLE}@/{name_in(heads.url)}?host=/run/database"
-    install = (
-        f"{venv}/bin/python -m taskq_cli install broker --listen tcp://127.0.0.1:7570 --ledger"
-    )
+    return f"postgresql://{ROLE}@/{name_in(url)}?host=/run/database"
+
+
+@pytest.fixture
+def taskq(sandbox):
+    venv, python = sandbox.root / "venv", shutil.which(PYTHON, path="/usr/bin")
+    Code(extras=("postgresql",)).copy_to(new_environment(venv, python=python))
+    subprocess.run(["chmod", "-R", "a+rX", venv], check=True)
+    return f"{venv}/bin/python -m taskq_cli"
+
+
+@pytest.fixture
+def box(sandbox):
+    return Box(sandbox)
+
+
+def test_an_installed_queue_is_moved_as_the_manual_says(sandbox, box, taskq):
+    server = own_server(sandbox)
+    url = behind_a_password(box, server, database := server.new_database())
+    box.sh(f"{taskq} install broker")
+    box.sh("taskq submit --wait-for-node true", user="alice")
+    box.sh(f"mkdir -m 700 /etc/taskq/postgresql; echo '*:*:*:{ROLE}:secret' > {PASSWORDS}")
+    box.sh(f"""printf '[broker]\\nledger = "{url}"' >> /etc/taskq/config.toml""")
+    box.sh(f"systemctl stop taskq-broker; {taskq} restore --move; {taskq} install broker")
+    assert box.out("taskq submit --wait-for-node true", user="alice") == "2"
+    assert server.sql("SELECT number FROM taskq.submissions ORDER BY 1", database) == [(1,), (2,)]
+
+
+def test_second_head_is_installed_as_a_standby_and_takes_over(sandbox, box, taskq):
+    server = own_server(sandbox)
+    heads = Heads(sandbox, server.new_database())
+    first = heads.add()
+    url = behind_a_password(box, server, heads.url)
+    install = f"{taskq} install broker --listen tcp://127.0.0.1:7570 --ledger"
 
     assert "postgresql/pgpass" in box.refusal(f"{install} '{url}'")
     assert "ledger" not in box.out("cat /etc/taskq/config.toml")
