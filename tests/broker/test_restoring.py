@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from taskq_broker.core.changes import Changes
 from taskq_broker.ledger.on_disk import DiskLedger
 from taskq_broker.ledger.opening import open_database
 from taskq_broker.ledger.postgresql.connecting import LOCK, connect
@@ -109,6 +110,36 @@ def test_changing_the_key_alone_starts_no_empty_queue(head, old_and_new):
     head.submit(old)
     assert "has a queue in" in head.refusal(new) if new else old in head.refusal()
     assert head.submit(old) == 2
+
+
+@pytest.mark.parametrize("left", [{"pruned": [1]}, {"last_booking": 1}])
+def test_a_queue_with_no_jobs_is_one_all_the_same(head, other, database, left):
+    for each, url in ((head, None), (other, database)):
+        if "pruned" in left:
+            each.submit(url)
+        with each.open(url) as ledger:
+            ledger.keys()
+            ledger.commit(Changes(**left))
+            assert not ledger.has_jobs()
+    assert "has a queue in" in head.refusal(database)
+    with pytest.raises(Refused, match="already holds a queue"):
+        head.move(database)
+
+
+def test_a_database_that_could_take_no_ledger_does_not_bar_sqlite(head, postgresql, database):
+    postgresql.sql(f"ALTER DATABASE {name_in(database)} OWNER TO postgres")
+    assert "lacks a right" in head.refusal(database)
+    assert head.submit() == 1
+
+
+def test_a_files_other_tables_are_no_part_of_a_restore(head, postgresql, database):
+    head.submit(database)
+    backup = head.back_up(database)
+    postgresql.sql("INSERT INTO taskq.upload_chunks VALUES ('ann', 'digest', 'data')", database)
+    with closing(sqlite3.connect(backup)) as db:
+        db.executescript('CREATE TABLE "my notes" (a); CREATE TABLE upload_chunks (a)')
+    head.restore(backup, database)
+    assert postgresql.sql("SELECT data FROM taskq.upload_chunks", database) == [(b"data",)]
 
 
 def test_no_head_goes_on_with_what_a_move_has_left(head, other, database):

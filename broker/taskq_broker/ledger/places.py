@@ -16,7 +16,7 @@ class Place(Protocol):
     uploads: Stores
 
     def holds_a_queue(self) -> bool:
-        """One with jobs or members, that has not been moved away."""
+        """One that has been used, and has not been moved away."""
 
     def moved_to(self) -> str | None: ...
 

@@ -167,6 +167,10 @@ class Ledger:
     def has_jobs(self) -> bool:
         return bool(self._value(sql.ANY_SUBMISSION))
 
+    def holds_a_queue(self) -> bool:
+        """Even if every job has been pruned, a new one would give out the same ids again."""
+        return bool(self.last_number() or self.setting(sql.LAST_BOOKING) or self.members())
+
     def clock(self, wall: float) -> SteadyClock:
         """As it was last read. In a ledger that has none, it begins at the last known time."""
         if not (stored := self._value(sql.SETTING, sql.CLOCK)):

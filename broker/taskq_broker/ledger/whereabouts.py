@@ -11,11 +11,12 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from taskq_broker.ledger import sql
 from taskq_broker.ledger.backing_up import read_only
 from taskq_broker.ledger.backup_files import backups_beside, restore_command
+from taskq_broker.ledger.store import Ledger
 from taskq_protocol.errors import ConfigError
 from taskq_protocol.host.files import sync_folder, write_durably
+from taskq_protocol.wire.codec import Malformed
 
 _VERSION = 1
 
@@ -71,8 +72,9 @@ def check_for_postgresql(ledger: Path, found: Note) -> None:
     """`found` tells of the database that config.toml names."""
     if holds_a_queue(ledger):
         raise ConfigError(
-            f"this head has a queue in {ledger}, but config.toml has `ledger = {found.url}`",
-            f"take it there with `taskq restore --move`, or take `ledger` out. {_afresh(ledger)}",
+            f"this head has a queue in {ledger}, but `ledger` is {found.url}",
+            "to take it there, stop the broker, have that `ledger` in config.toml, and run "
+            f"`taskq restore --move`; or take `ledger` out. {_afresh(ledger)}",
         )
     note = load(ledger)
     had_one = bool(note and note.key) or any(each.jobs for each in backups_beside(ledger))
@@ -96,9 +98,9 @@ def holds_a_queue(ledger: Path) -> bool:
     if not ledger.exists():
         return False
     try:
-        with closing(read_only(ledger)) as db:
-            return any(db.execute(it).fetchone() for it in (sql.ANY_SUBMISSION, sql.MEMBERS))
-    except sqlite3.Error:
+        with closing(Ledger(read_only(ledger), ledger)) as stored:
+            return stored.holds_a_queue()
+    except (sqlite3.Error, Malformed):
         return True  # for all that anyone can tell
 
 

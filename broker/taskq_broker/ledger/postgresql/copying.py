@@ -44,12 +44,19 @@ def write_copy(session: Session, target: Path) -> None:
 
 def replace_with(session: Session, source: sqlite3.Connection) -> None:
     """Within a transaction. The file has this code's version. No id goes back."""
-    tables = [table for (table,) in source.execute(_TABLES)]
+    tables = _own_tables()
     session.execute(f"TRUNCATE {', '.join(tables)}")
     for table in tables:
         _copy_in(session, table, source)
     session.executemany(statements.SKIP_TO_ID, source.execute("SELECT * FROM sqlite_sequence"))
     session.execute(f"ANALYZE {', '.join(tables)}")
+
+
+def _own_tables() -> list[str]:
+    """A file may have others too, and their names must not become part of a statement."""
+    with closing(sqlite3.connect(":memory:", isolation_level=None)) as empty:
+        migrations.migrate(empty)
+        return [table for (table,) in empty.execute(_TABLES)]
 
 
 def _copy_out(session: Session, table: str, target: sqlite3.Connection) -> None:

@@ -44,7 +44,9 @@ class PostgresLedger(Ledger):
         self.url = url
         with self.db.using(math.inf):
             version = _check(self.db, url, path)
-            if version < schema.VERSION:
+            if not version:
+                self._create()
+            elif version < schema.VERSION:
                 self._migrate(version)
             self._key = self.keys().public
         self._facts = irrevocable.load(path) or Irrevocable()
@@ -130,17 +132,24 @@ class PostgresLedger(Ledger):
             parameters = {**parameters, **statements.RESUMING[query](rows[-1])}
             left, lot = left - lot, min(4 * lot, _LARGEST_LOT)
 
+    def _create(self) -> None:
+        try:
+            with self.db.transaction(math.inf):
+                schema.migrate(self.db, 0)
+                self.db.execute(sql.PUT_SETTING, (sql.KEYS, pack(KeyPair.generate())))
+        except ConfigError:  # no queue can be there, so nothing bars the way back to SQLite
+            with suppress(OSError):
+                whereabouts.forget(self.path)
+            raise
+        log.warning("%s had no ledger, so this is a new and empty queue", self.url)
+
     def _migrate(self, version: int) -> None:
         with self.db.transaction(math.inf):
-            if version:
-                backup = self.path.with_name(f"ledger-v{version}.backup")
-                copying.write_copy(self.db, backup)
-                mark_as_backup(backup)
-                log.info("migrating the ledger from version %d; a backup is in %s", version, backup)
+            backup = self.path.with_name(f"ledger-v{version}.backup")
+            copying.write_copy(self.db, backup)
+            mark_as_backup(backup)
+            log.info("migrating the ledger from version %d; a backup is in %s", version, backup)
             schema.migrate(self.db, version)
-            if not version:
-                self.db.execute(sql.PUT_SETTING, (sql.KEYS, pack(KeyPair.generate())))
-                log.warning("%s had no ledger, so this is a new and empty queue", self.url)
 
     def _note_whereabouts(self) -> None:
         with suppress(OSError):  # a head with a full disk can still lead

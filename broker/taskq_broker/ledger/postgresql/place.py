@@ -53,9 +53,7 @@ class Database:
         return unpack(stored, str) if stored else None
 
     def holds_a_queue(self) -> bool:
-        if not self._version or self.moved_to():
-            return False
-        return self._ledger.has_jobs() or bool(self._ledger.members())
+        return bool(self._version) and not self.moved_to() and self._ledger.holds_a_queue()
 
     def as_a_file(self) -> Path | None:
         if self._version and not self._is_copied:
