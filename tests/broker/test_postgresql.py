@@ -8,21 +8,24 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
+import psycopg
 import pytest
 
 from taskq_broker.core.changes import Changes, Receipt
 from taskq_broker.ledger import migrations
 from taskq_broker.ledger.engines import require_psycopg
 from taskq_broker.ledger.errors import ConnectionLost, OutcomeUnknown, Unavailable, Unreachable
-from taskq_broker.ledger.opening import check
+from taskq_broker.ledger.opening import check, open_database
 from taskq_broker.ledger.postgresql import schema
 from taskq_broker.ledger.postgresql.connecting import connect, options_for
+from taskq_broker.ledger.restoring import restore_backup
 from taskq_protocol.errors import ConfigError
 from taskq_protocol.host.config import load_config
+from tests.broker.test_engines import adding, submitted
 from tests.harness import eventually
 from tests.harness.ledgers import in_postgresql
 from tests.harness.machines import Network
-from tests.harness.postgresql import name_in, own_server
+from tests.harness.postgresql import behind_a_pooler, name_in, own_server
 
 
 @pytest.fixture(autouse=True)
@@ -115,6 +118,17 @@ def test_an_old_server_is_refused(database, tmp_path, monkeypatch):
     assert "is PostgreSQL 16, and the ledger needs 17" in refusal(database, tmp_path)
 
 
+@pytest.mark.parametrize("mode", ["session", "transaction"])
+def test_a_pooler_is_refused_by_a_broker_and_a_restore(sandbox, postgresql, database, mode):
+    url = behind_a_pooler(sandbox, postgresql, database, mode)
+    folder = sandbox.folder("head")
+    assert "connection pooler" in refusal(url, folder)
+    with closing(open_database(folder / "ledger.db")), pytest.raises(ConfigError, match="pooler"):
+        restore_backup(None, folder / "ledger.db", url=url)
+    with psycopg.connect(url) as next_client:
+        assert "taskq" not in next_client.execute("SHOW search_path").fetchone()[0]
+
+
 def test_a_server_that_is_down_is_waited_for_and_a_wrong_name_is_not(database, tmp_path):
     with pytest.raises(Unreachable):
         connect(f"postgresql:///queue?host={tmp_path}")
@@ -165,6 +179,22 @@ def test_commits_are_synchronous_and_never_less_than_the_servers(
     postgresql.sql(f"ALTER DATABASE {name_in(database)} SET synchronous_commit = {default}")
     with connect(database) as connection:
         assert connection.execute("SHOW synchronous_commit").fetchone() == (ours,)
+
+
+def test_a_commit_reads_only_its_own_rows_whatever_the_statistics(database, tmp_path):
+    def rows_read(ledger):
+        ledger.db.execute("SELECT pg_stat_force_next_flush()")
+        total = "SELECT sum(idx_tup_read) FROM pg_stat_user_indexes WHERE relname = 'submissions'"
+        return ledger.db.execute(total).fetchone()[0]
+
+    with closing(in_postgresql(database, tmp_path)) as ledger:
+        ledger.commit(adding(*map(submitted, range(5001, 5031))))
+        ledger.db.execute("ANALYZE submissions")
+        ledger.commit(adding(*map(submitted, range(1, 2001))))
+        before = rows_read(ledger)
+        ledger.commit(Changes(updated={n: submitted(n, ended_at=1) for n in (7, 1900)}))
+        assert rows_read(ledger) - before == 2
+        assert ledger.listing(0, ["succeeded"], None, None, 9) == [7, 1900]
 
 
 def test_a_refused_write_leaves_the_connection_and_recovers(postgresql, database, tmp_path):

@@ -53,12 +53,12 @@ class Server:
     def __init__(self, folder, *, on=None, copy_of=None, bin=None, **settings):
         self.folder, self.data, self.machine = folder, folder / "data", on
         self._bin, self._child = bin or programs(), None
-        self._as_owner = []
+        self.as_owner = []
         if os.geteuid() == 0:  # as whom it refuses to run
             owner = pwd.getpwnam("nobody")
             os.chown(folder, owner.pw_uid, owner.pw_gid)
             ids = f"--reuid={owner.pw_uid}", f"--regid={owner.pw_gid}"
-            self._as_owner = ["setpriv", *ids, "--clear-groups"]
+            self.as_owner = ["setpriv", *ids, "--clear-groups"]
         if copy_of:
             self._run("pg_basebackup", "-R", "-N", "-c", "fast", "-d", copy_of._url_for_copies())
         else:
@@ -129,7 +129,7 @@ class Server:
         return f"host={(self.machine and self.machine.address) or self.folder} user=postgres"
 
     def _prefix(self):
-        return [*(self.machine.prefix if self.machine else ()), *self._as_owner]
+        return [*(self.machine.prefix if self.machine else ()), *self.as_owner]
 
     def _run(self, program, *arguments):
         command = [*self._prefix(), self._bin / program, "-D", self.data, *arguments]
@@ -155,6 +155,25 @@ def own_server(sandbox, **options):
     server = Server(sandbox.folder(f"postgresql{next(_numbers)}"), **options)
     sandbox.cleanups.callback(server.stop, "immediate")
     return server
+
+
+def behind_a_pooler(sandbox, server, url, mode):
+    """The URL of that database through PgBouncer."""
+    require(
+        program := shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin"), "PgBouncer"
+    )
+    folder = sandbox.folder("pooler")
+    folder.chmod(0o777)
+    (settings := folder / "pgbouncer.ini").write_text(
+        f"[databases]\n* = host={server.folder} user={ROLE}\n"
+        f"[pgbouncer]\nunix_socket_dir = {folder}\nlisten_port = 5432\n"
+        f"auth_type = any\npool_mode = {mode}\n"
+    )
+    pooler = subprocess.Popen([*server.as_owner, program, "-q", settings])
+    sandbox.cleanups.callback(pooler.wait)
+    sandbox.cleanups.callback(pooler.kill)
+    eventually((folder / ".s.PGSQL.5432").exists)
+    return f"postgresql://{ROLE}@/{name_in(url)}?host={quote(str(folder))}"
 
 
 def use_chosen_engine(sandbox, request):

@@ -50,7 +50,8 @@ _LASTING = {
     "password|authentication failed": "put it in postgresql/pgpass beside config.toml "
     "(or ~/.pgpass, or PGPASSFILE), with mode 600",
     "pg_hba.conf": "let this head in, in the server's pg_hba.conf",
-    "certificate": "check sslrootcert, sslcert and sslkey, which the broker's user must read",
+    "certificate": "put the server's authority in postgresql/root.crt beside config.toml, "
+    "or check sslrootcert, sslcert and sslkey, which the broker's user must read",
     "does not exist|permission denied|not permitted": "make a role that may log in, "
     "and a database that it owns",
     "invalid .* value|definition of service": "check `ledger` in config.toml",
@@ -71,6 +72,7 @@ def connect(url: str) -> Connection:
                 f"{url} is PostgreSQL {version}, and the ledger needs {_OLDEST} or newer",
                 "an older one cannot take the lock from a frozen broker; upgrade it",
             )
+        _refuse_a_pooler(connection, url)  # before any setting is left in a session of its
         connection.execute(_SETTINGS)
     except BaseException as error:
         connection.close()
@@ -106,6 +108,15 @@ def in_a_line(error: Exception) -> str:
     """Without the server's details, which may quote a row."""
     primary = isinstance(error, psycopg.Error) and error.diag.message_primary
     return " ".join((primary or str(error)).split())
+
+
+def _refuse_a_pooler(connection: Connection, url: str) -> None:
+    """One would keep the session that has the lock, and lend it to others. It makes up the pid."""
+    if connection.execute("SELECT pg_backend_pid()").fetchone() != (connection.info.backend_pid,):
+        raise ConfigError(
+            f"{url} is a connection pooler, through which two brokers could lead",
+            "give the address of PostgreSQL itself",
+        )
 
 
 def _is_here(host: str) -> bool:

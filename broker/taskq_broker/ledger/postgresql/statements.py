@@ -88,6 +88,7 @@ BULK = {
         )
         """,
     ),
+    # A join on the number would be planned by statistics, and with stale ones read every row.
     sql.UPDATE_SUBMISSION: _bulk(
         f"""
         UPDATE submissions AS it
@@ -96,9 +97,7 @@ BULK = {
             skew = CASE WHEN it.ended_at IS DISTINCT FROM new.ended_at
                 THEN new.skew ELSE it.skew END
         FROM {{rows}} AS new (live, started_at, ended_at, {sql.TALLY_COLUMNS}, skew, number)
-        WHERE it.number = new.number AND it.number BETWEEN
-            (SELECT min(n) FROM unnest($12::int8[]) AS n)
-            AND (SELECT max(n) FROM unnest($12::int8[]) AS n)
+        WHERE it.ctid = (SELECT ctid FROM submissions WHERE number = new.number)
         """,
         _PROGRESS,
     ),
