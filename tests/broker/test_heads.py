@@ -6,7 +6,6 @@ import time
 from concurrent.futures import Future
 from contextlib import closing, suppress
 
-import psycopg
 import pytest
 
 from taskq_broker.heads import lease as leases
@@ -18,7 +17,6 @@ from taskq_broker.ledger.postgresql.leadership import Candidate
 from taskq_broker.ledger.postgresql.session import Batch, Session
 from taskq_broker.model.heads import LEASE_SECONDS, Head, HeadRecord, Replica, Replication
 from taskq_broker.server.head_checkups import of_replication
-from taskq_protocol.errors import ConfigError
 from taskq_protocol.host.clock import SteadyClock, Uptime
 from tests.harness import eventually
 
@@ -118,13 +116,6 @@ def test_session_that_freezes_within_a_large_commit_loses_the_lock(database, mon
     batch.seconds, batch.statements = 600, [("SELECT 1", []), ("SELECT $1", Freezing([2]))]
     with closing(frozen), pytest.raises(OutcomeUnknown):
         Session(frozen.connection).commit(batch)
-
-
-def test_pooler_is_refused(database, monkeypatch):
-    """As PgBouncer does, this one gives the client a pid of its own making."""
-    monkeypatch.setattr(psycopg.ConnectionInfo, "backend_pid", 1)
-    with pytest.raises(ConfigError, match="connection pooler"):
-        Candidate(database)
 
 
 @pytest.mark.parametrize("ahead", [0, 2 * YEAR, -2 * YEAR])

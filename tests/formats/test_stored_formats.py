@@ -17,6 +17,8 @@ from tests.harness.accounts import ME
 from tests.harness.cluster import Cluster
 from tests.harness.daemons import Daemon
 
+pytestmark = pytest.mark.on_sqlite
+
 RELEASES = sorted(Path(__file__).parent.glob("v*"))
 FAILED, BLOCKED, HELD, UNREPORTED = "2", "4", "5", "7"
 

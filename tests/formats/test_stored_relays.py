@@ -15,6 +15,8 @@ from tests.harness.cluster import Cluster, Node
 from tests.harness.daemons import AGENT_SETTINGS, write_config
 from tests.harness.shell import Shell
 
+pytestmark = pytest.mark.on_sqlite
+
 RECORDINGS = sorted(Path(__file__).parent.glob("v*/relayed"))
 
 

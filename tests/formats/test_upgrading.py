@@ -14,6 +14,8 @@ from tests.harness.personal import PersonalServer
 from tests.harness.release import released_taskq
 from tests.harness.shell import TASKQ
 
+pytestmark = pytest.mark.on_sqlite
+
 
 @pytest.fixture
 def released(tools):

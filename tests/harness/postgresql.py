@@ -177,7 +177,8 @@ def behind_a_pooler(sandbox, server, url, mode):
 
 
 def use_chosen_engine(sandbox, request):
-    if os.environ.get("LEDGER_TEST_ENGINE") == "postgresql":
+    is_chosen = os.environ.get("LEDGER_TEST_ENGINE") == "postgresql"
+    if is_chosen and not request.node.get_closest_marker("on_sqlite"):
         sandbox.new_database = request.getfixturevalue("postgresql").new_database
 
 

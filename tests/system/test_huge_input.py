@@ -166,6 +166,7 @@ def test_config_names_the_limit(tmp_path, text, limit):
         load_config(tmp_path / "config.toml")
 
 
+@pytest.mark.on_sqlite
 def test_what_the_last_release_stored_is_still_listed(cluster, gate):
     cluster.add_node(cpus=1)
     running = cluster.submit(gate.command, time="100y", grace="100y")

@@ -111,6 +111,7 @@ def test_restore_refuses_a_running_broker_and_a_bad_file(cluster):
     assert job.info().reason == "resources"
 
 
+@pytest.mark.on_sqlite
 def test_ledger_is_backed_up_before_a_migration(cluster):
     job = cluster.submit("true", wait_for_node=True)
     cluster.broker.stop()
@@ -143,6 +144,7 @@ def backed_up(cluster, jobs):
     return eventually(lambda: [it for it in automatic(cluster)[-1:] if it.jobs == jobs])[0].path
 
 
+@pytest.mark.on_sqlite
 def test_damaged_ledger_is_saved_by_the_automatic_backup_that_every_error_names(cluster):
     ledger = cluster.home / "broker" / "ledger.db"
     job = cluster.submit("true", wait_for_node=True)
@@ -164,6 +166,7 @@ def test_damaged_ledger_is_saved_by_the_automatic_backup_that_every_error_names(
     assert int(cluster.submit("true", wait_for_node=True).id) > max(map(int, ids))
 
 
+@pytest.mark.on_sqlite
 def test_backups_of_a_damaged_or_emptied_ledger_push_no_good_one_out(cluster):
     cluster.reconfigure(backup_every="0.1s")
     cluster.submit("true", array="1-50", wait_for_node=True).cancel()

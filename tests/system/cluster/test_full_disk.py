@@ -15,6 +15,8 @@ from tests.system.cluster.refusals import refused
 
 GREEDY = """
 import sys, time
+
+pytestmark = pytest.mark.on_sqlite
 file = open(sys.argv[1], "wb", buffering=0)
 while True:
     try:

@@ -97,6 +97,7 @@ def test_a_laptops_job_starts_from_the_login_on_its_node(site):
     assert sorted(os.listdir(own)) == ["only-here"]
 
 
+@pytest.mark.on_sqlite
 def test_a_laptops_code_runs_in_the_nodes_conda(site):
     conda = stand_in_conda(site.home)
     (site.home / ".profile").write_text(f"export CONDA_EXE={conda}\n")

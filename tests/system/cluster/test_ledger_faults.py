@@ -17,6 +17,8 @@ from tests.harness.wire import submission
 from tests.simulation.test_rounds import Console
 from tests.system.cluster.refusals import refused
 
+pytestmark = pytest.mark.on_sqlite
+
 
 def overwrite_table(ledger, table):
     with closing(sqlite3.connect(ledger)) as db:

@@ -3,6 +3,8 @@
 import os
 import shutil
 
+import pytest
+
 from taskq_broker.ledger.backup_files import backups_beside
 from tests.harness import eventually, until
 from tests.harness.cluster import Cluster
@@ -11,6 +13,8 @@ from tests.harness.postgresql import own_server
 from tests.harness.shell import Shell
 from tests.system.cluster.refusals import refused
 from tests.system.uploads.projects import output, project
+
+pytestmark = pytest.mark.on_sqlite
 
 
 def configure(lab, ledger):

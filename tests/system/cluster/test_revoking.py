@@ -43,6 +43,7 @@ def test_retry_of_anothers_job_revives_none_of_a_revoked_users(lab):
 
 
 @pytest.mark.parametrize("how", ["readable", "unreadable", "copied into place"])
+@pytest.mark.on_sqlite
 def test_restore_brings_back_no_revoked_key(lab, how):
     ledger = lab.home / "broker" / "ledger.db"
     (carol, _), _ = lab.log_in("carol"), lab.log_in("dave")
@@ -67,6 +68,7 @@ def test_restore_brings_back_no_revoked_key(lab, how):
         carol.jobs()
 
 
+@pytest.mark.on_sqlite
 def test_restore_knows_what_the_first_release_revoked(lab):
     lab.log_in("carol"), lab.log_in("dave")
     lab.client.admin.backup("backup.db")
@@ -95,6 +97,7 @@ def test_restore_knows_what_the_first_release_revoked(lab):
     assert names(lab) == ["dave"]
 
 
+@pytest.mark.on_sqlite
 def test_restore_on_a_new_machine_says_what_it_cannot_know(lab):
     lab.log_in("carol")
     lab.client.admin.backup("backup.db")

@@ -1,9 +1,13 @@
 """A head's agent and its users stay with a queue that moves to PostgreSQL, and back."""
 
+import pytest
+
 from taskq_protocol.host.home import Home
 from tests.harness import eventually
 from tests.harness.daemons import AGENT_SETTINGS, Daemon, write_config
 from tests.harness.heads import Heads
+
+pytestmark = pytest.mark.on_sqlite
 
 
 def test_running_agent_gets_a_key_when_it_needs_one_and_then_does_without(database, sandbox, gate):

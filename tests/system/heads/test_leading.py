@@ -188,6 +188,7 @@ def test_head_whose_clock_is_years_ahead_ages_nothing(sandbox, heads):
     assert [it.name for it in second.client.admin.members() if it.uses_left] == ["carol"]
 
 
+@pytest.mark.on_sqlite
 def test_broker_on_sqlite_has_no_heads_and_does_not_load_psycopg(cluster, node):
     assert cluster.client.heads() == []
     assert "HEAD" not in cluster.taskq("nodes").stdout

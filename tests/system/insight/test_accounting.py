@@ -70,6 +70,7 @@ def test_figures_show_while_a_job_runs_and_outlast_restarts_and_pruning(cluster,
     assert row["used_gpu_hours"] == pytest.approx(0.6 * hours, rel=1e-4)
 
 
+@pytest.mark.on_sqlite
 def test_measuring_a_job_writes_nothing_to_the_ledger(cluster, node, gate):
     job = cluster.submit(gate.command)
     until(job, state="running")
@@ -99,6 +100,7 @@ def test_attempt_is_split_at_midnight():
     ]
 
 
+@pytest.mark.on_sqlite
 def test_usage_is_summed_by_user_and_period(cluster):
     days = {"2024-01-28": "ann", "2024-01-29": "ann", "2024-02-01": "ann", "2024-02-02": "ben"}
     with closing(sqlite3.connect(cluster.home / "broker" / "ledger.db")) as ledger, ledger:
@@ -140,6 +142,7 @@ def test_usage_is_summed_by_user_and_period(cluster):
         cluster.client.usage(by="year")
 
 
+@pytest.mark.on_sqlite
 def test_years_of_usage_come_in_pages_that_add_up(cluster):
     rows = [(day, f"user{number}") for day in range(1000) for number in range(7)]
     with closing(sqlite3.connect(cluster.home / "broker" / "ledger.db")) as ledger, ledger:

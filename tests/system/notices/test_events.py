@@ -21,7 +21,8 @@ def test_events_are_read_from_a_cursor_an_age_or_a_time_and_outlast_pruning(clus
     assert f"ended  job {job} ({own[4].user})  state=failed" in last
 
     everything = list(client.events())
-    assert (everything[0].type, everything[0].node) == ("node_up", "node1")
+    first = next(each for each in everything if each.type != "leader")
+    assert (first.type, first.node) == ("node_up", "node1")
     assert list(client.events("1h")) == everything
     assert list(client.events(own[0].at)) == own
     assert list(client.events(own[4].at + timedelta(seconds=1))) == list(client.events("now")) == []

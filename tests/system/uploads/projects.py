@@ -5,6 +5,9 @@ import subprocess
 from contextlib import closing
 from pathlib import Path
 
+from taskq_broker.ledger.postgresql.connecting import connect
+from taskq_protocol.host.config import load_config
+
 
 def git(folder, *arguments):
     identity = ["-c", "user.name=t", "-c", "user.email=t@example.org"]
@@ -22,6 +25,9 @@ def project(folder, files):
 
 
 def stored_bytes(cluster):
+    if url := load_config(cluster.home / "config.toml").broker.ledger:
+        with connect(url) as db:
+            return sum(size for (size,) in db.execute("SELECT length(data) FROM upload_chunks"))
     total = 0
     for path in (cluster.home / "broker/uploads").glob("*.db"):
         with closing(sqlite3.connect(path)) as db:

@@ -84,6 +84,7 @@ def test_job_runs_in_a_copy_that_is_pruned_with_it(sandbox, monkeypatch):
     eventually(lambda: not copies_on(node) and not stored_bytes(lab))
 
 
+@pytest.mark.on_sqlite
 def test_waiting_for_the_head_and_losing_it(sandbox):
     lab = Lab(sandbox)
     node = lab.add_node(cpus=4)

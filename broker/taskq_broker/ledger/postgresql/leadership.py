@@ -15,7 +15,6 @@ from taskq_broker.ledger.postgresql.connecting import LOCK, connect
 from taskq_broker.ledger.postgresql.schema import VERSION, stored_version
 from taskq_broker.ledger.postgresql.session import Session
 from taskq_broker.model.heads import LEASE_SECONDS, Head, HeadRecord, Replica, Replication
-from taskq_protocol.errors import ConfigError
 from taskq_protocol.wire.codec import Malformed, pack, unpack
 from taskq_protocol.wire.keys import KeyPair
 
@@ -60,7 +59,6 @@ class Candidate:
         self._socket = socket.socket(fileno=os.dup(self.connection.fileno()))
         self._has_heads = self._has_lock = False
         try:
-            self._refuse_a_pooler(url)
             if self._socket.family != socket.AF_UNIX:
                 self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
                 for _, option, value in _KEEPALIVES:
@@ -157,14 +155,6 @@ class Candidate:
         [(names, fsync)] = self._rows(_DURABILITY)
         replicas = [Replica(*row) for row in self._rows(_REPLICAS)]
         return Replication(names, replicas, [name for (name,) in self._rows(_IDLE_SLOTS)], fsync)
-
-    def _refuse_a_pooler(self, url: str) -> None:
-        """One could lend the session that has the lock to two heads. It makes up the pid."""
-        if self._rows("SELECT pg_backend_pid()")[0][0] != self.connection.info.backend_pid:
-            raise ConfigError(
-                f"{url} is a connection pooler, through which two brokers could lead",
-                "give the address of PostgreSQL itself",
-            )
 
     def _heads_exist(self) -> bool:
         self._has_heads = self._has_heads or self._rows(_HAS_HEADS)[0][0]
