@@ -23,7 +23,7 @@ from taskq_protocol.errors import ConfigError
 from taskq_protocol.host.config import load_config
 from tests.broker.test_engines import adding, submitted
 from tests.harness import eventually
-from tests.harness.ledgers import in_postgresql
+from tests.harness.ledgers import in_postgresql, rows_in
 from tests.harness.machines import Network
 from tests.harness.postgresql import behind_a_pooler, name_in, own_server
 
@@ -206,6 +206,14 @@ def test_a_refused_write_leaves_the_connection_and_recovers(postgresql, database
         ledger.db.execute("SET default_transaction_read_only = off")
         assert ledger.is_writable()
         assert ledger.receipt("call", "ann") is None
+
+
+def test_a_database_that_has_turned_read_only_is_still_backed_up(postgresql, database, tmp_path):
+    with closing(in_postgresql(database, tmp_path)) as ledger:
+        ledger.commit(adding(submitted(1)))
+        postgresql.sql(f"ALTER DATABASE {name_in(database)} SET default_transaction_read_only = on")
+        ledger.write_backup(backup := tmp_path / "backup")
+    assert len(rows_in(backup)["submissions"]) == 1
 
 
 def test_a_commit_that_its_replica_may_lack_has_an_unknown_outcome(sandbox, tmp_path):

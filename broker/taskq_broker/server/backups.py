@@ -12,7 +12,7 @@ from typing import BinaryIO
 
 from taskq_broker.core.cluster import Cluster
 from taskq_broker.ledger.backing_up import remove_draft
-from taskq_broker.ledger.errors import FAILURES
+from taskq_broker.ledger.errors import FAILURES, LedgerError
 from taskq_broker.ledger.store import Ledger
 from taskq_broker.model.callers import Caller
 from taskq_protocol.errors import Refused
@@ -55,9 +55,9 @@ class Backups:
             data = os.pread(descriptor, _CHUNK_BYTES, request.offset)
             return BackupChunk(data, os.fstat(descriptor).st_size)
         except (OSError, *FAILURES) as error:
-            raise Refused(
-                f"cannot copy the ledger: {error}", "its disk needs room for a second copy"
-            ) from None
+            room = "its disk needs room for a second copy"
+            hint = "see PostgreSQL's log" if isinstance(error, LedgerError) else room
+            raise Refused(f"cannot copy the ledger: {error}", hint) from None
 
     def expire(self, now: float) -> None:
         for id, copy in list(self._copies.items()):

@@ -1,6 +1,7 @@
 """Connecting to the server that takes writes, with no reliance on its defaults."""
 
 import ipaddress
+import logging
 import os
 import re
 from typing import Any
@@ -57,12 +58,15 @@ _LASTING = {
     "invalid .* value|definition of service": "check `ledger` in config.toml",
 }
 
+# It warns of each pipeline that it ends after an error, which we report ourselves.
+logging.getLogger("psycopg").setLevel(logging.ERROR)
 
-def connect(url: str) -> Connection:
+
+def connect(url: str, **instead: object) -> Connection:
     """Raises Unreachable for what may pass, and ConfigError for what will not."""
     try:
         connection = psycopg.connect(
-            **options_for(url), autocommit=True, cursor_factory=psycopg.RawCursor
+            **options_for(url) | instead, autocommit=True, cursor_factory=psycopg.RawCursor
         )
     except psycopg.Error as error:
         raise _failure(url, error) from None
@@ -81,6 +85,13 @@ def connect(url: str) -> Connection:
         raise
     adapt(connection)
     return connection
+
+
+def server_of(connection: Connection) -> dict[str, object]:
+    """Options to read from that very server, even once it takes no writes."""
+    info = connection.info
+    where = {"host": info.host, "hostaddr": info.hostaddr, "port": info.port}
+    return where | {"target_session_attrs": "primary"}
 
 
 def options_for(url: str) -> dict[str, Any]:

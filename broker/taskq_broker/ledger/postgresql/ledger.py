@@ -17,7 +17,7 @@ from taskq_broker.ledger.engines import Writer
 from taskq_broker.ledger.errors import Unavailable, Unreachable
 from taskq_broker.ledger.irrevocable import Irrevocable
 from taskq_broker.ledger.postgresql import copying, schema, statements
-from taskq_broker.ledger.postgresql.connecting import Connection, connect
+from taskq_broker.ledger.postgresql.connecting import Connection, connect, server_of
 from taskq_broker.ledger.postgresql.session import Batch, Guard, Session, unguarded
 from taskq_broker.ledger.replacing import facts_of
 from taskq_broker.ledger.store import NO_TASK, Ledger, job_from, submission_from
@@ -41,7 +41,7 @@ class PostgresLedger(Ledger):
     ) -> None:
         """`path` is where a SQLite ledger would be. Backups and notes lie beside it."""
         super().__init__(Session(connection, guard), path)
-        self.url = url
+        self.url, self._server = url, server_of(connection)
         with self.db.using(math.inf):
             version = _check(self.db, url, path)
             if not version:
@@ -88,7 +88,7 @@ class PostgresLedger(Ledger):
 
     def write_backup(self, target: Path) -> None:
         try:
-            own = Session(connect(self.url))
+            own = Session(connect(self.url, **self._server))
         except ConfigError as error:  # as after a change of password, which the leader outlives
             raise Unreachable(error.message) from None
         with closing(own), own.transaction(mode=copying.SNAPSHOT):
