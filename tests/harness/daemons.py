@@ -15,6 +15,8 @@ AGENT_SETTINGS = {
     "foreign_cooldown": "0s",
 }
 
+_databases = {}  # by home, those that LEDGER_TEST_ENGINE has given
+
 
 def write_config(home, **sections):
     """`write_config(home, agent={"cpus": 2})`. A value of None leaves its key out."""
@@ -22,6 +24,8 @@ def write_config(home, **sections):
         section: {key: value for key, value in settings.items() if value is not None}
         for section, settings in sections.items()
     }
+    if home in _databases:
+        tables.setdefault("broker", {}).setdefault("ledger", _databases[home])
     path = home / "config.toml"
     path.write_text(tomlkit.dumps(tables))
     path.chmod(0o644)
@@ -31,7 +35,7 @@ class Daemon:
     def __init__(self, shell, role, *arguments, ready):
         self._shell, self._command, self._ready = shell, (role, *arguments), ready
         self._log_file = shell.home / f"{role}.daemon.log"
-        self._child = self._database = None
+        self._child = None
         self.process = None
 
     @property
@@ -77,6 +81,7 @@ class Daemon:
     def _name_a_database(self):
         path = self._shell.home / "config.toml"
         settings = tomlkit.parse(path.read_text() if path.exists() else "")
-        self._database = self._database or self._shell.sandbox.new_database()
-        settings.setdefault("broker", {}).setdefault("ledger", self._database)
+        if path.parent not in _databases:
+            _databases[path.parent] = self._shell.sandbox.new_database()
+        settings.setdefault("broker", {}).setdefault("ledger", _databases[path.parent])
         path.write_text(tomlkit.dumps(settings))

@@ -14,6 +14,7 @@ from urllib.parse import quote
 
 import psutil
 import psycopg
+import pytest
 
 from tests.harness import processes
 from tests.harness.requirements import require
@@ -159,9 +160,8 @@ def own_server(sandbox, **options):
 
 def behind_a_pooler(sandbox, server, url, mode):
     """The URL of that database through PgBouncer."""
-    require(
-        program := shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin"), "PgBouncer"
-    )
+    if not (program := shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin")):
+        pytest.skip("needs PgBouncer")
     folder = sandbox.folder("pooler")
     folder.chmod(0o777)
     (settings := folder / "pgbouncer.ini").write_text(

@@ -195,6 +195,7 @@ def test_a_few_backups_are_kept_and_some_are_older():
     assert [each.serial for each in kept] == [72, 96, 98, 99, 100]
 
 
+@pytest.mark.on_sqlite
 def test_no_backup_is_made_that_would_crowd_the_disk(sandbox):
     machine, cluster = Machine(sandbox), Cluster(sandbox, start=False)
     machine.mount_disk(cluster.home / "broker")
