@@ -118,11 +118,6 @@ def test_an_old_server_is_refused(database, tmp_path, monkeypatch):
     assert "is PostgreSQL 16, and the ledger needs 17" in refusal(database, tmp_path)
 
 
-def test_a_server_that_makes_up_its_pid_is_taken_for_a_pooler(database, tmp_path, monkeypatch):
-    monkeypatch.setattr(psycopg.ConnectionInfo, "backend_pid", 1)
-    assert "connection pooler" in refusal(database, tmp_path)
-
-
 @pytest.mark.parametrize("mode", ["session", "transaction"])
 def test_a_pooler_is_refused_by_a_broker_and_a_restore(sandbox, postgresql, database, mode):
     url = behind_a_pooler(sandbox, postgresql, database, mode)

@@ -14,7 +14,6 @@ from urllib.parse import quote
 
 import psutil
 import psycopg
-import pytest
 
 from tests.harness import processes
 from tests.harness.requirements import require
@@ -160,8 +159,8 @@ def own_server(sandbox, **options):
 
 def behind_a_pooler(sandbox, server, url, mode):
     """The URL of that database through PgBouncer."""
-    if not (program := shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin")):
-        pytest.skip("needs PgBouncer")
+    program = shutil.which("pgbouncer", path=f"{os.environ['PATH']}:/usr/sbin")
+    require(program, "PgBouncer")
     folder = sandbox.folder("pooler")
     folder.chmod(0o777)
     (settings := folder / "pgbouncer.ini").write_text(

@@ -62,7 +62,7 @@ _LASTING = {
 logging.getLogger("psycopg").setLevel(logging.ERROR)
 
 
-def connect(url: str, **instead: object) -> Connection:
+def connect(url: str, **instead: Any) -> Connection:
     """Raises Unreachable for what may pass, and ConfigError for what will not."""
     try:
         connection = psycopg.connect(
