@@ -19,6 +19,7 @@ from taskq_broker.model.heads import LEASE_SECONDS, Head, HeadRecord, Replica, R
 from taskq_broker.server.head_checkups import of_replication
 from taskq_protocol.host.clock import SteadyClock, Uptime
 from tests.harness import eventually
+from tests.harness.postgresql import own_server
 
 YEAR = 365 * 86400
 
@@ -153,3 +154,9 @@ def test_gap_that_nothing_proves_counts_as_time_switched_off(silence):
 def test_verdicts_on_replication(names, replicas, slots, fsync, statuses):
     state = Replication(names, [Replica(*each) for each in replicas], slots, fsync)
     assert [finding.status for finding in of_replication(state)] == statuses
+
+
+def test_a_server_without_autovacuum_is_a_fault(sandbox):
+    with closing(Candidate(own_server(sandbox, autovacuum="off").new_database())) as head:
+        faults = [it.message for it in of_replication(head.replication()) if it.status == "fault"]
+    assert ["autovacuum off" in each for each in faults] == [True]

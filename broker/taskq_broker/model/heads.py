@@ -47,3 +47,4 @@ class Replication(NamedTuple):
     replicas: list[Replica]
     idle_slots: list[str]  # of replicas that are away
     fsync: bool
+    autovacuum: bool = True

@@ -57,6 +57,9 @@ def of_replication(state: Replication) -> Iterator[Finding]:
     if not state.fsync:
         message = "the database has fsync off, so a power cut can lose or damage the ledger"
         yield _finding("fault", message, "set fsync = on in postgresql.conf")
+    if not state.autovacuum:
+        message = "the database has autovacuum off, so the ledger swells and its queries slow down"
+        yield _finding("fault", message, "set autovacuum and track_counts on in postgresql.conf")
     names = [*(replica.name for replica in state.replicas), *state.idle_slots]
     if not state.synchronous_names.strip():
         if names:

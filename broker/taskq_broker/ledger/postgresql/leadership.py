@@ -40,7 +40,9 @@ _UNHURRIED = "FROM set_config('synchronous_commit', 'off', true)"
 _HOLDER_AWAITS_REPLICA = """SELECT count(*) > 0 FROM pg_locks JOIN pg_stat_activity USING (pid)
     WHERE locktype = 'advisory' AND granted AND datname = current_database()
         AND wait_event = 'SyncRep'"""
-_DURABILITY = "SELECT current_setting('synchronous_standby_names'), current_setting('fsync')::bool"
+_SERVERS_SETTINGS = """SELECT current_setting('synchronous_standby_names'),
+    current_setting('fsync')::bool,
+    current_setting('autovacuum')::bool AND current_setting('track_counts')::bool"""
 _REPLICAS = """SELECT application_name, sync_state FROM pg_stat_replication AS sender
     WHERE application_name NOT IN ('pg_basebackup', 'pg_receivewal') AND NOT EXISTS (
         SELECT FROM pg_replication_slots WHERE active_pid = sender.pid AND slot_type = 'logical'
@@ -152,9 +154,10 @@ class Candidate:
         self._rows("DELETE FROM heads WHERE key = $1", record.key)
 
     def replication(self) -> Replication:
-        [(names, fsync)] = self._rows(_DURABILITY)
+        [(names, fsync, autovacuum)] = self._rows(_SERVERS_SETTINGS)
         replicas = [Replica(*row) for row in self._rows(_REPLICAS)]
-        return Replication(names, replicas, [name for (name,) in self._rows(_IDLE_SLOTS)], fsync)
+        slots = [name for (name,) in self._rows(_IDLE_SLOTS)]
+        return Replication(names, replicas, slots, fsync, autovacuum)
 
     def _heads_exist(self) -> bool:
         self._has_heads = self._has_heads or self._rows(_HAS_HEADS)[0][0]
