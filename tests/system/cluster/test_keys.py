@@ -48,6 +48,7 @@ def assert_shut_out(lab, credentials):
     eventually(wire.dealer.key_was_refused)
 
 
+@pytest.mark.on_sqlite  # or the head's agent is a member too
 def test_user_logs_in_runs_a_job_and_is_revoked(lab):
     lab.add_node()
     token, laptop = lab.taskq("invite", "user", ME).stdout, elsewhere(lab)
