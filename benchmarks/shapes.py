@@ -11,6 +11,7 @@ from unittest import mock
 
 from benchmarks.measuring import table
 from tests.simulation.bench import GIB, Bench
+from tests.simulation.project_lab import ProjectLab
 
 MIB, HOUR = 1 << 20, 3600
 COUNTS, SHORT_JOBS = (3000, 12_000), 100
@@ -22,6 +23,7 @@ class Case(NamedTuple):
     quota: int | None = None
     users: int = 1
     outsiders: int = 0
+    project: dict[str, Any] | None = None  # the settings of user0's
 
 
 def _by_memory(n: int) -> dict[str, Any]:
@@ -45,6 +47,9 @@ CASES = {
     ),
     "`--gpu-mem`, for GPUs": Case(lambda n: {"gpus": 1, "gpu_mem": GIB + n * MIB}),
     "`--time`, for GPUs": Case(_by_time),
+    "`--time`, beyond a guarantee, with a budget": Case(
+        _by_time, project={"gpus": 2, "gpu_hours": 1e5}
+    ),
     "`--time` and name, behind a reservation": Case(
         lambda n: _by_time(n) | {"name": f"run{n}"}, _KEPT
     ),
@@ -52,7 +57,9 @@ CASES = {
 
 
 def crowded(case: Case, count: int, shapes: int) -> Bench:
-    bench = Bench(case.quota)
+    bench = ProjectLab()
+    projects = {"vision": {"members": ["user0"], **case.project}} if case.project else {}
+    bench.reload(quota=case.quota, **projects)
     box = bench.add_node(["A100"] * 4, cpus=64)
     for index in range(case.outsiders):
         bench.toggle_outsider(box, index)

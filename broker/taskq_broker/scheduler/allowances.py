@@ -1,11 +1,13 @@
 """Whether a job is within its quotas, its project's budget, and its project's guarantee."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 
 from taskq_broker.model.demand import Demand
 from taskq_broker.model.policy import Quota, account_of
 from taskq_broker.scheduler.budgets import covers
 from taskq_broker.scheduler.fair_share import FairShare
+from taskq_broker.scheduler.families import Family
+from taskq_broker.scheduler.filtering import suits
 from taskq_broker.scheduler.ordering import Line, ProjectLine, QueueEntry, Queues
 from taskq_broker.scheduler.state import Scheduler
 
@@ -105,14 +107,21 @@ def lacks_budget(scheduler: Scheduler, entry: QueueEntry, demand: Demand) -> boo
 
 def budget_holds(scheduler: Scheduler, entry: QueueEntry, demand: Demand) -> bool:
     """As `lacks_budget`, and has the job looked at again when time alone may change the answer."""
-    if demand.project is None or (left := budget_for(scheduler, entry, demand)) is None:
+    if (left := budget_for(scheduler, entry, demand)) is None:
         return False
-    cost, review = cost_of(scheduler, demand), scheduler.budgets.month.end
-    is_covered = covers(left, cost)
-    if is_covered and (rate := scheduler.budgets.balance(demand.project).gpus):
-        review = min(review, scheduler.cluster.now.wall + max(2.0, (left - (cost or 0.0)) / rate))
+    is_covered = covers(left, cost_of(scheduler, demand))
+    review = covered_until(scheduler, demand, left) if is_covered else scheduler.budgets.month.end
     scheduler.review_at = min(scheduler.review_at, review)
     return not is_covered
+
+
+def covered_until(scheduler: Scheduler, demand: Demand, left: float) -> float:
+    """When the running jobs may have used so much of what is `left` that it no longer suffices."""
+    month_end = scheduler.budgets.month.end
+    if not (demand.project and (rate := scheduler.budgets.balance(demand.project).gpus)):
+        return month_end
+    spare = left - (cost_of(scheduler, demand) or 0.0)
+    return min(month_end, scheduler.cluster.now.wall + max(2.0, spare / rate))
 
 
 def promise(scheduler: Scheduler, job: QueueEntry, demand: Demand) -> None:
@@ -138,6 +147,30 @@ def is_guaranteed(scheduler: Scheduler, demand: Demand, holding: FairShare | Non
         return False
     gpus = scheduler.fleet.most_gpus(demand)
     return _ROUNDING < gpus <= guarantee_left(scheduler, demand.project, holding)
+
+
+def is_bounded(scheduler: Scheduler, family: Family) -> bool:
+    """Whether each member counts for as many GPUs as the least, the dearest, or some between.
+
+    More --gpu-mem counts for less where it rules out the smallest GPUs.
+    """
+    least, dearest = family.least, family.dearest
+    if least.gpu_mem == dearest.gpu_mem:
+        return True
+    return all(suits(least, "", gpu) == suits(dearest, "", gpu) for gpu in scheduler.fleet.gpus)
+
+
+def may_be_guaranteed(scheduler: Scheduler, family: Family) -> bool:
+    """If not, no member is."""
+    if not (scheduler.policy.has_guarantees and family.demands[0].project):
+        return False
+    return is_guaranteed(scheduler, family.least) or not is_bounded(scheduler, family)
+
+
+def guaranteed_demands(scheduler: Scheduler) -> Iterator[Demand]:
+    for family in scheduler.families.all() if scheduler.policy.has_guarantees else ():
+        if may_be_guaranteed(scheduler, family):
+            yield from (demand for demand in family.demands if is_guaranteed(scheduler, demand))
 
 
 def line_up(

@@ -1,7 +1,7 @@
 """The GPU time that each project has had this month, and what its running jobs may still take."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from math import inf
 from typing import NamedTuple
 
@@ -59,7 +59,7 @@ class Budgets:
             return
         self._running[project][attempt.key] = job, attempt
         if project in self._balances:
-            self._balances[project] = self._with(self._balances[project], job, attempt)
+            self._balances[project] = self._with(self._balances[project], [(job, attempt)])
 
     def spend(self, project: str, attempt: Attempt, until: float) -> Spending:
         """Of an attempt that is over. Returns the sums that have changed."""
@@ -80,9 +80,7 @@ class Budgets:
             self._balanced_at, self._balances = self._cluster.now.wall, {}
         if project not in self._balances:
             balance = Balance(self.spent.get((self.month.number, project), 0.0))
-            for job, attempt in self.running(project):
-                balance = self._with(balance, job, attempt)
-            self._balances[project] = balance
+            self._balances[project] = self._with(balance, self.running(project))
         return self._balances[project]
 
     def running(self, project: str) -> Iterator[tuple[Job, Attempt]]:
@@ -95,11 +93,12 @@ class Budgets:
         run = self._run_times.of(self._cluster.submissions[job.number], job)
         return max(LEAST_RUN, run.expected if run.learned else 0.0)
 
-    def _with(self, balance: Balance, job: Job, attempt: Attempt) -> Balance:
-        now = self._cluster.now.wall
-        age = max(0.0, now - attempt.downtime - (attempt.started_at or now))
-        return Balance(
-            balance.used + self.month.time_of(attempt, now),
-            balance.committed + attempt.gpus * max(0.0, self.length(job) - age),
-            balance.gpus + attempt.gpus,
-        )
+    def _with(self, balance: Balance, running: Iterable[tuple[Job, Attempt]]) -> Balance:
+        now, month = self._cluster.now.wall, self.month
+        used, committed, gpus = balance
+        for job, attempt in running:
+            age = max(0.0, now - attempt.downtime - (attempt.started_at or now))
+            used += month.time_of(attempt, now)
+            committed += attempt.gpus * max(0.0, self.length(job) - age)
+            gpus += attempt.gpus
+        return Balance(used, committed, gpus)

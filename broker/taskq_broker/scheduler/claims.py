@@ -23,6 +23,8 @@ _CouldRun = Callable[[QueueEntry, Demand], bool]
 def renew(scheduler: Scheduler, could_run: _CouldRun) -> None:
     """At the start of a pass."""
     plan, waiting = scheduler.plan, defaultdict[str, list[Demand]](list)
+    if not (plan.claims or any(allowances.guaranteed_demands(scheduler))):
+        return
     for demand in scheduler.backlog.queues if scheduler.policy.has_guarantees else ():
         if demand.project and demand.gpus and not demand.preemptible:
             waiting[demand.project].append(demand)

@@ -11,7 +11,6 @@ from taskq_broker.model.demand import Demand
 from taskq_broker.model.policy import Quota
 from taskq_broker.scheduler import allowances
 from taskq_broker.scheduler.families import Family
-from taskq_broker.scheduler.filtering import suits
 from taskq_broker.scheduler.ordering import QueueEntry
 from taskq_broker.scheduler.passing import Passing
 from taskq_broker.scheduler.relaying import named_relays
@@ -22,17 +21,13 @@ from taskq_broker.scheduler.state import Scheduler
 
 def is_plain(scheduler: Scheduler, family: Family) -> bool:
     """Whether its least and its dearest demand tell how all its members fare."""
-    least, dearest = family.least, family.dearest
+    least = family.least
     if least.service is not None or least.needs or least.keeps:
         return False
-    if named_relays(scheduler.cluster, least) or allowances.is_guaranteed(scheduler, least):
+    if named_relays(scheduler.cluster, least) or allowances.may_be_guaranteed(scheduler, family):
         return False
-    if allowances.budget_of(scheduler, least) is not None:
-        return least == dearest
-    if least.gpu_mem == dearest.gpu_mem or not (least.project or scheduler.policy.quotas(least)):
-        return True
-    # More --gpu-mem counts for less where it rules out the smallest GPUs.
-    return all(suits(least, "", gpu) == suits(dearest, "", gpu) for gpu in scheduler.fleet.gpus)
+    is_counted = least.project or scheduler.policy.quotas(least)
+    return not is_counted or allowances.is_bounded(scheduler, family)
 
 
 class Futility:
@@ -54,8 +49,10 @@ class Futility:
             return False
         if reservation and reservation.demand in family.members and reservation.entry >= entry:
             return False
-        if allowances.budget_holds(scheduler, entry, least):
-            return True
+        if allowances.lacks_budget(scheduler, entry, least):
+            return scheduler.review_at <= scheduler.budgets.month.end
+        if self._might_ask_for_review(entry, family.dearest):
+            return False
         has_bookings = bool(scheduler.cluster.bookings.nodes)
         if quota := allowances.quota_met(scheduler, entry, family.dearest):
             return not has_bookings and self._is_behind(quota, entry, least)
@@ -71,6 +68,12 @@ class Futility:
         if reservation is None:
             return not self._search.could_reserve(entry, least)
         return not self._might_pass(family, reservation)
+
+    def _might_ask_for_review(self, entry: QueueEntry, demand: Demand) -> bool:
+        scheduler = self._scheduler
+        if (left := allowances.budget_for(scheduler, entry, demand)) is None:
+            return False
+        return allowances.covered_until(scheduler, demand, left) < scheduler.review_at
 
     def _is_behind(self, quota: Quota, entry: QueueEntry, demand: Demand) -> bool:
         if (first := self._plan.at_quota.get(quota.account)) is None:

@@ -13,7 +13,13 @@ from typing import NamedTuple
 from taskq_broker.model.demand import Demand
 from taskq_broker.model.nodes import Node
 from taskq_broker.scheduler import claims
-from taskq_broker.scheduler.allowances import guarantee_left, is_guaranteed, line_up, note_quota
+from taskq_broker.scheduler.allowances import (
+    guarantee_left,
+    guaranteed_demands,
+    is_guaranteed,
+    line_up,
+    note_quota,
+)
 from taskq_broker.scheduler.booked import unbooked
 from taskq_broker.scheduler.capacity import Projection
 from taskq_broker.scheduler.filtering import fitting_gpus
@@ -38,8 +44,7 @@ class _Rank(NamedTuple):
 
 def has_new_guaranteed(scheduler: Scheduler) -> bool:
     """Whether one has come that the last pass did not try."""
-    queues = scheduler.backlog.queues if scheduler.policy.has_guarantees else ()
-    return any(is_guaranteed(scheduler, it) for it in queues if it not in scheduler.plan.blocked)
+    return not scheduler.plan.blocked.issuperset(guaranteed_demands(scheduler))
 
 
 def mark_reservation(scheduler: Scheduler) -> None:
@@ -84,12 +89,14 @@ class Guarantees:
     def _serve(self, were_preempting: _Clearing, before: _Rank | None = None) -> None:
         """Guaranteed jobs, and those that an administrator has put ahead of one."""
         scheduler, queues = self._scheduler, self._queues
-        untried = (it for it in queues if not it.preemptible and it not in self._tried)
-        ranks = {demand: self._rank(queues[demand][0], demand) for demand in untried}
-        if not (tiers := [rank.tier for rank in ranks.values() if not rank.borrows]):
+        if not (guaranteed := set(guaranteed_demands(scheduler)) - self._tried):
             return
-        bound = min(filter(None, (before, _Rank(max(tiers), borrows=True))))
-        demands = [demand for demand, rank in ranks.items() if rank < bound]
+        last = _Rank(max(queues[demand][0].tier for demand in guaranteed), borrows=True)
+        bound = min(before or last, last)
+        ahead = (it for it in scheduler.families.all() if it.entries[0].tier < bound.tier)
+        untried = guaranteed.union(*(family.demands for family in ahead)) - self._tried
+        ordinary = (demand for demand in untried if not demand.preemptible)
+        demands = [demand for demand in ordinary if self._rank(queues[demand][0], demand) < bound]
         self._resume_preempting(were_preempting, bound)
         line = line_up(scheduler, queues, demands, scheduler.cluster.now.wall)
         for entry, demand, position in line:

@@ -101,7 +101,7 @@ class RoomSearch:
     def could_reserve(self, entry: QueueEntry, demand: Demand) -> bool:
         if demand.nodes == 1 and not self._cluster.bookings.nodes:  # then any node will do
             nodes = self._worth_weighing(demand)
-            return any(self.could_reserve_on(entry, demand, node) for node in nodes)
+            return any(self._could_serve(demand, node) for node in nodes)
         return self.renew(Reservation(entry, demand, Front(entry, entry.tier)))
 
     def could_reserve_on(self, entry: QueueEntry, demand: Demand, node: Node) -> bool:
@@ -137,6 +137,9 @@ class RoomSearch:
             return bool(node and node.report.probing)
         return self._cluster.now.monotonic - node.heard_at < SILENCE_SECONDS
 
+    def _could_serve(self, demand: Demand, node: Node) -> bool:
+        return could_reserve(demand, node, self.lasting.get(node.name, ()), self._now)
+
     def _worth_weighing(self, demand: Demand) -> Iterator[Node]:
         available = self._fleet.available
         if len(available) <= _NODES_WEIGHED * demand.nodes:
@@ -146,9 +149,5 @@ class RoomSearch:
         soonest = heapq.nsmallest(_NODES_WEIGHED * demand.nodes, ends, key=ends.__getitem__)
         special = self.special(demand, *soonest)
         nodes = self._fleet.sample(demand.nodes, special, self._fleet.emptiest_first())
-        able = (
-            node
-            for node in nodes
-            if could_reserve(demand, node, self.lasting.get(node.name, ()), self._now)
-        )
+        able = (node for node in nodes if self._could_serve(demand, node))
         yield from islice(able, len(special) + _NODES_WEIGHED * demand.nodes)
