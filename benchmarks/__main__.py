@@ -12,6 +12,7 @@ PARTS = (
     "commands",
     "starts",
     "backlog",
+    "shapes",
     "fleet",
     "graphs",
     "rounds",

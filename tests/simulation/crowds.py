@@ -118,6 +118,6 @@ def _state(lab):
         "preempting": dict(plan.preempting),
         "at quota": dict(plan.at_quota),
         "owed": dict(plan.owed),
-        "blocked": set(plan.blocked),
+        "blocked": {demand for demand in scheduler.backlog.queues if demand in plan.blocked},
         "review": scheduler.review_at,
     }

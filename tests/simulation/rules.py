@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from unittest import mock
 
+from taskq_broker.scheduler.families import Blocked
 from taskq_broker.scheduler.fleet import Fleet
 from tests.simulation import oracle
 from tests.simulation.bench import GRACE
@@ -43,13 +44,12 @@ def shortcuts_hide_nothing(bench):
     """A pass that tries every job on every node finds no more to do."""
     before = {number: run.stopping for number, run in bench.runs.items()}
     plan = bench.cluster.scheduler.plan
-    blocked = set(plan.blocked)
-    plan.blocked.clear()
+    blocked, plan.blocked = plan.blocked, Blocked()
     bench.cluster.scheduler.needs_pass = True
     with mock.patch.object(Fleet, "sample", lambda fleet, *_: iter(fleet.available.values())):
         bench.settle()
     assert {number: run.stopping for number, run in bench.runs.items()} == before
-    plan.blocked.update(blocked)
+    plan.blocked = blocked
 
 
 def explanations_are_true(bench):

@@ -2,14 +2,17 @@
 
 from contextlib import closing
 from math import inf
+from random import Random
 from unittest import mock
 
 import pytest
 
 from benchmarks.shapes import CASES, crowded, run_short_job
 from taskq_broker.scheduler import skimming
+from tests.simulation.bench import GIB
 from tests.simulation.counting import calls
 from tests.simulation.crowds import decisions
+from tests.simulation.project_lab import ProjectLab
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -19,6 +22,37 @@ def test_a_pass_decides_as_one_that_tries_every_demand(seed):
     with mock.patch.object(skimming, "_FEW_DEMANDS", 2):
         for event, pair in enumerate(zip(decisions(seed), expected, strict=True)):
             assert pair[0] == pair[1], f"after event {event}"
+
+
+@pytest.mark.parametrize("projects", [{}, {"vision": {}}], ids=["users", "projects"])
+def test_a_family_that_a_decision_revives_goes_on_from_its_place_in_the_line(projects):
+    """Real decisions seldom revive one, so here they do at random. All users are tied."""
+    rng, lab = Random(1), ProjectLab(**projects)
+    with closing(lab.ledger):
+        for n in range(200):
+            options = {"gpus": rng.choice([1, 2]), "priority": rng.choice([1, 100, 100])}
+            lab.submit(rng.choice(["ann", "amy", "ben"]), mem=GIB + n, **options)
+        scheduler = lab.cluster.scheduler
+        families, demands = scheduler.families.all(), list(scheduler.backlog.queues)
+
+        def tries(seed, demands, families):
+            rng, futile, useful, count = Random(seed), set(), [], 0
+            skimmer = skimming.Skimmer(scheduler, demands, families, lambda it, _: it in futile)
+            for entry, demand, _ in skimmer.line:
+                count += 1
+                has_decided = False
+                if not any(demand in family.places for family in futile):
+                    useful.append(entry.number)
+                    if has_decided := rng.random() < 0.3:
+                        futile = set(rng.sample(scheduler.families.all(), 7))
+                skimmer.note_try(entry, demand, has_decided=has_decided)
+            return useful, count
+
+        for seed in range(10):
+            expected, all_tries = tries(seed, demands, [])
+            useful, fewer_tries = tries(seed, [], families)
+            assert useful == expected
+            assert fewer_tries < all_tries
 
 
 @pytest.mark.parametrize("case", CASES.values(), ids=list(CASES))

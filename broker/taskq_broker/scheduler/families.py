@@ -42,8 +42,8 @@ class Family:
         self.quickest: dict[bool, dict[str, QueueEntry]] = {}
 
     @cached_property
-    def members(self) -> frozenset[Demand]:
-        return frozenset(self.demands)
+    def places(self) -> dict[Demand, int]:
+        return {demand: place for place, demand in enumerate(self.demands)}
 
     @cached_property
     def least(self) -> Demand:
@@ -63,6 +63,33 @@ class Family:
         return self.least._replace(
             gpu_mem=max(each.gpu_mem or 0 for each in self.demands) or None,
             time_limit=max(each.time_limit or 0 for each in self.demands) or None,
+        )
+
+
+class Blocked:
+    """A set of demands, to which part of a family can be added at no cost by its size."""
+
+    def __init__(self) -> None:
+        self._single: set[Demand] = set()
+        self._parts: dict[str, list[tuple[Family, range]]] = {}  # by user
+
+    def add(self, demand: Demand) -> None:
+        self._single.add(demand)
+
+    def add_part(self, family: Family, places: range) -> None:
+        if places:
+            self._parts.setdefault(family.least.user, []).append((family, places))
+
+    def clear(self) -> None:
+        self._single, self._parts = set(), {}
+
+    def __bool__(self) -> bool:
+        return bool(self._single or self._parts)
+
+    def __contains__(self, demand: Demand) -> bool:
+        return demand in self._single or any(
+            family.places.get(demand, -1) in places
+            for family, places in self._parts.get(demand.user, ())
         )
 
 

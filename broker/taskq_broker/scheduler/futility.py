@@ -47,7 +47,7 @@ class Futility:
         entry, least = family.entries[start], family.least
         if self._plan.preempting or scheduler.is_leaving(entry):
             return False
-        if reservation and reservation.demand in family.members and reservation.entry >= entry:
+        if reservation and reservation.demand in family.places and reservation.entry >= entry:
             return False
         if allowances.lacks_budget(scheduler, entry, least):
             return scheduler.review_at <= scheduler.budgets.month.end

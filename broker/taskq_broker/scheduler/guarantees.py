@@ -44,7 +44,7 @@ class _Rank(NamedTuple):
 
 def has_new_guaranteed(scheduler: Scheduler) -> bool:
     """Whether one has come that the last pass did not try."""
-    return not scheduler.plan.blocked.issuperset(guaranteed_demands(scheduler))
+    return any(demand not in scheduler.plan.blocked for demand in guaranteed_demands(scheduler))
 
 
 def mark_reservation(scheduler: Scheduler) -> None:

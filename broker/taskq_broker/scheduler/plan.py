@@ -8,6 +8,7 @@ from taskq_broker.model.demand import Demand
 from taskq_broker.model.nodes import Node
 from taskq_broker.scheduler import booked
 from taskq_broker.scheduler.capacity import Capacity, Projection
+from taskq_broker.scheduler.families import Blocked
 from taskq_broker.scheduler.fleet import Fleet
 from taskq_broker.scheduler.ordering import QueueEntry
 from taskq_broker.scheduler.reservation import Reservation
@@ -35,7 +36,7 @@ class Plan:
     claims: dict[str, Claim] = field(default_factory=dict)  # by project
 
     # The rest holds until a node or a reservation changes.
-    blocked: set[Demand] = field(default_factory=set)
+    blocked: Blocked = field(default_factory=Blocked)
     at_quota: dict[str, QueueEntry] = field(default_factory=dict)  # the first, by account
     preempting: dict[QueueEntry, list[str]] = field(default_factory=dict)  # and on which nodes
     promised: dict[str, list[Allocation]] = field(default_factory=dict)  # to those, by node

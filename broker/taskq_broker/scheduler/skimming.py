@@ -71,10 +71,7 @@ class Skimmer:
             if rest:
                 family, start, _ = rest
                 end = bisect_right(family.entries, youngest, start, key=lambda each: each.age)
-                if end < len(family.demands):
-                    self._blocked.update(family.demands[start:end])
-                else:  # sets know their hashes, and a demand is slow to hash
-                    self._blocked.update(family.members.difference(family.demands[:start]))
+                self._blocked.add_part(family, range(start, end))
                 self._offer(_Rest(family, end))
 
     def _offer(self, rest: _Rest) -> None:
