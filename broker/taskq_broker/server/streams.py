@@ -21,7 +21,7 @@ from taskq_protocol.messages.streams import Attend, JobFolder, OpenStream, Pass
 from taskq_protocol.values.images import Mount, outside_path
 from taskq_protocol.values.units import counted
 
-_ALSO_AFTER_THE_END: tuple[str, ...] = ("collect", "fetch", "log")
+_ALSO_AFTER_THE_END: tuple[str, ...] = ("collect", "fetch", "log", "rejoin")
 
 
 @dataclass(frozen=True, slots=True)

@@ -6,7 +6,7 @@ from contextlib import closing
 from taskq_cli.slurm.errors import Failure, say
 from taskq_cli.slurm.steps import options
 from taskq_cli.slurm.steps.files import Files
-from taskq_cli.slurm.steps.finding import enclosing_job, ways_to
+from taskq_cli.slurm.steps.finding import by_a_tether, enclosing_job, ways_to
 from taskq_cli.slurm.steps.options import Settings
 from taskq_cli.slurm.steps.requesting import from_away, own_variables, patience_of, step_request
 from taskq_cli.slurm.steps.session import Session
@@ -87,7 +87,7 @@ def _in_a_new_job(typed: Settings, command: list[str], variables: dict[str, str]
         step.ends_job = True
         if allocation.client.away_home:  # the job is in the folder that --chdir named
             step = from_away(step, settings | {"chdir": "."})
-        with closing(allocation.call()) as stream:
+        with closing(by_a_tether(allocation.client, allocation.job.id)) as stream:
             session = Session(stream, step, files, settings)
             code = session.run(placed) if (placed := session.await_place()) else 1
         allocation.await_end()

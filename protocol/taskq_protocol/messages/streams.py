@@ -8,7 +8,7 @@ from taskq_protocol.messages.specs import Count
 from taskq_protocol.messages.uploads import Upload
 
 # What a node does at the far end. Each is a module of the agent's `attendants`, and a feature.
-Purpose = Literal["attach", "collect", "exec", "fetch", "home", "log", "port", "step"]
+Purpose = Literal["attach", "collect", "exec", "fetch", "home", "log", "port", "rejoin", "step"]
 PURPOSES: tuple[Purpose, ...] = get_args(Purpose)
 
 PASS_SECONDS = 30.0

@@ -43,13 +43,21 @@ def is_own_user(connected: socket.socket) -> bool:
 
 
 def call_here(key: str) -> Stream | None:
+    if connected := connect_here(key):
+        with suppress(StreamBroken):
+            return Stream(connected, LOCAL)
+        connected.close()
+    return None
+
+
+def connect_here(key: str) -> socket.socket | None:
     """None unless that attempt, of our own user's, is on this machine."""
     for first in (True, False):
         connected = socket.socket(socket.AF_UNIX)
-        with suppress(ConnectionError, StreamBroken):
+        with suppress(ConnectionError):
             connected.connect(socket_name(key, first=first))
             if is_own_user(connected):
-                return Stream(connected, LOCAL)
+                return connected
         connected.close()
     return None
 

@@ -40,7 +40,8 @@ def test_those_who_joined_earlier_follow_a_killed_leader(heads, sandbox, gate):
     job = on_the_node.submit(f"echo before; {gate.wait}; echo after")
     uploaded = on_the_node.submit("cat a; cp a b", upload=True, cwd=tree, hold=True)
     running = node.shell.start("run", "-c", f"{gate.wait}; echo ran")
-    gate.reached(2)
+    srun = Shell(sandbox, laptop).start("--slurm", "srun", "sh", "-c", f"{gate.wait}; echo step")
+    gate.reached(3)
     following = node.shell.start("logs", "-f", job.id)
     assert following.stdout.readline() == b"before\n"
     first.broker.kill()
@@ -57,6 +58,7 @@ def test_those_who_joined_earlier_follow_a_killed_leader(heads, sandbox, gate):
     gate.open()
     assert (following.communicate()[0], following.returncode) == (b"after\n", 0)
     assert (running.communicate()[0], running.returncode) == (b"ran\n", 0)
+    assert (srun.communicate()[0], srun.returncode) == (b"step\n", 0)
     assert any(json.loads(line)["job"] == latest.id for line in events.stdout)
     events.terminate()
     events.communicate()

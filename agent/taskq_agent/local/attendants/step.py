@@ -4,10 +4,13 @@ from typing import Any
 
 from taskq_agent.local.attendants.assignment import Assignment
 from taskq_agent.local.attendants.attendant import attend
+from taskq_agent.local.attendants.holding import hold
 from taskq_protocol.errors import Refused
+from taskq_protocol.messages.steps import Describe, Release
 from taskq_protocol.wire.codec import unpack
-from taskq_protocol.wire.steps import bridge, call_here
+from taskq_protocol.wire.steps import LOCAL, bridge, connect_here
 from taskq_protocol.wire.streams import Stream
+from taskq_protocol.wire.tether import Tie
 
 
 def main(_arguments: list[str]) -> None:
@@ -16,10 +19,13 @@ def main(_arguments: list[str]) -> None:
 
 
 def _serve(stream: Stream, assignment: Assignment) -> None:
-    if (request := stream.receive(Any)) is None:
+    if (request := stream.receive(Tie | Describe | Release)) is None:
         return
-    if not (steward := call_here(assignment.attend.key)):
+    if not (connected := connect_here(assignment.attend.key)):
         raise Refused(f"job {assignment.attend.job} has ended, or is not a batch job")
-    with steward:
-        steward.send(request)
-        bridge(stream, steward)
+    if isinstance(request, Tie):
+        hold(connected, stream, f"{assignment.attend.key}/{request.name}")
+    else:
+        with Stream(connected, LOCAL) as steward:
+            steward.send(request)
+            bridge(stream, steward)

@@ -35,15 +35,28 @@ def ways_to(job: int, variables: dict[str, str]) -> Iterator[tuple[Stream, bool]
     try:
         with Client() as client:
             is_away = client.away_home is not None
-            stream = by_the_broker(client, str(job))
+            stream = by_a_tether(client, str(job))
     except Refused as refusal:
         raise Failure(f"Unable to confirm allocation for job {job}: {refusal.message}") from None
     yield stream, is_away
 
 
 def by_the_broker(client: Client, job: str) -> Stream:
-    with closing(Connection(client.route, timeout=_PATIENCE_SECONDS, notify=say)) as connection:
+    """For one question and its answer."""
+    with _connected(client) as connection:
         return open_stream(connection, job, 0, "step")
+
+
+def by_a_tether(client: Client, job: str) -> Stream:
+    """For a step."""
+    from taskq_cli.slurm.steps.tethering import tethered  # an srun within its job needs none
+
+    with _connected(client) as connection:
+        return tethered(connection, job)
+
+
+def _connected(client: Client) -> closing[Connection]:
+    return closing(Connection(client.route, timeout=_PATIENCE_SECONDS, notify=say))
 
 
 def _inherited(name: str, variables: dict[str, str]) -> str | None:
