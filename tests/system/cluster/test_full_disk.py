@@ -5,6 +5,8 @@ import subprocess
 import sys
 from contextlib import contextmanager, suppress
 
+import pytest
+
 from taskq_protocol.errors import Refused
 from tests.harness import eventually, processes, until
 from tests.harness.cluster import Cluster
@@ -13,10 +15,10 @@ from tests.harness.personal import PersonalServer
 from tests.harness.shell import Shell
 from tests.system.cluster.refusals import refused
 
+pytestmark = pytest.mark.on_sqlite
+
 GREEDY = """
 import sys, time
-
-pytestmark = pytest.mark.on_sqlite
 file = open(sys.argv[1], "wb", buffering=0)
 while True:
     try:

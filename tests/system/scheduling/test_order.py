@@ -52,9 +52,10 @@ def test_users_gpu_time_converges(cluster, submit_as, alice, bob):
         first, second = gpu_seconds()
         return first > head_start + 3 and abs(first - second) < 0.2 * first
 
-    submit_as(alice, "-n", 1, "--array", "1-1000", "sleep", 0.1)
+    # Fair share also counts the time that a job takes to start, which must be small beside these.
+    submit_as(alice, "-n", 1, "--array", "1-1000", "sleep", 0.3)
     eventually(lambda: gpu_seconds()[0] > 2)
-    submit_as(bob, "-n", 1, "--array", "1-1000", "sleep", 0.3)
+    submit_as(bob, "-n", 1, "--array", "1-1000", "sleep", 0.9)
     head_start = gpu_seconds()[0]
     eventually(level, describe=lambda: str(gpu_seconds()))
 
