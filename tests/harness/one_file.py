@@ -38,4 +38,5 @@ def as_another_version(executable, target):
 
 
 def trees_in(place):
-    return {path.parent for path in place.glob("*/RELEASE")}
+    """Not one that has been renamed to a draft, and is being deleted in the background."""
+    return {path.parent for path in place.glob("[!.]*/RELEASE")}
