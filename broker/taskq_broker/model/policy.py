@@ -6,6 +6,8 @@ from taskq_broker.model.demand import Demand
 from taskq_protocol.host.config import Config, ProjectConfig
 from taskq_protocol.values.units import counted
 
+GPU_ROUNDING = 1e-6  # shares add up in floating point
+
 # Jobs keep the name of a project that has been removed.
 _REMOVED = ProjectConfig()
 
@@ -34,6 +36,9 @@ class Quota(NamedTuple):
     def rule(self) -> str:
         who = "a user" if self.key == "max_gpus_per_user" else self.holder
         return f"{who} may hold {counted(self.most, 'GPU')} ({self.key})"
+
+    def allows(self, gpus: float) -> bool:
+        return gpus <= self.most + GPU_ROUNDING
 
     def covers(self, user: str, project: str | None) -> bool:
         return self.account in (user, project and account_of(project))

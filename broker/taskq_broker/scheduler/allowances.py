@@ -3,15 +3,13 @@
 from collections.abc import Callable, Iterable, Iterator
 
 from taskq_broker.model.demand import Demand
-from taskq_broker.model.policy import Quota, account_of
+from taskq_broker.model.policy import GPU_ROUNDING, Quota, account_of
 from taskq_broker.scheduler.budgets import covers
 from taskq_broker.scheduler.fair_share import FairShare
 from taskq_broker.scheduler.families import Family
 from taskq_broker.scheduler.filtering import suits
 from taskq_broker.scheduler.ordering import Line, ProjectLine, QueueEntry, Queues
 from taskq_broker.scheduler.state import Scheduler
-
-_ROUNDING = 1e-6
 
 
 def quota_met(scheduler: Scheduler, entry: QueueEntry, demand: Demand) -> Quota | None:
@@ -32,7 +30,7 @@ def quota_met(scheduler: Scheduler, entry: QueueEntry, demand: Demand) -> Quota 
         if reserved and reserved.nodes and not is_reserved:
             kept = reserved.demand
             held += fleet.most_gpus(kept) * quota.covers(kept.user, kept.project)
-        if held + gpus > quota.most + _ROUNDING:
+        if not quota.allows(held + gpus):
             return quota
     return None
 
@@ -43,7 +41,7 @@ def quota_exceeded(
     """By the job alone, or with what is held besides."""
     for quota in scheduler.policy.quotas(demand):
         held = holding.gpus_held(quota.account) if holding else 0.0
-        if held + scheduler.fleet.most_gpus(demand) > quota.most + _ROUNDING:
+        if not quota.allows(held + scheduler.fleet.most_gpus(demand)):
             return quota
     return None
 
@@ -139,14 +137,14 @@ def guarantee_left(scheduler: Scheduler, project: str, holding: FairShare | None
     account = account_of(project)
     held = (holding or scheduler.fair_share).gpus_held(account)
     held += 0.0 if holding else scheduler.plan.promised_gpus.get(account, 0.0)
-    return scheduler.policy.project(project).gpus - held + _ROUNDING
+    return scheduler.policy.project(project).gpus - held + GPU_ROUNDING
 
 
 def is_guaranteed(scheduler: Scheduler, demand: Demand, holding: FairShare | None = None) -> bool:
     if not (demand.project and demand.gpus) or demand.preemptible:
         return False
     gpus = scheduler.fleet.most_gpus(demand)
-    return _ROUNDING < gpus <= guarantee_left(scheduler, demand.project, holding)
+    return GPU_ROUNDING < gpus <= guarantee_left(scheduler, demand.project, holding)
 
 
 def is_bounded(scheduler: Scheduler, family: Family) -> bool:

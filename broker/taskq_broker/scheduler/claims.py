@@ -9,13 +9,11 @@ from collections.abc import Callable, Iterator
 
 from taskq_broker.model.demand import Demand
 from taskq_broker.model.jobs import Attempt
-from taskq_broker.model.policy import account_of
+from taskq_broker.model.policy import GPU_ROUNDING, account_of
 from taskq_broker.scheduler import allowances
 from taskq_broker.scheduler.ordering import QueueEntry
 from taskq_broker.scheduler.plan import Claim
 from taskq_broker.scheduler.state import Scheduler
-
-_ROUNDING = 1e-6
 
 _CouldRun = Callable[[QueueEntry, Demand], bool]
 
@@ -50,7 +48,7 @@ def saved_for(scheduler: Scheduler, entry: QueueEntry, demand: Demand) -> QueueE
     if is_ahead or entry.tier < claim.entry.tier or not _waits(scheduler, claim):
         return None
     left, gpus = allowances.guarantee_left(scheduler, project), scheduler.fleet.most_gpus
-    return claim.entry if 2 * _ROUNDING < left < gpus(claim.demand) + gpus(demand) else None
+    return claim.entry if 2 * GPU_ROUNDING < left < gpus(claim.demand) + gpus(demand) else None
 
 
 def has_lapsed(scheduler: Scheduler) -> bool:
@@ -107,7 +105,7 @@ def _is_its_turn(scheduler: Scheduler, project: str, claim: Claim) -> bool:
             passed[owner] += attempt.gpus
     gpus, quota = scheduler.fleet.most_gpus(claim.demand), scheduler.policy.user_quota(user)
     held = scheduler.fair_share.gpus_held(user) - passed[user]
-    if quota and held + gpus > quota.most + _ROUNDING:
+    if quota and not quota.allows(held + gpus):
         return False
     return gpus <= allowances.guarantee_left(scheduler, project) + sum(passed.values())
 

@@ -15,7 +15,6 @@ from taskq_broker.scheduler.placing import Spot
 from taskq_protocol.messages.attempts import Allocation
 
 _MOST_TRIES = 500
-_ROUNDING = 1e-6
 
 
 class Holding(NamedTuple):
@@ -48,7 +47,7 @@ class Together:
             gpus = sum(it.gpus for it in self._held if quota.covers(it.user, it.project))
             ordinary = (it for it in demands if not it.preemptible)
             asked = [it for it in ordinary if quota.covers(it.user, it.project)]
-            if gpus + sum(map(self._fleet.most_gpus, asked)) > quota.most + _ROUNDING:
+            if not quota.allows(gpus + sum(map(self._fleet.most_gpus, asked))):
                 return quota
         return None
 
