@@ -3,7 +3,6 @@
 import os
 import re
 import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -23,8 +22,8 @@ if TYPE_CHECKING:
 class Admin:
     """All but `prune` is for administrators, on the broker's machine."""
 
-    def __init__(self, connection: Connection, notify: Callable[[str], None]) -> None:
-        self._connection, self._notify = connection, notify
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
         self._call = connection.call
 
     def invite(
@@ -74,7 +73,7 @@ class Admin:
         """Returns when no job is left on these drained nodes and GPUs."""
         from taskq.draining import Target, await_empty
 
-        await_empty(self._connection, self._notify, list(map(Target.parse, targets)), timeout)
+        await_empty(self._connection, list(map(Target.parse, targets)), timeout)
 
     def undrain(self, target: str) -> str:
         return self._set_drained(target, False, None)

@@ -56,7 +56,7 @@ class Connection:
         self.route = route
         self.undoes_stop = True
         self._timeout = timeout
-        self._notify = notify
+        self.notify = notify
         self._idle: list[AnyDealer] = []
         self._pid = os.getpid()
         self._conditions_met: Conditions | None = None
@@ -67,7 +67,7 @@ class Connection:
     def note_once(self, note: str) -> None:
         if note not in self._noted:
             self._noted.add(note)
-            self._notify(note)
+            self.notify(note)
 
     def call(self, request: Command | Query, result: type[T], patience: float | None = None) -> T:
         """Sends `request`, and returns its result or raises its refusal."""
@@ -89,7 +89,7 @@ class Connection:
                 if deadline is not None and time.monotonic() >= deadline:
                     raise
                 if not told and time.monotonic() - self._told_at > _TELL_EVERY_SECONDS:
-                    self._notify(f"{error.message}; still waiting")
+                    self.notify(f"{error.message}; still waiting")
                 told = True
                 time.sleep(_SLICE_SECONDS)
 
@@ -109,7 +109,7 @@ class Connection:
         server, conditions = self.route.server, requests[0].spec.conditions
         if server and conditions != self._conditions_met:
             if why := server.restart_if(lambda: self._outdated(server) or server.restriction()):
-                self._notify(f"restarted your personal server, which had {why}")
+                self.notify(f"restarted your personal server, which had {why}")
                 self.await_agent(server)
             self._conditions_met = conditions
         self.require_features(requests)
@@ -139,7 +139,7 @@ class Connection:
             dealer.close()
 
     def __getstate__(self) -> dict[str, object]:
-        return vars(self) | {"_idle": [], "_notify": note}
+        return vars(self) | {"_idle": [], "notify": note}
 
     def _outdated(self, server: PersonalServer) -> str | None:
         """As after an upgrade, which leaves the daemons running on the code that they had."""
@@ -238,7 +238,7 @@ class Connection:
             return False
         if now - self._told_at > _TELL_EVERY_SECONDS:
             self._told_at = now
-            self._notify("no answer yet; waiting for the broker, or for another to take over")
+            self.notify("no answer yet; waiting for the broker, or for another to take over")
         return True
 
     def _send(self, dealer: AnyDealer, data: bytes, patience: float, undo_stop: bool) -> bool:
@@ -281,7 +281,7 @@ class Connection:
         if server is None or server.runs_the_caller or (server.was_stopped and not undo_stop):
             return False
         if started := server.start():
-            self._notify(server.announcement)
+            self.notify(server.announcement)
             self.await_agent(server)
         return started
 

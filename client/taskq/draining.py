@@ -1,7 +1,7 @@
 """Waiting for the jobs on drained nodes and GPUs to end."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from itertools import count
 from math import inf
 from typing import NamedTuple
@@ -33,7 +33,6 @@ class Target(NamedTuple):
 
 def await_empty(
     connection: Connection,
-    notify: Callable[[str], None],
     targets: Sequence[Target],
     timeout: float | None,
 ) -> None:
@@ -49,7 +48,7 @@ def await_empty(
         for target, jobs in busy.items():
             if told.get(target) != (is_away := nodes[target.node].state == "unreachable"):
                 told[target] = is_away
-                notify(
+                connection.notify(
                     f"waiting for {_named(jobs)} on {target}{', which is unreachable' * is_away}"
                 )
         left = inf if deadline is None else deadline - time.monotonic()

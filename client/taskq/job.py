@@ -1,10 +1,10 @@
 """A handle on one job."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Literal
 
 from taskq.connection import Connection
-from taskq.text import OsText, lines, note
+from taskq.text import OsText, lines
 from taskq.values import switch, whole_number
 from taskq.waiting import Timeout, wait_for
 from taskq_protocol.messages.fetching import Fetched
@@ -25,10 +25,9 @@ Rank = int | Literal["all"]
 class Job:
     """A job, a whole array or one of its tasks. It keeps no state: each call asks the broker."""
 
-    def __init__(self, id: str, connection: Connection, notify: Callable[[str], None]) -> None:
+    def __init__(self, id: str, connection: Connection) -> None:
         self.id = id
         self._connection = connection
-        self._notify = notify
 
     def info(self, *, diagnose: bool = False) -> JobInfo:
         """The job as it is now, with its attempts.
@@ -99,7 +98,6 @@ class Job:
 
         reader = LogReader(
             self._connection,
-            self._notify,
             follow=follow,
             tail=None if tail is None else whole_number("--tail", tail),
             attempt=None if attempt is None else whole_number("--attempt", attempt, least=1),
@@ -135,7 +133,7 @@ class Job:
 
         ports = parse_ports(str(port) if local is None else f"{local}:{port}")
         rank = whole_number("--rank", rank)
-        return ForwardedPort(self._connection, self._notify, self.id, rank, ports)
+        return ForwardedPort(self._connection, self.id, rank, ports)
 
     def exec(
         self,
@@ -152,8 +150,7 @@ class Job:
         from taskq.shell.execution import execute
 
         rank, capture = whole_number("--rank", rank), switch("capture_output", capture_output)
-        connection, notify = self._connection, self._notify
-        return execute(connection, notify, self.id, rank, command, input, capture=capture)
+        return execute(self._connection, self.id, rank, command, input, capture=capture)
 
     def fetch(
         self,
@@ -170,22 +167,19 @@ class Job:
         from taskq.fetching.fetch import fetch
 
         rank = whole_number("--rank", rank)
-        return fetch(self._connection, self._notify, self.id, rank, paths, to, progress)
+        return fetch(self._connection, self.id, rank, paths, to, progress)
 
     def attach(self) -> JobInfo:
         """Takes over a shell in this terminal. Returns the job once it has ended, or is left."""
         from taskq.shell.attachment import attach_to
 
-        return attach_to(self._connection, self._notify, self.id)
+        return attach_to(self._connection, self.id)
 
     def cancel(self, *, kill: bool = False, tree: bool = False) -> Changed:
         """Cancels the job. One that runs stays `running` until its processes are gone."""
         request = Cancel(ids=[self.id], kill=kill, tree=tree)
         self._connection.require_features([request])
         return self._connection.call(request, Changed)
-
-    def __getstate__(self) -> dict[str, object]:
-        return vars(self) | {"_notify": note}
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Job) and self._key() == other._key()

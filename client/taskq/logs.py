@@ -1,7 +1,7 @@
 """Reading a job's log, and following it as it grows."""
 
 import time
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Generator, Iterator
 from typing import Literal
 
 from msgspec.structs import replace
@@ -38,7 +38,6 @@ class LogReader:
     def __init__(
         self,
         connection: Connection,
-        notify: Callable[[str], None],
         *,
         follow: bool,
         tail: int | None,
@@ -48,12 +47,11 @@ class LogReader:
     ) -> None:
         self._connection = connection
         self._ask = connection.call_patiently if follow else connection.call
-        self._notify = notify
         self._follow, self._tail, self._attempt = follow, tail, attempt
         self._rank, self._timestamps = rank, timestamps
         labelled = timestamps or rank == "all"
         self._labeller = Labeller(times=timestamps, ranks=rank == "all") if labelled else None
-        self._pending_notes = PendingNotes(notify)
+        self._pending_notes = PendingNotes(connection.notify)
         self._shortcuts = Shortcuts(connection)
         self._noted: set[str] = set()
         self._unread: TaskqError | None = None  # why some rank's log is missing
@@ -68,7 +66,7 @@ class LogReader:
                 continue
             for position, data in enumerate(filter(None, self._read_job(task))):
                 if position == 0:
-                    self._notify(f"the log of task {task.id}:")
+                    self._connection.notify(f"the log of task {task.id}:")
                 yield data
         if self._unread:
             raise self._unread
@@ -86,7 +84,7 @@ class LogReader:
                 return
             if not self._await_attempt(job.id, chunk):
                 return
-            self._notify(f"job {job.id} goes on with attempt {chunk.attempt + 1}")
+            self._connection.notify(f"job {job.id} goes on with attempt {chunk.attempt + 1}")
             first = replace(first, attempt=chunk.attempt + 1, tail=None)
 
     def _read_one(self, request: ReadLog) -> Generator[bytes, None, LogChunk]:
@@ -193,7 +191,7 @@ class LogReader:
     def _note_once(self, note: str) -> None:
         if note not in self._noted:
             self._noted.add(note)
-            self._notify(note)
+            self._connection.notify(note)
 
     def _pause(self, id: str, seconds: float, *, explain: bool) -> None:
         if explain and time.monotonic() >= self._explain_at:

@@ -6,7 +6,6 @@ import re
 import socket
 import threading
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from typing import Self
 
@@ -39,12 +38,11 @@ class ForwardedPort:
     def __init__(
         self,
         connection: Connection,
-        notify: Callable[[str], None],
         id: str,
         rank: int,
         ports: tuple[int | None, int],
     ) -> None:
-        self._connection, self._notify, self._id, self._rank = connection, notify, id, rank
+        self._connection, self._id, self._rank = connection, id, rank
         local, self.remote_port = ports
         self._streams: set[Stream] = set()
         self._last_complaint: str | None = None
@@ -92,7 +90,7 @@ class ForwardedPort:
                 self._carry(caller)
         except TaskqError as error:
             if error.message != self._last_complaint and not self._is_closed:
-                self._notify(str(error))
+                self._connection.notify(str(error))
             self._last_complaint = error.message
         except OSError:
             pass  # the caller has gone

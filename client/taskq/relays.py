@@ -3,7 +3,7 @@
 import os
 import re
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, cast
 
 from taskq.away import away_home
@@ -33,8 +33,8 @@ _CONNECT_SECONDS = 3.0
 
 
 class Relays:
-    def __init__(self, connection: Connection, notify: Callable[[str], None]) -> None:
-        self._connection, self._call, self._notify = connection, connection.call, notify
+    def __init__(self, connection: Connection) -> None:
+        self._connection, self._call = connection, connection.call
 
     def add(
         self,
@@ -77,7 +77,7 @@ class Relays:
         request = relays.AddRelay(spec, None if node is None else _name(node, "a node"))
         added = self._call(request, relays.RelayAdded)
         for note in added.notes:
-            self._notify(note)
+            self._connection.notify(note)
         # Its session opens a moment later, and a program may look at once.
         relay, deadline = added.relay, time.monotonic() + _CONNECT_SECONDS
         while relay.state == "unreachable" and time.monotonic() < deadline:

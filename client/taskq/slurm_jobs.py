@@ -1,7 +1,7 @@
 """Submitting with sbatch's options, for Slurm's commands: `Client.slurm`."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -28,10 +28,8 @@ from taskq_protocol.slurm.sbatch import Sbatch
 class SlurmJobs:
     """It checks and advises no more than Slurm would, unlike `Client.submit`."""
 
-    def __init__(
-        self, connection: Connection, notify: Callable[[str], None], notify_default: Path
-    ) -> None:
-        self._connection, self._notify, self._notify_default = connection, notify, notify_default
+    def __init__(self, connection: Connection, notify_default: Path) -> None:
+        self._connection, self._notify_default = connection, notify_default
 
     def request(
         self,
@@ -69,8 +67,8 @@ class SlurmJobs:
     def submit(self, request: Submit, *, quiet: bool = False) -> Job:
         submitted = sending.send(self._connection, request, snapshot=False)
         if submitted.default_limit and not quiet:
-            self._notify(f"job {submitted.id}: {submitted.default_limit}")
-        return Job(submitted.id, self._connection, self._notify)
+            self._connection.notify(f"job {submitted.id}: {submitted.default_limit}")
+        return Job(submitted.id, self._connection)
 
     def check(self, request: Submit) -> Preview:
         """A dry run."""

@@ -4,7 +4,7 @@ import multiprocessing
 import pickle
 from concurrent.futures import ThreadPoolExecutor
 
-from taskq import Job
+from taskq import Client, Job
 
 
 def echo(queue, number):
@@ -55,3 +55,9 @@ def test_clients_and_jobs_travel_to_other_processes(cluster, node):
     with multiprocessing.get_context("spawn").Pool(1) as pool:
         assert pool.apply(Job.wait, [job]).exit_code == 3
         assert pool.apply(echo, [queue, 5]) == 5
+
+
+def test_client_that_has_a_function_for_its_notes_can_be_pickled(tmp_path):
+    queue = Client(tmp_path, notify=lambda note: None)
+    assert queue.admin and queue.relays and queue.slurm and queue.notices
+    assert pickle.loads(pickle.dumps(queue)).job(12) == queue.job(12)

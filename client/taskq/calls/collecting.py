@@ -4,7 +4,7 @@ import io
 import os
 import stat
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from taskq.calls.future import Sent
@@ -25,8 +25,8 @@ class Uncollectable(TaskqError):
 
 
 class Collector:
-    def __init__(self, connection: Connection, notify: Callable[[str], None]) -> None:
-        self._connection, self._notify = connection, notify
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
         self._streams: dict[str, Stream] = {}
         self._troubles: dict[str, tuple[float, TaskqError]] = {}
 
@@ -73,7 +73,9 @@ class Collector:
                 broken.close()
             if isinstance(error, TaskqError):
                 if not trouble and not broken:
-                    self._notify(f"{error.message}; still waiting for the value of job {job.id}")
+                    self._connection.notify(
+                        f"{error.message}; still waiting for the value of job {job.id}"
+                    )
                 self._troubles[place] = time.monotonic() + _REST_SECONDS, error
             raise
 

@@ -53,7 +53,7 @@ class Executor(futures.Executor):
     ) -> None:
         self._client, self._owns_client = client or Client(), client is None
         self._submitter = Submitter(self._client, python, options)
-        self._follower = Follower(self._client._connection, self._client._notify)
+        self._follower = Follower(self._client._connection)
         self._submitting = threading.RLock()
         self._is_shut_down = False
         self._pid = os.getpid()
@@ -174,7 +174,9 @@ def _tell_of_wait(follower: Follower, client: Client, kind: type[BaseException])
     """A program that has failed would otherwise seem to hang, perhaps for days."""
     if count := sum(not future.done() for future in follower.unfinished()):
         calls = counted(count, "unfinished job")
-        client._notify(f"{kind.__name__} was raised; waiting for {calls}, which Ctrl-C cancels")
+        client._connection.notify(
+            f"{kind.__name__} was raised; waiting for {calls}, which Ctrl-C cancels"
+        )
 
 
 def _cancel(client: Client, some: Iterable[Future[Any]], state: States | None = None) -> None:

@@ -5,7 +5,7 @@ import itertools
 import os
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
 from typing import Any, NamedTuple
@@ -41,8 +41,8 @@ class _Errand(NamedTuple):
 class Follower:
     """Its threads last only while it has jobs."""
 
-    def __init__(self, connection: Connection, notify: Callable[[str], None]) -> None:
-        self._connection, self._notify = connection, notify
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
         self._changed = threading.Condition()
         self._unfinished: dict[str, Future[Any]] = {}
         self._errands: list[_Errand] = []
@@ -135,7 +135,7 @@ class Follower:
                 self._changed.notify_all()
 
     def _run_errands(self) -> None:
-        collector = Collector(self._connection, self._notify)
+        collector = Collector(self._connection)
         while True:
             while errand := self._next_errand():
                 self._run(errand, collector)

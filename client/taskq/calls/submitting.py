@@ -74,7 +74,7 @@ class Submitter:
         request = client._prepared(Latest(client._connection), request, command)
         payload = None if parcel.is_small else parcel.data
         return sending.with_upload(
-            client._connection, request, client._notify, tree=upload, payload=payload, dry_run=False
+            client._connection, request, tree=upload, payload=payload, dry_run=False
         )
 
     def _queue(self, request: Submit, parcel: Parcel, options: dict[str, Any]) -> list[Future[Any]]:

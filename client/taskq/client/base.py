@@ -44,11 +44,10 @@ class ClientBase:
         unanswered. `notify` gets the notes that would otherwise go to stderr. Without
         `undo_stop`, a personal server that its user has stopped stays stopped.
         """
-        self._notify = notify or note
         route = find_route(home, personal=personal)
-        self._connection = Connection(route, timeout=timeout, notify=self._notify)
+        self._connection = Connection(route, timeout=timeout, notify=notify or note)
         self._connection.undoes_stop = undo_stop
-        self.admin = Admin(self._connection, self._notify)
+        self.admin = Admin(self._connection)
         self._patient = False
         self._remarks = Remarks()
         self._own_home = own_home(home)
@@ -58,7 +57,7 @@ class ClientBase:
     def relays(self) -> "Relays":
         from taskq.relays import Relays
 
-        return Relays(self._connection, self._notify)
+        return Relays(self._connection)
 
     @cached_property
     def notices(self) -> "Notices":
@@ -70,16 +69,13 @@ class ClientBase:
     def slurm(self) -> "SlurmJobs":
         from taskq.slurm_jobs import SlurmJobs
 
-        return SlurmJobs(self._connection, self._notify, self._notify_default)
+        return SlurmJobs(self._connection, self._notify_default)
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-    def __getstate__(self) -> dict[str, object]:
-        return vars(self) | {"_notify": note}
 
     def close(self) -> None:
         """Closes the sockets. It cancels nothing, and a later request opens a new one."""
@@ -108,7 +104,7 @@ class ClientBase:
 
     def job(self, id: Id) -> Job:
         """A handle on a job that exists. An unknown id is refused when the handle is used."""
-        return Job(Latest(self._connection).id(one_id(id)), self._connection, self._notify)
+        return Job(Latest(self._connection).id(one_id(id)), self._connection)
 
     def _list_relays(self) -> "list[RelayInfo]":
         return self.relays.list()

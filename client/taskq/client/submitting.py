@@ -84,7 +84,7 @@ class Submitting(ClientBase):
         relays, nodes = cache(self._list_relays), cache(self._list_nodes)
         with batched(drafts, options, prepare, relays, self.away_home, nodes) as request:
             self._connection.prepare_to_submit([entry.submit for entry in request.entries])
-            upload_trees(self._connection, request, drafts, options, self._notify)
+            upload_trees(self._connection, request, drafts, options)
             answer = self._connection.call(request, requests.SubmittedMany)
         queued = []
         for draft, entry, submitted in zip(drafts, request.entries, answer.jobs, strict=True):
@@ -158,19 +158,19 @@ class Submitting(ClientBase):
         tree, dry_run = bool(options.get("upload")), switch("--dry-run", dry_run)
         snapshot, gpus = bool(options.get("snapshot")) and not tree, options.get("gpus")
         request = sending.with_upload(
-            self._connection, request, self._notify, tree=tree, payload=None, dry_run=dry_run
+            self._connection, request, tree=tree, payload=None, dry_run=dry_run
         )
         if not dry_run:
             submitted = sending.send(self._connection, request, snapshot=snapshot)
             return self._queued(request, submitted, gpus)
         checked = sending.check(self._connection, request, snapshot=snapshot)
         for remark in Remarks().on(request, checked.submitted, gpus):
-            self._notify(remark)
+            self._connection.notify(remark)
         return checked.preview
 
     def _queued(self, request: requests.Submit, submitted: requests.Submitted, gpus: object) -> Job:
         for remark in self._remarks.on(request, submitted, gpus):
-            self._notify(remark)
+            self._connection.notify(remark)
         return self.job(submitted.id)
 
     def shell(
@@ -189,7 +189,6 @@ class Submitting(ClientBase):
 
         return run_shell(
             self._connection,
-            self._notify,
             command,
             options,
             keep_detached,

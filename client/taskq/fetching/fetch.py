@@ -2,7 +2,6 @@
 
 import os
 import sqlite3
-from collections.abc import Callable
 from functools import partial
 from itertools import islice
 
@@ -23,7 +22,6 @@ _NAMED = 10
 
 def fetch(
     connection: Connection,
-    notify: Callable[[str], None],
     id: str,
     rank: int,
     paths: Paths,
@@ -44,7 +42,7 @@ def fetch(
         raise TaskqError(why, "set TMPDIR to a folder with room") from None
     except StreamBroken as error:
         raise StreamBroken(error.message, _the_rest(receiver.report)) from None
-    _remark(notify, receiver.report)
+    _remark(connection, receiver.report)
     return receiver.report
 
 
@@ -89,7 +87,7 @@ def _the_rest(report: Fetched) -> str:
     return f"fetch again for the rest; {counted(report.files, 'file')} came whole"
 
 
-def _remark(notify: Callable[[str], None], report: Fetched) -> None:
+def _remark(connection: Connection, report: Fetched) -> None:
     kept = dict.fromkeys(report.kept, "it is newer here")
     for verb, reasons in (
         ("kept", kept),
@@ -97,6 +95,6 @@ def _remark(notify: Callable[[str], None], report: Fetched) -> None:
         ("could not fetch", report.failed),
     ):
         for name, reason in islice(reasons.items(), _NAMED):
-            notify(f"{verb} {name}: {reason}")
+            connection.notify(f"{verb} {name}: {reason}")
         if len(reasons) > _NAMED:
-            notify(f"{verb} {len(reasons) - _NAMED:,} more")
+            connection.notify(f"{verb} {len(reasons) - _NAMED:,} more")

@@ -42,7 +42,7 @@ def require_terminal() -> None:
         raise InvalidInput("a shell needs a terminal", "use `taskq run`, or `ssh -t`")
 
 
-def attach_to(connection: Connection, notify: Callable[[str], None], id: str) -> JobInfo:
+def attach_to(connection: Connection, id: str) -> JobInfo:
     info = connection.call(ShowJob(id), JobInfo)
     if info.state != "running":
         why = "has ended" if info.ended else "is not running yet"
@@ -51,21 +51,21 @@ def attach_to(connection: Connection, notify: Callable[[str], None], id: str) ->
         one = f"{id}_INDEX" if info.task_counts else id
         raise Refused(f"job {id} is not a shell", f"`taskq exec {one}` opens one inside it")
     require_terminal()
-    return await_end(connection, notify, id) if Attachment(connection, notify, info).run() else info
+    return await_end(connection, id) if Attachment(connection, info).run() else info
 
 
-def await_end(connection: Connection, notify: Callable[[str], None], id: str) -> JobInfo:
+def await_end(connection: Connection, id: str) -> JobInfo:
     try:
         wait_for(connection, [id], _QUIET_SECONDS)
     except WaitTimeout:
-        notify(f"waiting for the last processes of job {id} to end")
+        connection.notify(f"waiting for the last processes of job {id} to end")
         wait_for(connection, [id], None)
     return connection.call(ShowJob(id), JobInfo)
 
 
 class Attachment:
-    def __init__(self, connection: Connection, notify: Callable[[str], None], job: JobInfo) -> None:
-        self._connection, self._notify, self._id = connection, notify, job.id
+    def __init__(self, connection: Connection, job: JobInfo) -> None:
+        self._connection, self._id = connection, job.id
         self._keep = format_duration(job.execution.get("keep_detached", 0))
         self._turn: int | None = None
         self._position, self._screen = 0, console.Screen()
@@ -96,7 +96,7 @@ class Attachment:
             except (StreamBroken, BrokerUnavailable, Refused) as error:
                 if self._is_attached:
                     self._is_attached, pause = False, _FIRST_PAUSE_SECONDS
-                    self._notify(f"lost the connection to job {self._id}; trying again")
+                    self._connection.notify(f"lost the connection to job {self._id}; trying again")
                 if self._connection.call_patiently(ShowJob(self._id), JobInfo).ended:
                     self._screen.tidy()
                     return True
@@ -122,7 +122,9 @@ class Attachment:
         if isinstance(last_word, Exited):
             return True
         if isinstance(last_word, Displaced):
-            self._notify(f"the shell of job {self._id} was attached to from somewhere else")
+            self._connection.notify(
+                f"the shell of job {self._id} was attached to from somewhere else"
+            )
         else:
             self._say_that_it_runs_on()
         return False
@@ -131,7 +133,7 @@ class Attachment:
         if self._turn is not None:
             lost = begun.position - self._position
             missed = f"; {format_size(lost)} of its output are not shown" if lost else ""
-            self._notify(f"attached to job {self._id} again{missed}")
+            self._connection.notify(f"attached to job {self._id} again{missed}")
         self._turn, self._position, self._is_attached = begun.turn, begun.position, True
 
     def _converse(self, stream: Stream) -> Exited | Displaced | None:
@@ -179,7 +181,7 @@ class Attachment:
         return False
 
     def _say_that_it_runs_on(self) -> None:
-        self._notify(
+        self._connection.notify(
             f"job {self._id} keeps its GPUs for {self._keep}; "
             f"return with `taskq attach {self._id}`, or cancel it"
         )

@@ -35,7 +35,6 @@ _STANDARD = (console.KEYBOARD, console.SCREEN, console.ERRORS)
 
 def execute(
     connection: Connection,
-    notify: Callable[[str], None],
     id: str,
     rank: int,
     command: Command | None,
@@ -55,9 +54,11 @@ def execute(
         sinks = [output.extend, errors.extend] if capture else sinks
         exited = _converse(stream, Sender(stream, source, is_terminal=is_terminal), sinks)
     if exited.with_the_job:
-        notify(f"job {id} has ended, and the command with it")
+        connection.notify(f"job {id} has ended, and the command with it")
     elif exited.with_the_keeper:
-        notify(f"the keeper of job {id} has died, which ends the command but not the job")
+        connection.notify(
+            f"the keeper of job {id} has died, which ends the command but not the job"
+        )
     if capture:
         return CompletedProcess(words, exited.status, bytes(output), bytes(errors))
     return CompletedProcess(words, exited.status)

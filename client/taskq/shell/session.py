@@ -4,7 +4,6 @@ import os
 import pwd
 import select
 import socket
-from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
@@ -44,7 +43,6 @@ _THE_NODES_SHELL = ("/bin/bash", "-c", '[ -x "$SHELL" ] || export SHELL=/bin/bas
 
 def run_shell(
     connection: Connection,
-    notify: Callable[[str], None],
     command: Command | None,
     options: SubmitOptions,
     keep_detached: Duration | None,
@@ -55,40 +53,38 @@ def run_shell(
     request = Latest(connection).submit(_request(command, options, away_home(connection)))
     request.force = force
     tree = bool(options.get("upload"))
-    request = with_upload(connection, request, notify, tree=tree, payload=None, dry_run=False)
+    request = with_upload(connection, request, tree=tree, payload=None, dry_run=False)
     nodes = connection.call(ListNodes(), NodeList).nodes
     here = tuple(node.name for node in nodes if node.here)
     spec = request.spec = replace(request.spec, on=request.spec.on or here)
     if keep is None and spec.on and set(spec.on) <= set(here):
-        return _run_here(connection, notify, request)
+        return _run_here(connection, request)
     if not command and spec.image is None:
         spec = replace(spec, command=_THE_NODES_SHELL, typed_text="$SHELL")
     keep = _KEEP_SECONDS if keep is None else keep
     request.spec = replace(spec, terminal_host=("taskq-shell",), keep_detached=keep)
-    return _run_anywhere(connection, notify, request)
+    return _run_anywhere(connection, request)
 
 
-def _run_here(connection: Connection, notify: Callable[[str], None], request: Submit) -> JobInfo:
+def _run_here(connection: Connection, request: Submit) -> JobInfo:
     """It needs neither a stream nor a daemon once it has started."""
     listener, name = handover.listen()
     with listener, Guard(connection.route) as guard:
         host = tuple(own_command("taskq.shell.host", name))
         request.spec = replace(request.spec, terminal_host=host)
-        job = _submit(connection, notify, request, guard)
-        link = _await_turn(connection, notify, job, listener)
+        job = _submit(connection, request, guard)
+        link = _await_turn(connection, job, listener)
         guard.dismiss()  # from here on, the job itself sees its caller go
     if link:
         with link:
-            notify(f"job {job} has started; leave the shell to end it")
+            connection.notify(f"job {job} has started; leave the shell to end it")
             attach(link)
-    return await_end(connection, notify, job)
+    return await_end(connection, job)
 
 
-def _run_anywhere(
-    connection: Connection, notify: Callable[[str], None], request: Submit
-) -> JobInfo:
+def _run_anywhere(connection: Connection, request: Submit) -> JobInfo:
     with Guard(connection.route) as guard:
-        job, notes = _submit(connection, notify, request, guard), PendingNotes(notify)
+        job, notes = _submit(connection, request, guard), PendingNotes(connection.notify)
         while (info := connection.call_patiently(ShowJob(job), JobInfo)).state == "pending":
             notes.tell(info)
             turn = Wait(ids=[job], seconds=_EXPLAIN_SECONDS, to_start=True)
@@ -96,21 +92,19 @@ def _run_anywhere(
 
         def begin() -> None:
             guard.dismiss()
-            notify(f"job {job} has started on {info.node}; leave the shell to end it")
+            connection.notify(f"job {job} has started on {info.node}; leave the shell to end it")
 
-        if not (info.ended or Attachment(connection, notify, info).run(begin)):
+        if not (info.ended or Attachment(connection, info).run(begin)):
             return info
-    return await_end(connection, notify, job)
+    return await_end(connection, job)
 
 
-def _submit(
-    connection: Connection, notify: Callable[[str], None], request: Submit, guard: Guard
-) -> str:
+def _submit(connection: Connection, request: Submit, guard: Guard) -> str:
     connection.prepare_to_submit([request])
     submitted = connection.call(request, Submitted)
     guard.watch([submitted.id])
     if submitted.default_limit:
-        notify(f"job {submitted.id}: {submitted.default_limit}")
+        connection.notify(f"job {submitted.id}: {submitted.default_limit}")
     return submitted.id
 
 
@@ -138,11 +132,9 @@ def _login_shell() -> str:
     return "/bin/sh"
 
 
-def _await_turn(
-    connection: Connection, notify: Callable[[str], None], job: str, listener: socket.socket
-) -> socket.socket | None:
+def _await_turn(connection: Connection, job: str, listener: socket.socket) -> socket.socket | None:
     """The link to the job, or None if it has ended without starting."""
-    notes = PendingNotes(notify)
+    notes = PendingNotes(connection.notify)
     while True:
         if select.select([listener], [], [], _EXPLAIN_SECONDS)[0]:
             if link := handover.accept(listener):

@@ -123,7 +123,6 @@ def upload_trees(
     request: SubmitMany,
     drafts: list[Draft],
     shared: SubmitOptions,
-    notify: Callable[[str], None],
 ) -> None:
     """For the drafts that ask for it. A folder's is read once, however many they are."""
     parcels: dict[str, Parcel] = {}
@@ -131,7 +130,7 @@ def upload_trees(
         if draft.options.get("upload", shared.get("upload")):
             if (folder := entry.submit.spec.cwd) not in parcels:
                 parcel = parcels[folder] = Parcel(folder)
-                parcel.store(connection, notify, parcel.attached_to(entry.submit))
+                parcel.store(connection, parcel.attached_to(entry.submit))
             entry.submit = parcels[folder].attached_to(entry.submit)
 
 

@@ -1,7 +1,5 @@
 """The last step of a submit: its snapshot or upload, and the call. A dry run has their checks."""
 
-from collections.abc import Callable
-
 from taskq.connection import Connection
 from taskq_protocol.messages.requests import CheckedSubmit, CheckSubmit, Submit, Submitted
 
@@ -9,7 +7,6 @@ from taskq_protocol.messages.requests import CheckedSubmit, CheckSubmit, Submit,
 def with_upload(
     connection: Connection,
     request: Submit,
-    notify: Callable[[str], None],
     *,
     tree: bool,
     payload: bytes | None,
@@ -27,7 +24,7 @@ def with_upload(
         return request if dry_run else kept_again(connection, request)
     parcel = Parcel(request.spec.cwd if tree else None, payload)
     if not dry_run:
-        parcel.store(connection, notify, parcel.attached_to(request))
+        parcel.store(connection, parcel.attached_to(request))
     return parcel.attached_to(request)
 
 

@@ -2,7 +2,7 @@
 
 import io
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 
 from msgspec.structs import replace
@@ -42,21 +42,23 @@ class Parcel:
         upload = replace(self._upload, left_out=tree.left_out(_texts(request)))
         return replace(request, spec=replace(spec, cwd=tree.folder, upload=upload))
 
-    def store(self, connection: Connection, notify: Callable[[str], None], first: Submit) -> None:
+    def store(self, connection: Connection, first: Submit) -> None:
         """It is on the head's disk when this returns. It may have been read anew by then."""
         connection.prepare_to_submit([first])
         if self._tree and self._tree.ignores_folder:
-            notify(f"git ignores all that is in {self._tree.folder}, so the job finds it empty")
+            connection.notify(
+                f"git ignores all that is in {self._tree.folder}, so the job finds it empty"
+            )
         if self._manifest.size >= _LARGE_BYTES:  # its job may be refused, which is best known now
             connection.call(CheckSubmit(first), CheckedSubmit)
         for _ in range(_TRIES - 1):
             try:
-                return self._put(connection, notify)
+                return self._put(connection)
             except StreamBroken:
                 pass  # what has arrived is kept
             except _Changed:
                 self._read()
-        return self._put(connection, notify)
+        return self._put(connection)
 
     def _read(self) -> None:
         tree = self._tree = WorkTree(self._folder) if self._folder else None
@@ -79,7 +81,7 @@ class Parcel:
             has_payload=payload is not None,
         )
 
-    def _put(self, connection: Connection, notify: Callable[[str], None]) -> None:
+    def _put(self, connection: Connection) -> None:
         chunks = [
             (entry, number * CHUNK_BYTES, chunk)
             for entry in self._manifest.with_payload()
@@ -90,7 +92,7 @@ class Parcel:
             send_manifest(stream, self._packed)
             wanted = [chunks[place] for place in stream.expect(Wanted).chunks]
             if (size := sum(chunk.size for *_, chunk in wanted)) >= _LARGE_BYTES:
-                notify(f"uploading {format_size(size)}")
+                connection.notify(f"uploading {format_size(size)}")
             for each in wanted:
                 stream.write(self._content(*each))
             stream.expect(Stored)

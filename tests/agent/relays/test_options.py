@@ -72,7 +72,7 @@ def test_variables_are_replaced_only_where_their_value_is_known(monkeypatch):
     connection = Mock()
     connection.call.return_value.notes = []
     connection.route.login = None
-    relays = Relays(connection, print)
+    relays = Relays(connection)
 
     relays.add("hpc", "slurm", option=["folder=/scratch/$LAB", "account=${LAB}"])
     assert connection.call.call_args[0][0].spec.options == {

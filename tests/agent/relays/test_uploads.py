@@ -67,5 +67,5 @@ def test_relay_from_a_laptop_takes_only_a_clouds_variables(monkeypatch):
     monkeypatch.setattr("taskq.relays.away_home", lambda _: "/Users/me")
     connection = Mock(**{"call.return_value.notes": []})
     for kind, expected in [("slurm", set()), ("volcengine", {"VOLC_SECRETKEY"})]:
-        Relays(connection, print).add("hpc", kind)
+        Relays(connection).add("hpc", kind)
         assert set(connection.call.call_args.args[0].spec.environment) == expected

@@ -43,7 +43,7 @@ def test_only_the_owner_gets_in_and_only_until_their_key_is_revoked(sandbox, ali
         id = shell.expect(r"job (\d+) has started")[1]
         owner, _ = lab.log_in(alice.name)
         request, parcel = build_submission("true", {}), Parcel(None, b"secret")
-        parcel.store(owner._connection, print, request)
+        parcel.store(owner._connection, request)
         upload = parcel.attached_to(request).spec.upload
         theirs = f"job {id} belongs to {alice.name}"
 

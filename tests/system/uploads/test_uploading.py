@@ -104,7 +104,7 @@ def test_waiting_for_the_head_and_losing_it(sandbox):
     later_attempts_return_to_their_checkpoints(lab, root)
     request = build_submission('cat "$TASKQ_PAYLOAD"; pwd', {"cwd": "/"})
     sent = with_upload(
-        lab.client._connection, request, print, tree=False, payload=b"pickle", dry_run=False
+        lab.client._connection, request, tree=False, payload=b"pickle", dry_run=False
     )
     assert output(lab.client._send(sent, {}, False)) == "pickle/\n"
 
@@ -146,35 +146,35 @@ def test_each_user_has_a_bounded_store_of_their_own(sandbox, monkeypatch):
     (alice, _), (bob, _) = lab.log_in("alice"), lab.log_in("bob")
     root = project(sandbox.folder("project"), {"secret": os.urandom(600_000)})
     request, parcel = build_submission("true", {"cwd": root}), Parcel(str(root))
-    parcel.store(alice._connection, print, request)
+    parcel.store(alice._connection, request)
     with pytest.raises(Refused, match="no longer has"):
         kept_again(bob._connection, parcel.attached_to(request))
-    parcel.store(bob._connection, print, request)
+    parcel.store(bob._connection, request)
     assert stored_bytes(lab) == 1_200_000
 
     (root / "secret").write_bytes(os.urandom(600_000))
     with pytest.raises(Refused, match="a user may keep"):
-        Parcel(str(root)).store(alice._connection, print, request)
+        Parcel(str(root)).store(alice._connection, request)
     write_config(lab.home, broker={"upload_quota": "1.1M"})
     lab.client.admin.reload()
     with pytest.raises(Refused, match=r"a user may keep 1\.1M"):
-        Parcel(str(root)).store(alice._connection, print, request)
+        Parcel(str(root)).store(alice._connection, request)
 
     # One that changes between its hash and its sending is read again.
     (root / "secret").write_text("before")
     parcel = Parcel(str(root))
     (root / "secret").write_text("after!!")
-    parcel.store(alice._connection, print, request)
+    parcel.store(alice._connection, request)
     assert stored_bytes(lab) == 1_200_007
 
     (root / "secret").write_text("honest")
     monkeypatch.setattr(Parcel, "_content", lambda *_: b"forged")
     with pytest.raises(Refused, match="damaged"):
-        Parcel(str(root)).store(alice._connection, print, request)
+        Parcel(str(root)).store(alice._connection, request)
 
     lab.client.admin.revoke("alice")
     with pytest.raises(KeyRefused):
-        parcel.store(alice._connection, print, request)
+        parcel.store(alice._connection, request)
 
 
 def test_what_cannot_be_sent_is_refused_before_anything_is(sandbox, monkeypatch):
