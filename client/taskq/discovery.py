@@ -63,6 +63,11 @@ class Route(NamedTuple):
         return self.home.marker("joined").read_text()
 
     @property
+    def identity(self) -> str:
+        """Of its queue. Unlike the text of the route, it stays when another head takes over."""
+        return self.login.address if self.login else str(self.home.state)
+
+    @property
     def remedy(self) -> str:
         """For a broker that is not ours to start, and does not answer."""
         if self.login:

@@ -188,7 +188,7 @@ class Job:
         return hash(self._key())
 
     def _key(self) -> tuple[str, str]:
-        return str(self._connection.route), self.id
+        return self._connection.route.identity, self.id
 
     def __str__(self) -> str:
         return self.id

@@ -41,8 +41,7 @@ class Marks(NamedTuple):
             write_durably(self.file, msgspec.json.encode(dict(kept)))
 
     def _key(self, caller: str) -> str:
-        login = self.route.login
-        return f"{caller} {login.address if login else self.route.home.state}"
+        return f"{caller} {self.route.identity}"
 
     def _read(self) -> dict[str, float]:
         try:

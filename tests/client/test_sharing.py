@@ -5,6 +5,10 @@ import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 from taskq import Client, Job
+from taskq_protocol.messages.whereabouts import Heads
+from taskq_protocol.wire.bearings import of_login
+from taskq_protocol.wire.keys import save_credentials
+from tests.protocol.test_bearings import KNOWN, LOGIN, TWO
 
 
 def echo(queue, number):
@@ -61,3 +65,12 @@ def test_client_that_has_a_function_for_its_notes_can_be_pickled(tmp_path):
     queue = Client(tmp_path, notify=lambda note: None)
     assert queue.admin and queue.relays and queue.slurm and queue.notices
     assert pickle.loads(pickle.dumps(queue)).job(12) == queue.job(12)
+
+
+def test_job_is_the_same_key_once_another_head_leads(tmp_path):
+    save_credentials(login := tmp_path / "login.json", LOGIN)
+    queue = Client(tmp_path)
+    rates = {queue.job(12): 0.1}
+    assert of_login(LOGIN, login).learn(Heads(6, 600.0, KNOWN.addresses), TWO)
+    assert rates[queue.job(12)] == 0.1
+    assert Client(tmp_path, personal=True).job(12) not in rates
