@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 from contextlib import closing, suppress
+from queue import Empty, SimpleQueue
+from threading import Thread
 
 from msgspec.structs import replace
 
@@ -14,6 +16,7 @@ from taskq_protocol.messages.streams import OpenStream, Pass
 
 _PASS_SECONDS = 2.0
 _SILENCE_SECONDS = 15.0
+_DISK_SECONDS = 5.0
 
 
 class Shortcuts:
@@ -26,7 +29,7 @@ class Shortcuts:
         log, start = (request.id, request.attempt, request.rank), rest.start
         if log in self._fruitless:
             return
-        for piece in read_rest(rest):
+        for piece in _until_the_disk_hangs(rest):
             start += len(piece)
             yield piece
         if start < rest.end:
@@ -46,3 +49,23 @@ class Shortcuts:
                 stream.limit_waits(_SILENCE_SECONDS)
                 stream.send(rest)
                 yield from stream.pieces()
+
+
+def _until_the_disk_hangs(rest: LogRest) -> Iterator[bytes]:
+    """A thread reads one piece ahead. Not even Ctrl-C would end a read of a dead NFS mount."""
+    wanted, read = SimpleQueue[bool](), SimpleQueue[bytes]()
+
+    def serve() -> None:
+        pieces = read_rest(rest)
+        while wanted.get():
+            read.put(next(pieces, b""))
+
+    Thread(target=serve, daemon=True).start()
+    try:
+        wanted.put(True)
+        with suppress(Empty):
+            while piece := read.get(timeout=_DISK_SECONDS):
+                wanted.put(True)
+                yield piece
+    finally:
+        wanted.put(False)

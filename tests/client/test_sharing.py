@@ -63,7 +63,7 @@ def test_clients_and_jobs_travel_to_other_processes(cluster, node):
 
 def test_client_that_has_a_function_for_its_notes_can_be_pickled(tmp_path):
     queue = Client(tmp_path, notify=lambda note: None)
-    assert queue.admin and queue.relays and queue.slurm and queue.notices
+    assert all([queue.admin, queue.relays, queue.slurm, queue.notices])  # made on first use
     assert pickle.loads(pickle.dumps(queue)).job(12) == queue.job(12)
 
 

@@ -2,11 +2,14 @@
 
 import os
 import random
+import threading
+from contextlib import contextmanager
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 
-from taskq import Refused
+from taskq import Refused, long_logs
 from taskq.connection import Connection
 from taskq_protocol.host import log_rests
 from taskq_protocol.messages.requests import ReadLog
@@ -49,6 +52,20 @@ def go_to_another_machine(monkeypatch):
     monkeypatch.setattr(log_rests, "boot_id", lambda: "another")
 
 
+@contextmanager
+def disk_that_hangs():
+    """For this process alone, after the first piece."""
+    is_back = threading.Event()
+
+    def read_rest(rest):
+        yield next(log_rests.read_rest(rest))
+        is_back.wait()
+
+    with patch.multiple(long_logs, read_rest=read_rest, _DISK_SECONDS=0.2):
+        yield
+    is_back.set()
+
+
 def gives(pieces, expected):
     """As a bool, since pytest would take minutes to show a difference."""
     return b"".join(pieces) == expected
@@ -68,6 +85,9 @@ def test_long_log_takes_two_reads_and_survives_its_stream(lab, asked, monkeypatc
     asked.clear()
     assert gives(job.stream_logs(), whole)
     assert cost(asked) == (2, 0)
+    with disk_that_hangs():
+        assert gives(job.stream_logs(), whole)
+    assert cost(asked) == (2, 1)
     go_to_another_machine(monkeypatch)
     assert gives(job.stream_logs(), whole)
     assert cost(asked) == (2, 1)
