@@ -6,11 +6,13 @@ from datetime import UTC, datetime
 
 import pytest
 
+from taskq_broker.core.requeue_requests import on_requeue
 from taskq_broker.core.retrying import on_retry
 from taskq_broker.model.callers import Caller
 from taskq_protocol.errors import Refused
 from taskq_protocol.messages.batch import Batch
-from taskq_protocol.messages.requests import Retry
+from taskq_protocol.messages.requests import Requeue, Retry
+from taskq_protocol.messages.specs import ArraySpec, Dependency
 from tests.simulation.project_lab import HOUR, ProjectLab
 
 ADMINISTRATOR = Caller("root", admin=True)
@@ -424,6 +426,21 @@ def test_a_retry_is_no_way_round_the_projects_that_its_owner_is_in_now():
     assert lab.held() == {"vision": 2, "speech": 1}
     ids = (f"{early}_0", f"{early}_2", left, kept)
     assert [lab.info(id).project for id in ids] == ["vision", None, "vision", "speech"]
+
+
+def test_nor_is_running_again_as_a_dependent_or_by_a_requeue():
+    lab = ProjectLab(8, old={"members": ["ann"]})
+    first, batch = lab.submit(), lab.submit(batch=Batch())
+    ran = lab.submit(dependencies=[Dependency("afterany", str(first))])
+    after = [Dependency("afterok", str(first))]
+    cancelled = lab.submit(dependencies=after, array=ArraySpec([0, 1]))
+    for id in (first, batch, ran):
+        lab.end(id, exit_code=1)
+    lab.reload(vision={}, old={})
+    lab.ask(on_retry, Retry(ids=[str(first)], downstream=True))
+    lab.ask(on_requeue, Requeue(ids=[str(batch)]))
+    ids = (first, batch, ran, f"{cancelled}_0", f"{cancelled}_1")
+    assert [lab.info(id).project for id in ids] == ["vision"] * 5
 
 
 def test_a_guaranteed_job_that_has_stopped_another_takes_that_room_and_not_the_reserved():

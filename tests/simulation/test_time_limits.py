@@ -72,9 +72,9 @@ def enforced(bench, id):
     return run.gone_by - run.started_at - GRACE
 
 
-def add_relay(bench):
+def add_relay(bench, name="hpc"):
     profile = RelayProfile(id="1", kind="slurm", max_jobs=9, crosses=False, abilities=Abilities())
-    name, report = relay_node(None, "hpc"), NodeReport(cpus=0, memory=0)
+    name, report = relay_node(None, name), NodeReport(cpus=0, memory=0)
     record = NodeRecord(name=name, report=report, relay=RelayRecord(None, "node0", profile))
     bench.cluster.add_node(record)
     node_lifecycle.on_sync(bench.cluster, name, Sync("boot", report, []))
@@ -190,6 +190,16 @@ def test_a_job_that_moves_from_a_relay_to_the_nodes_meets_the_limits(bench):
     assert bench.info(plain).time_limit_seconds == 8 * HOUR
     update(bench, plain, on=("hpc",))
     assert bench.info(plain).time_limit_seconds is None
+
+
+def test_jobs_of_a_relay_meet_the_limits_when_a_node_joins_under_its_name(bench):
+    add_relay(bench, "node1")
+    plain, long = held(bench, on=("node1",)), held(bench, on=("node1",), time_limit=9 * DAY)
+    either = held(bench, on=("local", "node1"))
+    configure(bench, default_time=HOUR, max_time=DAY)
+    bench.add_node(["T4"])
+    limits = [bench.info(job).time_limit_seconds for job in (plain, long, either)]
+    assert limits == [HOUR, DAY, 8 * HOUR]
 
 
 def starts_and_estimates(seed, **keys):

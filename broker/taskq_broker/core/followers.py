@@ -6,12 +6,14 @@ it fails again, and with `--downstream` all that ran after it do.
 
 import heapq
 from collections.abc import Callable, Collection, Iterable
+from functools import partial
 from typing import get_args
 
 from taskq_broker.core import blocking, time_limits
 from taskq_broker.core.auditing import Audit
 from taskq_broker.core.changing import NOTES_SHOWN, apply_to_each, look_up
 from taskq_broker.core.cluster import Cluster
+from taskq_broker.core.project_moves import ProjectMove, projects_if_known
 from taskq_broker.core.revoked_users import predates_revocation
 from taskq_broker.core.steps import Steps
 from taskq_broker.model.jobs import Job
@@ -98,6 +100,7 @@ class Followers:
         if not (submission := (yield from cluster.load(number))):
             return False
         with cluster.keeping(submission):
+            theirs = yield from projects_if_known(cluster, submission.user)
             yield from blocking.consequences(cluster)
             jobs = []
             for job in submission.jobs.values():
@@ -107,7 +110,10 @@ class Followers:
                     yield
             if not jobs or not self._can_wait_again(submission, jobs):
                 return False
-            said = yield from apply_to_each(cluster, submission, jobs, self._run_again)
+            move = ProjectMove(cluster, submission, theirs, len(jobs))
+            run_again = partial(self._run_again, move)
+            said = yield from apply_to_each(cluster, submission, jobs, run_again)
+            move.tidy()
         return None in said
 
     def _reached(self, submission: Submission) -> tuple[bool, list[set[int | None]]]:
@@ -155,7 +161,7 @@ class Followers:
             del self._notes[number]
         return True
 
-    def _run_again(self, job: Job) -> str | None:
+    def _run_again(self, move: ProjectMove, job: Job) -> str | None:
         cluster, submission = self._cluster, self._cluster.submissions[job.number]
         is_unwanted = job.cancelled_by and not job.waste
         if is_unwanted or predates_revocation(cluster, submission):
@@ -167,6 +173,8 @@ class Followers:
         if had_run and self._audit:
             self._audit.note(job)
         if job.ended:
+            if note := move.apply(job):
+                self._notes[job.number] = note
             self.reopen(job)
         elif had_run:
             with cluster.editing(job):

@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from taskq_broker.core import attempts, clock_jumps, services, silence, stopping
+from taskq_broker.core import attempts, clock_jumps, services, silence, stopping, time_limits
 from taskq_broker.core.cluster import Cluster
 from taskq_broker.core.launching import launch_order
 from taskq_broker.model.nodes import Node, NodeRecord, Tenant
@@ -27,7 +27,9 @@ from taskq_protocol.messages.reasons import EndReason
 
 def on_sync(cluster: Cluster, name: str, sync: Sync) -> None:
     """Brings the broker and an agent to one view, from all that each of them holds."""
-    node = cluster.nodes.get(name) or cluster.add_node(NodeRecord(name=name, report=sync.report))
+    if not (node := cluster.nodes.get(name)):
+        node = cluster.add_node(NodeRecord(name=name, report=sync.report))
+        time_limits.on_new_node(cluster, name)
     silence.take_back_undelivered(cluster, node)
     report = _with_known_gpus(node, sync.report)
     with cluster.editing_node(node, events.NodeUp(name, len(report.gpus))):

@@ -3,15 +3,27 @@
 A job that asks for this itself is not stopped until the program that asked has exited.
 """
 
+from collections.abc import Sequence
+from functools import partial
+
 from taskq_broker.core import blocking, stopping
 from taskq_broker.core.auditing import Audit
-from taskq_broker.core.changing import apply, check_voucher, choose, require, state_of
+from taskq_broker.core.changing import (
+    apply_by_submission,
+    apply_to_each,
+    check_voucher,
+    choose,
+    require,
+    state_of,
+)
 from taskq_broker.core.cluster import Cluster
 from taskq_broker.core.followers import Followers, lack_of_room
 from taskq_broker.core.lineage import calling_job
+from taskq_broker.core.project_moves import ProjectMove, projects_if_known
 from taskq_broker.core.steps import Steps
 from taskq_broker.model.callers import Caller
 from taskq_broker.model.jobs import Attempt, Job
+from taskq_broker.model.submissions import Submission
 from taskq_protocol import limits
 from taskq_protocol.messages.batch_requests import StopForRequeue
 from taskq_protocol.messages.requests import Changed, Requeue
@@ -25,22 +37,31 @@ def on_requeue(cluster: Cluster, caller: Caller, request: Requeue) -> Steps[Chan
     asker = calling_job(cluster, caller, request.origin)
     followers, reopened = Followers(cluster, asker=asker), set[int]()
 
-    def requeue(job: Job) -> str | None:
+    def requeue(move: ProjectMove, job: Job) -> str | None:
         if excuse := _excuse(cluster, caller, job):
             return excuse
         if attempt := job.attempt:
             _end_attempt(cluster, job, attempt, caller.actor, is_asker=job.id == asker)
         else:
+            move.apply(job)
             followers.reopen(job)
             reopened.add(job.number)
         with cluster.editing(job):
             job.held, job.late_success = job.held or request.hold, False
         return None
 
+    def treat(submission: Submission, jobs: Sequence[Job], _: bool) -> Steps[list[str | None]]:
+        theirs = yield from projects_if_known(cluster, submission.user)
+        move = ProjectMove(cluster, submission, theirs, len(jobs))
+        action = audit.of(partial(requeue, move))
+        excuses = yield from apply_to_each(cluster, submission, jobs, action)
+        move.tidy()
+        return excuses
+
     chosen = yield from choose(cluster, caller, request)
     yield from check_voucher(cluster, caller, chosen)
     audit = Audit(cluster, caller, "requeue").among(chosen)
-    changed = require((yield from apply(cluster, chosen, audit.of(requeue))))
+    changed = require((yield from apply_by_submission(cluster, chosen, treat)))
     yield from followers.follow(reopened)
     return changed
 

@@ -18,6 +18,7 @@ from taskq_broker.core.changing import (
 )
 from taskq_broker.core.cluster import Cluster
 from taskq_broker.core.followers import Followers, lack_of_room, own_obstacle
+from taskq_broker.core.project_moves import note_on_move
 from taskq_broker.core.revising import Reviser, check_rights
 from taskq_broker.core.steps import Steps
 from taskq_broker.core.time_limits import TooLong
@@ -174,8 +175,7 @@ class _Retry:
             self.hint = objection.hint if is_apt else "see `taskq nodes`"
             return f"cannot run: {objection.message}"
         if moves:
-            where = f"project {project}" if project else "no project"
-            self.moves[job.number] = f"job {job.id.whole} runs again in {where}"
+            self.moves[job.number] = note_on_move(job, project)
         return None
 
     def _end_pause(self, reviser: Reviser, job: Job) -> str | None:

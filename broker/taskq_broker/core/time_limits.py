@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from taskq_broker.core.cluster import Cluster
 from taskq_broker.model.callers import Caller
+from taskq_broker.model.demand import ANY_NODE
 from taskq_broker.model.jobs import Job, LimitOrigin
 from taskq_protocol.errors import Refused
 from taskq_protocol.host.config import BrokerConfig
@@ -84,6 +85,20 @@ def renew(cluster: Cluster, job: Job) -> str | None:
     elif job.limit_origin != "granted" and limits.most and _exceeds(job.stated_limit, limits):
         bound, job.time_limit = limits.most, limits.most.seconds
     return f"job {job.id} is now limited to {bound}" if bound and before != bound.seconds else None
+
+
+def on_new_node(cluster: Cluster, name: str) -> None:
+    """A job that named it when that was only a relay's name has met no limit so far."""
+
+    def is_its_only_node(spec: JobSpec) -> bool:
+        return {each for each in spec.on if each == ANY_NODE or each in cluster.nodes} == {name}
+
+    for submission in list(cluster.submissions.values()):
+        if any(map(is_its_only_node, (submission.spec, *submission.revised_specs().values()))):
+            for job in submission.jobs.values():
+                if not job.ended and is_its_only_node(submission.spec_of(job)):
+                    with cluster.editing(job):
+                        renew(cluster, job)
 
 
 def note_on_default(cluster: Cluster, user: str, spec: JobSpec) -> str | None:
