@@ -43,8 +43,14 @@ def put_first(claim: dict[str, Any]) -> None:
     if text := claim.get("execution", {}).get("setup"):
         command = claim["command"]
         at = Plan(*claim["container"]).host_words if claim.get("container") else 0
-        shell = ["/bin/bash", "-c", shell_text.conda_for(text) + _SCRIPT, "--setup", text]
-        claim["command"] = [*command[:at], *shell, *command[at:]]
+        claim["command"] = [*command[:at], *words_of(text), *command[at:]]
+
+
+def words_of(text: str | None) -> list[str]:
+    """Those that go before the job's own."""
+    if not text:
+        return []
+    return ["/bin/bash", "-c", shell_text.conda_for(text) + _SCRIPT, "--setup", text]
 
 
 def explain_ending(ending: dict[str, Any], temporary_folder: str | None) -> None:

@@ -3,6 +3,7 @@
 import os
 import signal
 import socket
+import sys
 
 import psutil
 import pytest
@@ -230,3 +231,21 @@ def test_a_trap_runs_at_once_and_a_trainer_saves_with_its_worker(sbatch, gate, w
     gate.open()
     assert job.wait().state == "cancelled"
     assert (work / "out").read_text() == "saved\nits worker gave 0\n"
+
+
+def test_setup_changes_nothing_of_how_its_script_is_run(cluster, work):
+    (work / "beside").write_text("found\n")
+    (work / "beside.py").write_text("print('found')\n")
+    scripts = {
+        "finds.sh": '#!/bin/bash\n#SBATCH -n1\ncat "$(dirname "$0")/beside"\n',
+        "imports.py": f"#!{sys.executable}\n#SBATCH -n1\nimport beside\n",
+        "logs_in.sh": '#!/bin/bash -l\n#SBATCH -n1\ncd "${PATH%%:*}" && [ -e srun ] && echo found',
+    }
+    for name, text in scripts.items():
+        (work / name).write_text(text)
+    jobs = [cluster.submit([name], setup="true") for name in scripts]
+    assert [lines(job)[-1] for job in jobs] == ["found"] * 3
+
+
+def test_script_that_finds_its_folder_starts_in_the_one_that_setup_chose(sbatch):
+    assert lines(sbatch("", ': "$(dirname "$0")"; pwd', setup="cd /usr")) == ["/usr"]

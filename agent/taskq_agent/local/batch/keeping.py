@@ -12,6 +12,7 @@ from typing import Any
 import msgspec
 
 from taskq_agent import processes
+from taskq_agent.local import setup
 from taskq_agent.local.batch.doors import open_doors
 from taskq_agent.local.batch.hosts import hosts_of
 from taskq_agent.local.batch.job import BatchJob
@@ -64,11 +65,14 @@ class BatchAttempt:
             raise LaunchFailure(f"no folder can be made for its script on {claim['node']}", "unfit")
         try:
             # On every node, since what it names decides how GPUs are named there.
-            command, in_image = claim["command"], bool(claim.get("container"))
+            start = len(setup.words_of(claim["execution"].get("setup")))
+            command, in_image = claim["command"][start:], bool(claim.get("container"))
             batch, before = job.batch, command[: -1 - job.batch.arguments]
             if restoring := batch.script and restoring_the_path(batch.script, before):
                 batch = msgspec.structs.replace(batch, script=restoring)
-            command[:] = with_copy(command, batch, folder, claim["cwd"], in_image=in_image)
+            claim["command"][start:] = with_copy(
+                command, batch, folder, claim["cwd"], in_image=in_image
+            )
             if not in_image:  # an image has no taskq
                 self._launchers = make_launchers(folder, own_command(ENTRY))
         except OSError as error:

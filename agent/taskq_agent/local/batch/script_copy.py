@@ -8,9 +8,10 @@ from shlex import quote
 from taskq_protocol.messages.batch import Batch
 from taskq_protocol.values import scripts
 
+_ENTER = 'export taskq_folder="$PWD"; cd "$0" && exec "$@"'  # --setup may have left the job's
 # Not sh, which would drop the functions that the submitter exports.
-_THROUGH_BASH = ("/bin/bash", "-p", "-c", 'set +p; cd "$0" && exec "$@"')
-_THROUGH_SH = ("/bin/sh", "-c", 'cd "$0" && exec "$@"')
+_THROUGH_BASH = ("/bin/bash", "-p", "-c", f"set +p; {_ENTER}")
+_THROUGH_SH = ("/bin/sh", "-c", _ENTER)
 
 
 def with_copy(
@@ -48,7 +49,7 @@ def _in_a_mirror(path: str, text: bytes, folder: str, cwd: str) -> tuple[str, st
     The shell opens the copy from the mirror. The copy's first line goes back to the real folder,
     and from there $0 leads to the user's file.
     """
-    first = f"cd {quote(cwd)}; unset OLDPWD"
+    first = f'cd {quote(cwd)}; cd "${{taskq_folder:-.}}"; unset taskq_folder OLDPWD'
     if os.path.isabs(path) and b"BASH_SOURCE" not in text:  # which scripts compare with $0
         first += f"; BASH_ARGV0={quote(path)}"
     place, name = os.path.realpath(os.path.dirname(path)), os.path.basename(path)
