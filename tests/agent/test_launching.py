@@ -85,6 +85,16 @@ def test_step_that_fails_is_released_with_those_before_it(spool, error):
     assert spool.claims() == []
 
 
+def test_launch_that_a_step_did_not_foresee_harms_only_its_own_job(spool, caplog):
+    journal = []
+    steps = [Noting("a", journal), Noting("b", journal, prepare=KeyError("TMPDIR"))]
+    with pytest.raises(Declined, match="the agent of gpu1 failed on it: KeyError") as caught:
+        launcher_of(steps, spool).launch(LAUNCH, ACCOUNT, journal.append)
+    assert caught.value.unfit
+    assert journal == ["prepare a", "prepare b", "release b", "release a"]
+    assert "Traceback" in caplog.text
+
+
 def test_second_claim_to_an_attempt_fails_and_leaves_the_first_as_it_was(spool):
     journal = []
     store(spool, CLAIM)

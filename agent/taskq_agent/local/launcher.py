@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Sequence
 
 from taskq_agent.account import Account
+from taskq_agent.executor import Declined
 from taskq_agent.local.attempts import LocalAttempt
 from taskq_agent.local.spool import Claim, End, Spool, parse_entry
 from taskq_agent.local.steps.step import Draft, Step
@@ -16,6 +17,8 @@ from taskq_protocol.messages.specs import Execution
 from taskq_protocol.values.job_variables import ATTEMPT_KEY
 
 log = logging.getLogger(__name__)
+
+_MESSAGE_CHARACTERS = 500
 
 
 class Launcher:
@@ -38,9 +41,14 @@ class Launcher:
                 begun.append(step)
                 step.prepare(draft)
             files = self._spool.create(draft.claim)
-        except Exception:
+        except Exception as error:
             _release(begun, draft.claim, None)
-            raise
+            if isinstance(error, Declined | OSError):
+                raise
+            # An agent that died of it would be sent the same launch again, and again.
+            log.exception("cannot start job %s", launch.job)
+            why = f"the agent of {self._identity.name} failed on it: {error!r}"
+            raise Declined(why[:_MESSAGE_CHARACTERS], unfit=True) from None
         attempt = LocalAttempt(draft.claim, self._spool, changed)
         _hand_over(attempt, draft, files)
         self._spool.close_later(files)
