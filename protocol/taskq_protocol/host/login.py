@@ -8,6 +8,7 @@ import subprocess
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from typing import BinaryIO
 
 from taskq_protocol.values.job_variables import RESERVED, STANDARD_PATH
 from taskq_protocol.values.temporary import new_name
@@ -70,7 +71,7 @@ def _ask_the_shell(
     name, report = f"-{os.path.basename(shell)}", f" exec /bin/cat /proc/self/environ >{path}"
     ways = [([name, "-i", "-c", report], ""), ([name], "\n" * 16 + f"{report}\n")]
     for command, typed in ways[name.endswith("csh") :]:
-        if not _run(command, variables, typed, bide, deadline):
+        if not _run(command, variables, _file_with(typed, f"{path}.input"), bide, deadline):
             raise LoginFailed(f"your login shell, {shell}, took over {patience:g} s to start")
         with suppress(FileNotFoundError), open(path, "rb") as file:
             if data := file.read():
@@ -78,16 +79,25 @@ def _ask_the_shell(
     raise LoginFailed(f"the profile of your login shell, {shell}, ends that shell")
 
 
+def _file_with(text: str, path: str) -> BinaryIO:
+    """It keeps no name. Not every Python has `os.memfd_create`."""
+    with open(path, "xb") as file:
+        file.write(text.encode())
+    try:
+        return open(path, "rb")
+    finally:
+        os.unlink(path)
+
+
 def _run(
     command: list[str],
     variables: dict[str, str],
-    typed: str,
+    stdin: BinaryIO,
     bide: Callable[[], None],
     deadline: float,
 ) -> bool:
     """Returns whether it ended in time."""
-    with open(os.memfd_create("input"), "w+b", buffering=0) as stdin:
-        os.pwrite(stdin.fileno(), typed.encode(), 0)
+    with stdin:
         shell = subprocess.Popen(
             command,
             executable=variables["SHELL"],
