@@ -12,7 +12,7 @@ from taskq.relay_options.expanding import expand_if, read_value, with_variables
 from taskq.relay_options.gathering import gather_options
 from taskq.submit.environment import working_folder
 from taskq.text import OsText, wire_text
-from taskq.values import path, whole_number
+from taskq.values import one_or_many, path, whole_number
 from taskq_protocol.errors import InvalidInput
 from taskq_protocol.messages import relays
 from taskq_protocol.messages.administration import Done
@@ -107,10 +107,7 @@ def _name(name: str, what: str) -> str:
 
 def _maps(given: Mapping[OsText, OsText] | Iterable[str], *, here: bool) -> dict[str, str]:
     pairs: Iterable[tuple[OsText, OsText]]
-    if isinstance(given, Mapping):
-        pairs = given.items()
-    else:
-        pairs = map(_folders, [given] if isinstance(given, str) else given)
+    pairs = given.items() if isinstance(given, Mapping) else map(_folders, one_or_many(given))
     maps: dict[str, str] = {}
     for local, remote in pairs:
         if not local or not remote:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import Protocol
 
-from taskq.values import listed, refuse_thousands
+from taskq.values import listed, one_or_many, refuse_thousands
 from taskq_protocol import limits
 from taskq_protocol.errors import InvalidInput
 from taskq_protocol.messages.jobs import ENDED_STATES, JOB_STATES, JobState
@@ -38,8 +38,8 @@ def one_id(job: Id) -> str:
 
 def selectors(jobs: Ids) -> list[str]:
     """The ids and ranges in `jobs`, checked and without repeats."""
-    items = jobs if isinstance(jobs, Iterable) and not isinstance(jobs, str | bytes) else [jobs]
-    texts = list(dict.fromkeys(listed(map(_text, items), "ids", "use ranges, such as 12-20")))
+    items = map(_text, one_or_many(jobs))
+    texts = list(dict.fromkeys(listed(items, "ids", "use ranges, such as 12-20")))
     for text in texts:
         if not _is_of_the_last(text):
             parse_selector(text)

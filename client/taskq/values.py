@@ -77,10 +77,14 @@ def time_limit(option: str, value: Duration) -> float:
     raise InvalidInput(f"{option} must be more than zero", f"a job without {option} has no limit")
 
 
+def one_or_many(value: object) -> Iterable[Any]:
+    """Text is one value, though it can be iterated."""
+    return value if isinstance(value, Iterable) and not isinstance(value, str | bytes) else [value]
+
+
 def listed(value: object, what: str = "items in a list", hint: str | None = None) -> Iterator[str]:
     """The items in one value or an iterable of them, each of which may hold commas."""
-    items = value if isinstance(value, Iterable) and not isinstance(value, str | bytes) else [value]
-    parts = (part.strip() for item in items for part in plain(str(item)).split(","))
+    parts = (part.strip() for item in one_or_many(value) for part in plain(str(item)).split(","))
     return at_most(limits.JOBS_A_REQUEST, parts, what, hint)
 
 

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, cast
 
 from taskq import values
+from taskq.bounded import at_most
 from taskq.calls import interpreter
 from taskq.calls.future import Future, Sent
 from taskq.calls.parcel import Calls, Parcel
@@ -46,7 +47,8 @@ class Submitter:
         """Pickles and uploads, which can take long, and returns what then queues the jobs."""
         if not callable(function):
             raise TypeError(f"{type(function).__name__!r} object is not callable")
-        parcel = Parcel(function, _bounded(tasks))
+        hint = "give it a larger chunksize, or a buffersize"
+        parcel = Parcel(function, at_most(limits.JOBS_A_REQUEST, tasks, "tasks in a map", hint))
         self._refuse_relays_without_results()
         options: dict[str, Any] = {"name": _name(function)} | self._options
         if is_array:
@@ -96,16 +98,6 @@ class Submitter:
                     "submit a command there",
                 )
         self._unchecked_places = set()
-
-
-def _bounded(tasks: Iterable[Calls]) -> Iterator[Calls]:
-    for count, calls in enumerate(tasks):
-        if count == limits.JOBS_A_REQUEST:
-            raise InvalidInput(
-                f"a map can have at most {limits.JOBS_A_REQUEST:,} tasks",
-                "give it a larger chunksize, or a buffersize",
-            )
-        yield calls
 
 
 def _name(function: Callable[..., Any]) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from taskq.bounded import at_most
 from taskq.text import OsText, wire_text
+from taskq.values import one_or_many
 from taskq_protocol import limits
 from taskq_protocol.errors import InvalidInput
 from taskq_protocol.messages.fetching import PATH_BYTES, Asked
@@ -17,8 +18,7 @@ Paths = OsText | Iterable[OsText] | None
 def read_paths(paths: Paths) -> list[str]:
     if paths is None:
         return []
-    given = paths if isinstance(paths, Iterable) and not isinstance(paths, str | bytes) else [paths]
-    hint = "name their folder, or a pattern in quotes"
+    given, hint = one_or_many(paths), "name their folder, or a pattern in quotes"
     texts = [wire_text("PATH", it) for it in at_most(limits.FETCH_PATHS, given, "paths", hint)]
     if "" in texts:
         raise InvalidInput("a PATH is empty", "leave it out to fetch all that the job wrote")

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from itertools import islice
 
 from taskq.text import wire_text
-from taskq.values import blaming, listed
+from taskq.values import blaming, listed, one_or_many
 from taskq_protocol import limits
 from taskq_protocol.errors import InvalidInput
 from taskq_protocol.messages.notices import OCCASIONS, Occasion
@@ -29,8 +29,7 @@ def read_targets(option: str, given: Texts) -> tuple[str, ...]:
 
 def well_formed(option: str, given: Texts) -> tuple[str, ...]:
     """As `read_targets`, without asking Apprise."""
-    is_one = isinstance(given, str | bytes) or not isinstance(given, Iterable)
-    items: list[object] = [given] if is_one else list(islice(given, limits.TARGETS_A_JOB + 1))
+    items = list(islice(one_or_many(given), limits.TARGETS_A_JOB + 1))
     if len(items) > limits.TARGETS_A_JOB:
         raise InvalidInput(f"{option} takes at most {limits.TARGETS_A_JOB} targets")
     if items == [NONE]:

@@ -7,6 +7,7 @@ from typing import Any
 from taskq.bounded import at_most
 from taskq.relay_options.expanding import is_variable, read_value
 from taskq.text import OsText, wire_text
+from taskq.values import one_or_many
 from taskq_protocol import limits
 from taskq_protocol.errors import InvalidInput
 from taskq_protocol.messages.relays import Options
@@ -20,8 +21,7 @@ def gather_options(
     """`options` is a file or what one would hold, and `option` wins over it."""
     base = options if isinstance(options, Mapping) or options is None else _read_file(options)
     if option is not None and not isinstance(option, Mapping):
-        several = isinstance(option, Iterable) and not isinstance(option, str)
-        option = _assignments(option if several else [str(option)])
+        option = _assignments(one_or_many(option))
     below, above = _flatten(base or {}), _flatten(option or {})
     replaced = tuple(f"{path}." for path in above)
     kept = (path for path in below if not path.startswith(replaced))

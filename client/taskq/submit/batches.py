@@ -17,7 +17,7 @@ from taskq.submit.environment import inherited_variables
 from taskq.submit.options import SubmitOptions
 from taskq.submit.submission import build_submission
 from taskq.upload.sending import Parcel
-from taskq.values import blaming
+from taskq.values import blaming, one_or_many
 from taskq_protocol import limits
 from taskq_protocol.errors import InvalidInput
 from taskq_protocol.messages.nodes import NodeInfo
@@ -184,9 +184,7 @@ def _take_drafts(
 
 
 def _items(value: object) -> Iterable[object]:
-    several = isinstance(value, Iterable) and not isinstance(value, str | bytes)
-    items = cast(Iterable[object], value) if several else [value]
-    return at_most(limits.JOBS_A_REQUEST, items, "values for one option")
+    return at_most(limits.JOBS_A_REQUEST, one_or_many(value), "values for one option")
 
 
 def _own_part(cwd: str, *, clean: bool) -> dict[str, str]:

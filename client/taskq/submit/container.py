@@ -69,8 +69,7 @@ def _image_path(option: str, text: str) -> str:
 
 
 def read_mounts(option: str, given: OsText | Iterable[OsText]) -> tuple[str, ...] | None:
-    listed = [given] if isinstance(given, str | bytes) or not isinstance(given, Iterable) else given
-    texts = at_most(limits.ITEMS_A_LIST, listed, f"values for {option}")
+    texts = at_most(limits.ITEMS_A_LIST, values.one_or_many(given), f"values for {option}")
     mounts: dict[str, Mount] = {}
     for mount in (_mount(option, wire_text(option, text)) for text in texts):
         if mounts.setdefault(mount.target, mount) != mount:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 
 from taskq.bounded import at_most
 from taskq.submit.environment import Variables, given_variables
+from taskq.values import one_or_many
 from taskq_protocol import limits
 from taskq_protocol.errors import InvalidInput
 from taskq_protocol.values.lookalikes import plain
@@ -16,8 +17,7 @@ def read_variables(option: str, variables: Variables) -> dict[str, str]:
     if isinstance(variables, Mapping) or not isinstance(variables, Iterable):
         return given_variables(variables)
     given: dict[str, str] = {}
-    texts = [variables] if isinstance(variables, str) else variables
-    for text in at_most(limits.OPTION_VALUES, texts, f"values for {option}"):
+    for text in at_most(limits.OPTION_VALUES, one_or_many(variables), f"values for {option}"):
         for name, value in given_variables([_assignment(str(text))]).items():
             if given.setdefault(name, value) != value:
                 raise InvalidInput(f"{option}: {name} is given twice", "keep one of them")

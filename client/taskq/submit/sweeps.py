@@ -9,7 +9,7 @@ from taskq.bash.places import Place, places
 from taskq.bounded import at_most
 from taskq.submit.sweep_values import read_rows, read_values
 from taskq.text import wire_text
-from taskq.values import blaming
+from taskq.values import blaming, one_or_many
 from taskq_protocol import limits
 from taskq_protocol.errors import InvalidInput
 from taskq_protocol.messages.bounds import check_filling
@@ -80,7 +80,7 @@ def _axes(sweep: object) -> Iterator[tuple[list[str], Any]]:
         for keys, given in sweep.items():
             yield _keys(",".join(map(str, keys)) if isinstance(keys, tuple) else str(keys)), given
         return
-    for text in sweep if isinstance(sweep, Iterable) and not isinstance(sweep, str) else [sweep]:
+    for text in one_or_many(sweep):
         keys, *given = re.split("[=\uff1d]", str(text), maxsplit=1)
         if not given:
             raise InvalidInput(f"--sweep: {keys!r} has no values", _FORM)
@@ -97,7 +97,7 @@ def _rows(keys: list[str], given: Any, used: set[str]) -> list[list[str]]:
         text = wire_text("a value", given)
         _refuse_second_sweep(text, used)
         return read_rows(text, len(keys)) if keys[1:] else [[each] for each in read_values(text)]
-    items = given if isinstance(given, Iterable) and not isinstance(given, bytes) else [given]
+    items = one_or_many(given)
     if isinstance(items, set | frozenset):  # whose order differs from one run to the next
         items = sorted(items, key=str)
     items = at_most(limits.JOBS_A_REQUEST, items, "values")
