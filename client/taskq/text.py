@@ -34,6 +34,11 @@ def _os_bytes(text: str | bytes) -> bytes:
         return text.encode(errors="surrogateescape")
 
 
+def local_text(text: str) -> str:
+    """What `wire_text` gave, as this process's locale spells it for the operating system."""
+    return os.fsdecode(text.encode(errors="surrogateescape"))
+
+
 def byte_length(text: str) -> int:
     return len(text.encode(errors="surrogateescape"))
 

@@ -6,8 +6,9 @@ from pathlib import Path
 import pytest
 
 from taskq import InvalidInput
-from taskq.bash.guarding import FOR_ANY_SHELL, VARIABLE, guarded
+from taskq.bash.guarding import FOR_ANY_SHELL, guarded
 from taskq.submit.submission import build_submission
+from taskq_protocol.messages.amendments import SHELL_FUNCTIONS
 from taskq_protocol.values import images
 
 DIGEST = "sha256:" + "ab" * 32
@@ -118,7 +119,7 @@ def test_guards_work_in_whichever_shell_the_image_has(shell):
     def run(text):
         command = [shell, "-c", guarded(text, is_bash=True)]
         done = subprocess.run(
-            command, env={VARIABLE: FOR_ANY_SHELL}, capture_output=True, text=True
+            command, env={SHELL_FUNCTIONS: FOR_ANY_SHELL}, capture_output=True, text=True
         )
         return done.returncode, done.stdout
 

@@ -13,8 +13,7 @@ from tree_sitter import Node
 from taskq.bash import conda, syntax
 from taskq.bash.preparations import activates, chooses_the_place, sources_settings
 from taskq.bash.syntax import Insertion, Pipeline, Statement
-
-VARIABLE = "TASKQ_SHELL_FUNCTIONS"
+from taskq_protocol.messages.amendments import SHELL_FUNCTIONS
 
 _PIPEFAIL = "(set -o pipefail) 2>/dev/null && set -o pipefail; "
 _PREPARED = """taskq_prepared() {
@@ -58,7 +57,7 @@ _MAY_STOP_READING = {"head", "grep", "sed", "awk"}
 
 
 def guarded(text: str, *, is_bash: bool) -> str:
-    """What is added needs FUNCTIONS in VARIABLE. Lines keep their numbers."""
+    """What is added needs FUNCTIONS in SHELL_FUNCTIONS. Lines keep their numbers."""
     data = text.encode(errors="surrogateescape")
     minds_pipes = bool(re.search(r"[-+]\w*o\s+pipefail|PIPESTATUS", text))
     root = syntax.parse(data) if is_bash else None
@@ -85,7 +84,7 @@ def guarded(text: str, *, is_bash: bool) -> str:
         if activates(syntax.words(command)) and not shared:
             insertions.append((_start_of_name(command), "taskq_conda "))
     result = syntax.inserted(data, insertions).decode(errors="surrogateescape")
-    return f'eval "${VARIABLE}"; {result}' if insertions else text
+    return f'eval "${SHELL_FUNCTIONS}"; {result}' if insertions else text
 
 
 def _pipeline(pipeline: Pipeline, *, stops_at_errors: bool) -> Iterator[Insertion]:

@@ -11,7 +11,7 @@ from taskq.fetching.receiver import DiskFull, Progress, Receiver
 from taskq.fetching.sources import Source, sources_of
 from taskq.fetching.transfer import Transfer
 from taskq.streams import open_stream
-from taskq.text import OsText
+from taskq.text import OsText, local_text
 from taskq.values import path
 from taskq_protocol.errors import InvalidInput, KeyRefused, Refused, StreamBroken, TaskqError
 from taskq_protocol.messages.fetching import Asked, Fetched
@@ -50,7 +50,7 @@ def _folder(to: OsText) -> str:
     if not (given := path("--to", to)):
         raise InvalidInput("--to is empty", "give a folder, or leave it out for this one")
     try:
-        folder = os.path.realpath(os.fsdecode(given.encode(errors="surrogateescape")))
+        folder = os.path.realpath(local_text(given))
     except FileNotFoundError:
         raise InvalidInput("the current folder no longer exists", "give --to") from None
     if os.path.lexists(folder) and not os.path.isdir(folder):

@@ -68,12 +68,6 @@ def build(folder: str, code: Code, commit: str | None, earlier: Iterable[str]) -
     snapshots.record(folder)
 
 
-def note_log(folder: str, name: str) -> None:
-    """The agent writes a job's `--output`, where no hook sees it."""
-    with open(f"{folder}/{snapshots.NOTES}/written/log", "ab") as notes:
-        notes.write(os.fsencode(f"{name}\0"))
-
-
 def _shell_text(path: str) -> bytes | None:
     named = suffix(path) in SHELL_SUFFIXES
     if not named and not os.access(path, os.X_OK):

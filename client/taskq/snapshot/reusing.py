@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from taskq.snapshot import store
-from taskq.text import wire_text
+from taskq.text import local_text, wire_text
 from taskq_protocol.errors import InvalidInput
 from taskq_protocol.host import snapshots
 from taskq_protocol.messages.amendments import HOOK, is_hooked
@@ -20,14 +20,14 @@ from taskq_protocol.messages.specs import Dependency, JobSpec
 
 def with_copy(request: Submit) -> Submit:
     spec = request.spec
-    old, cwd = _folder(spec), os.path.realpath(_local(spec.cwd))
+    old, cwd = _folder(spec), os.path.realpath(local_text(spec.cwd))
     check_copy(spec)
     folder = None
     try:
         _copy(old, folder := store.new_folder(_root(old)))
         store.write_file(f"{folder}/earlier", _earlier(request.dependencies))
         snapshots.record(folder)
-        _note_output(folder, spec.cwd, spec.output)
+        note_output(folder, spec.cwd, spec.output)
     except BaseException as error:
         if folder:
             shutil.rmtree(folder, ignore_errors=True)
@@ -45,7 +45,7 @@ def with_copy(request: Submit) -> Submit:
 
 
 def check_copy(spec: JobSpec) -> None:
-    old, cwd = _folder(spec), os.path.realpath(_local(spec.cwd))
+    old, cwd = _folder(spec), os.path.realpath(local_text(spec.cwd))
     root = _root(old)
     if not os.path.isdir(f"{old}/tree"):
         raise InvalidInput(
@@ -62,7 +62,7 @@ def note_changes(spec: JobSpec, output: str | None, dependencies: list[Dependenc
     """Among its notes, since a file of the snapshot itself is never deleted once it has changed."""
     folder = _folder(spec)
     try:
-        _note_output(folder, spec.cwd, output)
+        note_output(folder, spec.cwd, output)
         if dependencies:
             with open(f"{folder}/{snapshots.NOTES}/earlier", "ab") as file:
                 file.write(_earlier(dependencies))
@@ -87,12 +87,12 @@ def _copy(old: str, new: str) -> None:
     shutil.copytree(old, new, True, left_out, store.copy_file, dirs_exist_ok=True)
 
 
-def _note_output(folder: str, cwd: str, output: str | None) -> None:
+def note_output(folder: str, cwd: str, output: str | None) -> None:
+    """The agent writes a job's `--output`, where no hook sees it."""
     if output:
-        from taskq.snapshot.building import note_log
-
-        log = os.path.realpath(os.path.join(_local(cwd), _local(output)))
-        note_log(folder, os.path.relpath(log, _root(folder)))
+        log = os.path.realpath(os.path.join(local_text(cwd), local_text(output)))
+        with open(f"{folder}/{snapshots.NOTES}/written/log", "ab") as notes:
+            notes.write(os.fsencode(f"{os.path.relpath(log, _root(folder))}\0"))
 
 
 def _earlier(dependencies: list[Dependency]) -> bytes:
@@ -101,12 +101,8 @@ def _earlier(dependencies: list[Dependency]) -> bytes:
 
 
 def _folder(spec: JobSpec) -> str:
-    return os.path.dirname(_local(str(spec.snapshot)))
+    return os.path.dirname(local_text(str(spec.snapshot)))
 
 
 def _root(folder: str) -> str:
     return os.path.dirname(os.path.dirname(folder))
-
-
-def _local(text: str) -> str:
-    return os.fsdecode(text.encode(errors="surrogateescape"))

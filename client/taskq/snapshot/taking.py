@@ -9,11 +9,12 @@ from contextlib import contextmanager
 from msgspec.structs import replace
 
 from taskq.snapshot import git, store
-from taskq.snapshot.reusing import check_copy, with_copy
+from taskq.snapshot.reusing import check_copy, note_output, with_copy
 from taskq.snapshot.selecting import STORE, Code, open_real
-from taskq.text import wire_text
+from taskq.text import local_text, wire_text
 from taskq_protocol.errors import InvalidInput, OutcomeUnknown, TaskqError
 from taskq_protocol.host import snapshots
+from taskq_protocol.messages.amendments import HOOK, USERS_HOOK
 from taskq_protocol.messages.requests import Submit
 from taskq_protocol.messages.specs import JobSpec
 
@@ -33,7 +34,7 @@ def snapshotted(request: Submit, unqueued: Iterable[Submit] = ()) -> Iterator[Su
         yield request
     except TaskqError as error:
         if not isinstance(error, OutcomeUnknown):
-            snapshots.discard(os.path.dirname(_local(str(request.spec.snapshot))))
+            snapshots.discard(os.path.dirname(local_text(str(request.spec.snapshot))))
         raise
 
 
@@ -43,7 +44,7 @@ def as_if_snapshotted(request: Submit) -> Submit:
         check_copy(request.spec)
         return request
     _refuse_from_away(request)
-    root = _work_tree(os.path.realpath(_local(request.spec.cwd)))
+    root = _work_tree(os.path.realpath(local_text(request.spec.cwd)))
     folder = os.path.join(root, STORE)
     if not (os.access(root, os.W_OK) or os.access(folder, os.W_OK)):
         raise InvalidInput(f"--snapshot: {folder} cannot be written")
@@ -81,10 +82,10 @@ def _refusal(error: OSError) -> InvalidInput:
 
 
 def _with_snapshot(request: Submit, unqueued: Iterable[Submit]) -> Submit:
-    from taskq.snapshot.building import build, note_log
+    from taskq.snapshot.building import build
 
     _refuse_from_away(request)
-    cwd = os.path.realpath(_local(request.spec.cwd))
+    cwd = os.path.realpath(local_text(request.spec.cwd))
     root = _work_tree(cwd)
     earlier = {each.id.partition("_")[0] for each in request.dependencies if each.id}
     earlier |= {_snapshot_name(job) for job in unqueued}
@@ -100,9 +101,7 @@ def _with_snapshot(request: Submit, unqueued: Iterable[Submit]) -> Submit:
         )
         build(folder, code, commit, earlier)
         spec = _from_the_copy(spec, cwd, code)
-        if spec.output:
-            log = os.path.realpath(os.path.join(cwd, _local(spec.output)))
-            note_log(folder, os.path.relpath(log, root))
+        note_output(folder, spec.cwd, spec.output)
         # A relay's --map translates the job's folder, and so whatever is relative to it.
         relative = os.path.relpath(folder, cwd)
         return _hooked(_unhooked(replace(request, spec=spec)), relative, code.base_names())
@@ -118,7 +117,7 @@ def _from_the_copy(spec: JobSpec, cwd: str, code: Code) -> JobSpec:
     """The snapshot's version of a batch script leads what it starts to the frozen code."""
     if not (spec.batch and spec.batch.from_file):
         return spec
-    path = os.path.realpath(os.path.join(cwd, _local(spec.command[-1 - spec.batch.arguments])))
+    path = os.path.realpath(os.path.join(cwd, local_text(spec.command[-1 - spec.batch.arguments])))
     is_frozen = os.path.relpath(path, code.root) in code.files
     return replace(spec, batch=replace(spec.batch, script=None)) if is_frozen else spec
 
@@ -157,17 +156,13 @@ def _hooked(request: Submit, folder: str, names: Collection[str]) -> Submit:
             for each in array.variations
         ]
         array = replace(array, variations=variations)
-    variables = {"BASH_ENV": f"{folder}/hook/start.bash"}
-    if own := (request.environment | spec.env).get("BASH_ENV"):
-        variables["TASKQ_OWN_BASH_ENV"] = own
+    variables = {HOOK: f"{folder}/hook/start.bash"}
+    if own := (request.environment | spec.env).get(HOOK):
+        variables[USERS_HOOK] = own
     command = (_BASH, "-c", instrumented(spec.command[-1]))
     typed = spec.typed_text or spec.command[-1] or None
     spec = replace(spec, command=command, typed_text=typed, env=spec.env | variables)
     return replace(request, spec=spec, array=array)
-
-
-def _local(text: str) -> str:
-    return os.fsdecode(text.encode(errors="surrogateescape"))
 
 
 def _wire(text: str | bytes) -> str:

@@ -16,6 +16,7 @@ from taskq.submit.launchers import refuse_own_choice_of_gpus
 from taskq.submit.wrappers import unwrapped
 from taskq.values import blaming
 from taskq_protocol.errors import InvalidInput
+from taskq_protocol.messages.amendments import SHELL_FUNCTIONS
 from taskq_protocol.messages.requests import Submit
 from taskq_protocol.messages.specs import Variation
 from taskq_protocol.values import scripts
@@ -191,7 +192,7 @@ def with_guards(request: Submit) -> Submit:
 
         if (changed := guarding.guarded(text, is_bash=is_bash)) == text:
             return None
-        variables[guarding.VARIABLE] = guarding.FOR_ANY_SHELL if spec.image else guarding.FUNCTIONS
+        variables[SHELL_FUNCTIONS] = guarding.FOR_ANY_SHELL if spec.image else guarding.FUNCTIONS
         return changed
 
     def varied(task: Variation) -> Variation:
