@@ -3,8 +3,10 @@
 import os
 import re
 from codecs import BOM_UTF8
+from contextlib import suppress
 from typing import NamedTuple
 
+from taskq.text import local_text
 from taskq_protocol import limits
 from taskq_protocol.errors import InvalidInput
 from taskq_protocol.messages.specs import ArraySpec, JobSpec
@@ -27,9 +29,10 @@ def named_script(spec: JobSpec, search_path: str) -> ScriptFile | None:
     """Of `train.sh`, `./train.sh` or `bash -e train.sh`, unless another file would run."""
     position = scripts.script_position(spec.command)
     name = spec.command[position]
-    path = os.path.join(spec.cwd, name).encode(errors="surrogateescape")
-    if not (text := _read(path)) or b"\0" in text:
+    path = os.path.join(spec.cwd, name)
+    if not (text := read_script(path)) or b"\0" in text:
         return None
+    path = local_text(path)
     if not position and "/" not in name and _is_shadowed(name, path, spec.cwd, search_path):
         return None
     can_run = text.startswith(b"#!") or os.access(path, os.X_OK)
@@ -57,7 +60,7 @@ def text_for_nodes(spec: JobSpec, position: int, search_path: str) -> bytes:
         path = _on_the_path(name, spec.cwd, search_path) or path
     if spec.image and not any(is_within(path, it) for it in (spec.cwd, os.path.expanduser("~"))):
         return b""  # it is the image's own
-    text = _read(path.encode(errors="surrogateescape"))
+    text = read_script(path)
     return b"" if b"\0" in text else text
 
 
@@ -66,9 +69,7 @@ def refuse_swept_scripts(spec: JobSpec, position: int, array: ArraySpec) -> None
     for key, values in array.sweep.items():
         if f"{{{key}}}" in spec.command[position]:
             name = spec.command[position].replace(f"{{{key}}}", values[0])
-            if has_sbatch_lines(
-                _read(os.path.join(spec.cwd, name).encode(errors="surrogateescape"))
-            ):
+            if has_sbatch_lines(read_script(os.path.join(spec.cwd, name))):
                 raise InvalidInput(
                     f"--sweep chooses the script, and {name} has #SBATCH lines",
                     "submit each script by itself",
@@ -76,21 +77,20 @@ def refuse_swept_scripts(spec: JobSpec, position: int, array: ArraySpec) -> None
 
 
 def _is_file(path: str) -> bool:
-    return os.path.isfile(path.encode(errors="surrogateescape"))
+    return os.path.isfile(local_text(path))
 
 
-def _read(path: bytes) -> bytes:
-    try:
-        if not os.path.isfile(path):
-            return b""
-        with open(path, "rb") as file:
-            head = file.read(_FIRST_BYTES)
-            return head if b"\0" in head else head + file.read(limits.BATCH_SCRIPT_BYTES)
-    except OSError:
-        return b""
+def read_script(path: str, most: int = limits.BATCH_SCRIPT_BYTES) -> bytes:
+    """A little more than `most`, but of a binary only its start. Empty if there is no such file."""
+    with suppress(OSError):
+        if _is_file(path):
+            with open(local_text(path), "rb") as file:
+                head = file.read(_FIRST_BYTES)
+                return head if b"\0" in head else head + file.read(most)
+    return b""
 
 
-def _is_shadowed(name: str, path: bytes, cwd: str, search_path: str) -> bool:
+def _is_shadowed(name: str, path: str, cwd: str, search_path: str) -> bool:
     """A program on the PATH comes before a file in the job's folder."""
     found = _on_the_path(name, cwd, search_path)
     return found is not None and not os.path.samefile(found, path)
@@ -101,7 +101,7 @@ def _on_the_path(name: str, cwd: str, search_path: str) -> str | None:
     return next((path for path in paths if _is_file(path) and os.access(path, os.X_OK)), None)
 
 
-def _is_installed(name: str, path: bytes, cwd: str, search_path: str) -> bool:
+def _is_installed(name: str, path: str, cwd: str, search_path: str) -> bool:
     if not os.path.isabs(name) or name.startswith(os.path.join(cwd, "")):
         return False
     return os.path.dirname(name) in search_path.split(":") or os.stat(path).st_uid != os.geteuid()

@@ -1,6 +1,5 @@
 """Task files: one shell command a line, as `command[;gpus]`."""
 
-import codecs
 import os
 import re
 import sys
@@ -16,6 +15,7 @@ from taskq_protocol.values.lookalikes import INVISIBLE, SPACES
 from taskq_protocol.values.text import decode_text
 from taskq_protocol.values.units import format_size
 
+_MOST_BYTES_READ = 2 * limits.MESSAGE_BYTES  # the limit is of UTF-8, and UTF-16 takes twice that
 # The parts of a line in which the shell gives `;` no meaning.
 _INERT = re.compile(
     r"""
@@ -40,7 +40,7 @@ def read_task_file(path: OsText) -> ArraySpec:
     name = os.fsdecode(path)
     try:
         with open(sys.stdin.fileno() if name == "-" else path, "rb", closefd=name != "-") as file:
-            data = file.read(2 * limits.MESSAGE_BYTES + 1)
+            data = file.read(_MOST_BYTES_READ + 1)
     except OSError as error:
         raise InvalidInput(f"--file: cannot read {name}: {error.strerror}") from None
     return parse_tasks(data, "standard input" if name == "-" else name)
@@ -73,23 +73,21 @@ def _lines(data: bytes, source: str) -> list[str]:
         )
 
     too_many_bytes = too_large(f"the limit is {format_size(limits.MESSAGE_BYTES)}")
-    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))  # which halves
-    if len(data) > limits.MESSAGE_BYTES * (2 if is_utf16 else 1):
+    if len(data) > _MOST_BYTES_READ:
         raise too_many_bytes
     try:
         text = decode_text(data)
     except UnicodeError:
         raise InvalidInput(f"{source} is not a text file", "save it as UTF-8") from None
+    if byte_length(text) > limits.MESSAGE_BYTES:
+        raise too_many_bytes
     if text.count("\n") > limits.TASK_FILE_LINES:
         raise too_large(
             f"the limit is {limits.JOBS_A_REQUEST:,} tasks, in {limits.TASK_FILE_LINES:,} lines"
         )
     lines = [line.strip(_EDGES) for line in text.split("\n")]
-    commands = list(filter(_is_command, lines))
-    if len(commands) > limits.JOBS_A_REQUEST:
+    if sum(map(_is_command, lines)) > limits.JOBS_A_REQUEST:
         raise too_large(f"it has more than {limits.JOBS_A_REQUEST:,} tasks")
-    if sum(map(byte_length, commands)) > limits.MESSAGE_BYTES:
-        raise too_many_bytes
     return lines
 
 

@@ -6,13 +6,13 @@ Few commands need their syntax read, so the parser is imported only for those th
 import os
 import re
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from taskq.submit.command import reads_its_program
 from taskq.submit.launchers import refuse_own_choice_of_gpus
+from taskq.submit.script_file import read_script
 from taskq.submit.wrappers import unwrapped
 from taskq.values import blaming
 from taskq_protocol.errors import InvalidInput
@@ -169,7 +169,7 @@ class Vetting:
         shared = [spec.cwd, os.path.expanduser("~"), *(each.target for each in self._mounts)]
         if spec.image and not any(is_within(path, each) for each in shared if each != "/"):
             return b""
-        return _read(outside_path(path, self._mounts))
+        return read_script(outside_path(path, self._mounts), _SCRIPT_BYTES)
 
 
 def check_task(line: str) -> None:
@@ -215,12 +215,3 @@ def with_guards(request: Submit) -> Submit:
 
 def _bytes(text: str) -> bytes:
     return text.encode(errors="surrogateescape")
-
-
-def _read(path: str) -> bytes:
-    with suppress(OSError, ValueError):
-        if os.path.isfile(path):
-            with open(path, "rb") as file:
-                head = file.read(512)
-                return head if b"\0" in head else head + file.read(_SCRIPT_BYTES)
-    return b""
