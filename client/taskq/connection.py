@@ -116,23 +116,12 @@ class Connection:
 
     def require(self, feature: str) -> None:
         """For a request that an older broker could not even read."""
-        if feature not in self._features:
-            self._features = set(self.call(Ping(), BrokerInfo).features)
-        if feature not in self._features:
-            raise Refused(
-                f"the broker is an older taskq, and has no {feature}",
-                "run `taskq server restart`" if self.route.server else "upgrade the broker",
-            )
+        if self._lacking({feature}):
+            raise self._too_old(f"has no {feature}")
 
     def require_features(self, requests: Sequence[features.Checked]) -> None:
-        needed = set().union(*map(features.needed_by_the_broker, requests))
-        if needed - self._features:
-            self._features = set(self.call(Ping(), BrokerInfo).features)
-        if missing := needed - self._features:
-            raise Refused(
-                f"the broker is an older taskq, and would ignore {features.described(missing)}",
-                "run `taskq server restart`" if self.route.server else "upgrade the broker",
-            )
+        if missing := self._lacking(set().union(*map(features.needed_by_the_broker, requests))):
+            raise self._too_old(f"would ignore {features.described(missing)}")
 
     def close(self) -> None:
         while dealer := self._idle_dealer():
@@ -141,15 +130,24 @@ class Connection:
     def __getstate__(self) -> dict[str, object]:
         return vars(self) | {"_idle": [], "notify": note}
 
+    def _lacking(self, needed: set[str]) -> set[str]:
+        if needed - self._features:
+            self._features = set(self.call(Ping(), BrokerInfo).features)
+        return needed - self._features
+
+    def _too_old(self, trouble: str) -> Refused:
+        hint = "run `taskq server restart`" if self.route.server else "upgrade the broker"
+        return Refused(f"the broker is an older taskq, and {trouble}", hint)
+
     def _outdated(self, server: PersonalServer) -> str | None:
         """As after an upgrade, which leaves the daemons running on the code that they had."""
         if server.pid() is None or server.pid("broker") is None:
             return None
         broker = self._call(Ping(), BrokerInfo, self._timeout, undo_stop=False)
         self._features = set(broker.features)
-        theirs, ours = ([*map(int, re.findall(r"\d+", it))] for it in (broker.version, __version__))
-        is_older = theirs < ours or self._features < set(features.of_a_broker())
-        return "an older taskq" if is_older else None
+        is_older = version_order(broker.version) < version_order(__version__)
+        lacks_features = self._features < set(features.of_a_broker())
+        return "an older taskq" if is_older or lacks_features else None
 
     def _call(
         self, request: Command | Query, result: type[T], patience: float, *, undo_stop: bool
@@ -295,6 +293,10 @@ class Connection:
             f"the personal server is not working: {server.last_failure() or 'it does not answer'}",
             f"see {server.home.server_log}",
         )
+
+
+def version_order(version: str) -> list[int]:
+    return list(map(int, re.findall(r"\d{1,9}", version)))
 
 
 def _encode(call: Call) -> bytes:

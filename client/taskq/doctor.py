@@ -1,13 +1,12 @@
 """Checking an installation, from the broker outwards."""
 
-import re
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from msgspec.structs import replace
 
-from taskq.connection import Connection
+from taskq.connection import Connection, version_order
 from taskq.discovery import Route
 from taskq_protocol import __version__
 from taskq_protocol.errors import Refused, TaskqError
@@ -130,7 +129,7 @@ def _versions(
     if len(by_version) == 1:
         yield Finding("versions", "ok", f"taskq {__version__} everywhere")
         return
-    newest = max(by_version, key=lambda version: list(map(int, re.findall(r"\d{1,9}", version))))
+    newest = max(by_version, key=version_order)
     remedy = f"install {newest} there; for a daemon, run its `sudo taskq install` again"
     if connection.route.server and newest == __version__:
         remedy = "`taskq server restart`; jobs run on"

@@ -17,7 +17,6 @@ from taskq_protocol.messages.requests import JobFilter, JobPage, ListJobs
 from taskq_protocol.values.lookalikes import plain
 
 RECENT_JOBS = 1000
-_FIRST_FILTERS = ("name", "folder", "since", "backwards")
 
 _Ask = Callable[[ListJobs, type[JobPage]], JobPage]
 
@@ -111,12 +110,9 @@ def _job_filter(
     return None if only == JobFilter() else only
 
 
-def _ignored(only: JobFilter, page: JobPage) -> str:
-    known = page.filters or (_FIRST_FILTERS if page.filtered else ())
-    unknown = [name for name in only.__struct_fields__ if getattr(only, name) and name not in known]
-    if set(unknown) & set(_FIRST_FILTERS) - {"backwards"}:
-        return "--name, --here and --since"
-    return " and ".join(f"--{name}" for name in unknown if name not in _FIRST_FILTERS)
+def _options(only: JobFilter) -> str:
+    given = (name for name in ("name", "folder", "since", "node", "project") if getattr(only, name))
+    return " and ".join("--here" if name == "folder" else f"--{name}" for name in given)
 
 
 def list_jobs(ask: _Ask, request: ListJobs) -> Iterator[JobInfo]:
@@ -124,9 +120,9 @@ def list_jobs(ask: _Ask, request: ListJobs) -> Iterator[JobInfo]:
     last: JobInfo | None = None
     while True:
         page = ask(request, JobPage)
-        if request.only and (ignored := _ignored(request.only, page)):
+        if request.only and not page.filtered:
             raise Refused(
-                f"the broker is an older taskq, and would ignore {ignored}",
+                f"the broker is an older taskq, and would ignore {_options(request.only)}",
                 "upgrade it; for your personal server, run `taskq server restart`",
             )
         for job in page.jobs:
