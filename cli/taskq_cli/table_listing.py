@@ -6,6 +6,7 @@ from taskq.selection import job_states
 from taskq_cli.drawing.job_table import job_table
 from taskq_cli.reports import Report
 from taskq_protocol.messages.jobs import ENDED_STATES, JOB_STATES
+from taskq_protocol.values.units import first_few
 
 _ENDED_ROWS = 30
 _ROWS = 200
@@ -81,5 +82,4 @@ def _with_columns(jobs: list[JobInfo], options: ListOptions) -> Report:
 
 
 def _no_room_for(titles: list[str]) -> str:
-    more = f" and {len(titles) - _TITLES_NAMED:,} more" if titles[_TITLES_NAMED:] else ""
-    return f"there is no room for {', '.join(titles[:_TITLES_NAMED])}{more}; --csv has them all"
+    return f"there is no room for {first_few(titles, _TITLES_NAMED)}; --csv has them all"

@@ -21,7 +21,7 @@ from taskq_protocol.messages.checkups import (
 )
 from taskq_protocol.messages.nodes import Enforcement, NodeInfo
 from taskq_protocol.messages.requests import BrokerInfo, ListNodes, NodeList, Ping
-from taskq_protocol.values.units import counted
+from taskq_protocol.values.units import counted, first_few
 
 _ORDER = ("broker", "heads", "nodes", "versions", "driver", "cgroups", "disk", "relays", "queue")
 _AT_ONCE = 4
@@ -108,10 +108,11 @@ def enforcement_findings(nodes: list[NodeInfo]) -> Iterator[Finding]:
             names.setdefault(alike, []).append(node.name)
     for alike, where in names.items():
         verdict, listed = alike[0], ", ".join(each.subject for each in alike)
+        named = first_few(where, _NAMES_SHOWN)
         if verdict.why_not is None:
-            yield Finding("cgroups", "ok", f"enforced on {_some(where)}: {listed}")
+            yield Finding("cgroups", "ok", f"enforced on {named}: {listed}")
         else:
-            message = f"not enforced on {_some(where)}: {listed} ({verdict.why_not})"
+            message = f"not enforced on {named}: {listed} ({verdict.why_not})"
             status: Status = "fault" if verdict.fault else "warning" if verdict.remedy else "ok"
             yield Finding("cgroups", status, message, verdict.remedy)
 
@@ -135,10 +136,5 @@ def _versions(
         remedy = "`taskq server restart`; jobs run on"
     for version, parts in by_version.items():
         if version != newest:
-            message = f"{version} is older than {newest}: {_some(parts)}"
+            message = f"{version} is older than {newest}: {first_few(parts, _NAMES_SHOWN)}"
             yield Finding("versions", "warning", message, remedy)
-
-
-def _some(names: list[str]) -> str:
-    more = f" and {len(names) - _NAMES_SHOWN} more" if names[_NAMES_SHOWN:] else ""
-    return ", ".join(names[:_NAMES_SHOWN]) + more

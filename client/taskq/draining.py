@@ -13,6 +13,7 @@ from taskq_protocol.errors import Refused, WaitTimeout
 from taskq_protocol.messages.nodes import NodeInfo
 from taskq_protocol.messages.requests import ListNodes, NodeList
 from taskq_protocol.values.lookalikes import plain
+from taskq_protocol.values.units import first_few
 
 _LONGEST_PAUSE = 2.0
 _JOBS_NAMED = 5
@@ -48,13 +49,15 @@ def await_empty(
         for target, jobs in busy.items():
             if told.get(target) != (is_away := nodes[target.node].state == "unreachable"):
                 told[target] = is_away
-                connection.notify(
-                    f"waiting for {_named(jobs)} on {target}{', which is unreachable' * is_away}"
-                )
+                named = first_few(jobs, _JOBS_NAMED)
+                away = ", which is unreachable" * is_away
+                connection.notify(f"waiting for {named} on {target}{away}")
         left = inf if deadline is None else deadline - time.monotonic()
         if left <= 0:
             target, jobs = next(iter(busy.items()))
-            raise WaitTimeout(f"{target} still has {_named(jobs)}", "it stays drained")
+            raise WaitTimeout(
+                f"{target} still has {first_few(jobs, _JOBS_NAMED)}", "it stays drained"
+            )
         time.sleep(min(0.1 * (look + 1), _LONGEST_PAUSE, left))
 
 
@@ -71,8 +74,3 @@ def _occupants(target: Target, node: NodeInfo | None) -> list[str]:
     jobs = [f"job {id} ({node.jobs[id]})" for id in dict.fromkeys(ids)]
     is_held = any(gpu.state in ("allocated", "shared") for gpu in gpus)
     return jobs or ["a job that the ledger does not know"] * is_held
-
-
-def _named(jobs: list[str]) -> str:
-    more = f" and {len(jobs) - _JOBS_NAMED:,} more" if jobs[_JOBS_NAMED:] else ""
-    return ", ".join(jobs[:_JOBS_NAMED]) + more

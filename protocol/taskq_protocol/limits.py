@@ -1,4 +1,4 @@
-"""Bounds on what one request or user may ask, well above real use. docs/limits.md states them."""
+"""Bounds on what one request or user may ask, well above real use. docs/security.md has them."""
 
 MESSAGE_BYTES = 32 << 20
 CONTAINERS_A_MESSAGE = 500_000

@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from taskq_protocol.messages.bookings import BookingInfo, room
-from taskq_protocol.values.units import format_duration
+from taskq_protocol.values.units import first_few, format_duration
 
 _JOBS_NAMED = 8
 
@@ -37,5 +37,4 @@ def on_its_node(booking: BookingInfo) -> str:
 
 def jobs_in_the_way(booking: BookingInfo) -> str:
     jobs = [f"job {id} ({user})" for id, user in booking.in_the_way.items()]
-    more = len(jobs) - _JOBS_NAMED
-    return ", ".join(jobs[:_JOBS_NAMED]) + (f", and {more:,} more" if more > 0 else "")
+    return first_few(jobs, _JOBS_NAMED)

@@ -1,6 +1,7 @@
 """Sizes and durations, as people write and read them."""
 
 import re
+from collections.abc import Sequence
 
 from taskq_protocol.errors import InvalidInput
 from taskq_protocol.limits import DURATION_SECONDS, DURATION_YEARS, NUMBER
@@ -128,6 +129,12 @@ def rough_duration(seconds: float) -> str:
 def counted(count: float, noun: str) -> str:
     """`1 GPU`, `2 GPUs`."""
     return f"{count:,.15g} {noun}{'' if count == 1 else 's'}"
+
+
+def first_few(names: Sequence[str], most: int) -> str:
+    """`a, b and 3 more`."""
+    more = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
 
 
 def format_hours(hours: float) -> str:
