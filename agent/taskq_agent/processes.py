@@ -7,8 +7,6 @@ ticks: psutil gives them by the wall clock, which can be set.
 import os
 import resource
 import signal
-import socket
-import struct
 import subprocess
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -91,17 +89,6 @@ def child(pid: int) -> Process:
         if status := read_status(pid):
             return status.process
     return Process(pid, 0)
-
-
-class Credentials(NamedTuple):
-    pid: int
-    uid: int
-
-
-def peer_of(connection: socket.socket) -> Credentials:
-    """As they were when it connected, or began to listen."""
-    answer = connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, struct.calcsize("iII"))
-    return Credentials(*struct.unpack("iII", answer)[:2])
 
 
 def everything() -> list[Status]:

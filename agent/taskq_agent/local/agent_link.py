@@ -16,7 +16,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from taskq_agent.processes import peer_of
+from taskq_protocol.host.peers import peer_of
 
 CHANNEL_VARIABLE = "TASKQ_KEEPER_CHANNEL"
 

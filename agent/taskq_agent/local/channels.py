@@ -14,6 +14,7 @@ import msgspec
 from taskq_agent import processes
 from taskq_agent.lines import MESSAGE_BYTES
 from taskq_agent.local.spool import Claim, Greeting, parse_entry
+from taskq_protocol.host.peers import peer_of
 
 _GREETING_SECONDS = 3.0
 
@@ -49,7 +50,7 @@ def call(channel: str) -> socket.socket | None:
     with suppress(OSError, ValueError):
         connection = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET | socket.SOCK_NONBLOCK)
         connection.connect(f"\0{channel}")
-        keeper = processes.peer_of(connection)
+        keeper = peer_of(connection)
         if keeper.uid == os.geteuid() and keeper.pid:
             processes.child(keeper.pid).signal(signal.SIGCONT)
             return connection

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from taskq_agent.errands import Lookups
 from taskq_agent.loop import Loop
-from taskq_protocol.messages.checkups import Checkup, Finding, disk_finding
+from taskq_protocol.host.disks import disk_finding
+from taskq_protocol.messages.checkups import Checkup, Finding
 from taskq_protocol.messages.nodes import NodeReport
 from taskq_protocol.values.units import counted
 

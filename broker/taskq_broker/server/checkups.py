@@ -12,12 +12,12 @@ from taskq_broker.server.ledger_health import LedgerHealth
 from taskq_broker.server.questions import AgentQuestion, agent_for
 from taskq_broker.server.views import blockers
 from taskq_protocol.errors import Refused
+from taskq_protocol.host.disks import disk_finding
 from taskq_protocol.messages.checkups import (
     Checkup,
     ExamineNode,
     ExamineRelay,
     Finding,
-    disk_finding,
 )
 from taskq_protocol.messages.questions import CheckMachine, CheckRelay, Question
 

@@ -10,7 +10,7 @@ from taskq.fetching.drafts import Draft, spare_name
 from taskq_protocol.errors import Refused
 from taskq_protocol.messages.fetching import Entry
 from taskq_protocol.values.file_patterns import parts_of
-from taskq_protocol.values.images import is_within
+from taskq_protocol.values.paths import is_within
 from taskq_protocol.values.units import format_size
 
 _A_FOLDER = os.O_PATH | os.O_DIRECTORY

@@ -10,7 +10,7 @@ from taskq_protocol import limits
 from taskq_protocol.errors import InvalidInput
 from taskq_protocol.messages.fetching import PATH_BYTES, Asked
 from taskq_protocol.values.file_patterns import is_wild, parts_of
-from taskq_protocol.values.images import is_within
+from taskq_protocol.values.paths import is_within
 
 Paths = OsText | Iterable[OsText] | None
 

@@ -6,9 +6,8 @@ Anyone can find such a name, so each end checks that the other is the same user.
 
 import os
 import socket
-import struct
 
-_CREDENTIALS = struct.Struct("iII")
+from taskq_protocol.host.peers import is_own_user
 
 
 def listen() -> tuple[socket.socket, str]:
@@ -21,7 +20,7 @@ def listen() -> tuple[socket.socket, str]:
 
 def accept(listener: socket.socket) -> socket.socket | None:
     link, _ = listener.accept()
-    if _is_own(link):
+    if is_own_user(link):
         return link
     link.close()
     return None
@@ -36,12 +35,7 @@ def fetch(name: str, seconds: float) -> tuple[socket.socket, int]:
     link = socket.socket(socket.AF_UNIX)
     link.settimeout(seconds)
     link.connect(f"\0{name}")
-    if not _is_own(link) or not (descriptors := socket.recv_fds(link, 1, 1)[1]):
+    if not is_own_user(link) or not (descriptors := socket.recv_fds(link, 1, 1)[1]):
         raise ConnectionRefusedError
     link.settimeout(None)
     return link, descriptors[0]
-
-
-def _is_own(link: socket.socket) -> bool:
-    peer = link.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
-    return bool(_CREDENTIALS.unpack(peer)[1] == os.geteuid())

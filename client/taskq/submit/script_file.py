@@ -11,7 +11,7 @@ from taskq_protocol import limits
 from taskq_protocol.errors import InvalidInput
 from taskq_protocol.messages.specs import ArraySpec, JobSpec
 from taskq_protocol.values import scripts
-from taskq_protocol.values.images import is_within
+from taskq_protocol.values.paths import is_within
 
 _FIRST_BYTES = 512
 # Only names such as these are looked for on the PATH, which spares most submits the search.

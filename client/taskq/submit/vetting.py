@@ -20,7 +20,8 @@ from taskq_protocol.messages.amendments import SHELL_FUNCTIONS
 from taskq_protocol.messages.requests import Submit
 from taskq_protocol.messages.specs import Variation
 from taskq_protocol.values import scripts
-from taskq_protocol.values.images import Mount, is_within, outside_path
+from taskq_protocol.values.images import Mount, outside_path
+from taskq_protocol.values.paths import is_within
 
 if TYPE_CHECKING:
     from tree_sitter import Node

@@ -12,7 +12,7 @@ from taskq.snapshot import git, selecting
 from taskq_protocol import limits
 from taskq_protocol.errors import InvalidInput
 from taskq_protocol.host.uploads import ENDS_A_NAME, root_pattern
-from taskq_protocol.values.images import is_within
+from taskq_protocol.values.paths import is_within
 from taskq_protocol.values.units import format_size
 from taskq_protocol.wire.manifests import CHUNK_BYTES, LATEST_TIME, Entry, Manifest
 

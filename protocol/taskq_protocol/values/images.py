@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from taskq_protocol.values.paths import is_within
+
 # The kinds of image, each of which some runtimes can run. A folder is written with a last slash.
 REGISTRY, FOLDER, SIF, PODMANS_OWN = "registry", "folder", "sif", "podmans-own"
 
@@ -74,10 +76,6 @@ class Mount(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.source}:{self.target}{':ro' * self.read_only}"
-
-
-def is_within(path: str, folder: str) -> bool:
-    return f"{path}/".startswith(f"{folder.rstrip('/')}/")
 
 
 def outside_path(path: str, mounts: Iterable[Mount]) -> str:

@@ -1,4 +1,4 @@
-"""Paths as people write them where no shell reads them: with `~` and variables."""
+"""Paths: one within another, and as people write them where no shell reads `~` and variables."""
 
 import os
 import re
@@ -7,6 +7,10 @@ from taskq_protocol.errors import InvalidInput
 
 VARIABLE = r"\$(?:([A-Za-z_][A-Za-z0-9_]*)|\{([A-Za-z_][A-Za-z0-9_]*)\})"
 _WIDE_TILDE = "\uff5e"
+
+
+def is_within(path: str, folder: str) -> bool:
+    return f"{path}/".startswith(f"{folder.rstrip('/')}/")
 
 
 def expand_path(path: str) -> str:

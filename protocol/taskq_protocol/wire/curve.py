@@ -12,6 +12,7 @@ from functools import partial
 
 import zmq
 
+from taskq_protocol.host.peers import peer_of
 from taskq_protocol.wire import codec, zmtp
 from taskq_protocol.wire.connections import (
     OVER_BUDGET,
@@ -24,7 +25,6 @@ from taskq_protocol.wire.connections import (
 from taskq_protocol.wire.dealer import Socket
 from taskq_protocol.wire.endpoints import Endpoint
 from taskq_protocol.wire.frames import Forwarded, Returned, refusal_of_any_call
-from taskq_protocol.wire.listener import peer_of
 from taskq_protocol.wire.sharing import Party
 
 DESCRIPTORS_A_CONNECTION = 3
@@ -143,7 +143,7 @@ class CurveConnection(Connection):
                 door.settimeout(_CONNECT_SECONDS)
                 self._router.connect_routing_id = self._router.zap_domain = self.id
                 self._router.connect(self._address)
-                while peer_of(accepted := door.accept()[0])[0] != os.getpid():
+                while peer_of(accepted := door.accept()[0]).pid != os.getpid():
                     accepted.close()
             inner = Endpoint(self._commons.endpoints, accepted, self._pass_outwards)
         except OSError:

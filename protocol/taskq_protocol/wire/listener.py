@@ -8,7 +8,6 @@ import errno
 import math
 import os
 import socket
-import struct
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -17,6 +16,7 @@ from typing import Any
 from taskq_protocol import limits
 from taskq_protocol.errors import ConfigError
 from taskq_protocol.host import descriptors
+from taskq_protocol.host.peers import peer_of
 from taskq_protocol.wire import zmtp
 from taskq_protocol.wire.connections import Commons, Connection, Identify, Message, OnKnock
 from taskq_protocol.wire.endpoints import Endpoint
@@ -135,13 +135,6 @@ class UnixListener(Listener):
 
     def _greet(self, accepted: socket.socket, origin: Any) -> None:
         _UnixConnection(self._commons, accepted, *peer_of(accepted))
-
-
-def peer_of(connected: socket.socket) -> tuple[int, int]:
-    """The pid and uid at the other end of a Unix socket."""
-    credentials = connected.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
-    pid, uid, _ = struct.unpack("iII", credentials)
-    return pid, uid
 
 
 class _UnixConnection(Connection):

@@ -4,12 +4,12 @@ import hashlib
 import hmac
 import os
 import socket
-import struct
 from contextlib import suppress
 from threading import Thread
 from typing import Any
 
 from taskq_protocol.errors import StreamBroken, TaskqError
+from taskq_protocol.host.peers import is_own_user
 from taskq_protocol.messages.streams import KEY_BYTES, NUMBER_BYTES, PASS_SECONDS, Pass
 from taskq_protocol.wire.streams import Stream
 
@@ -21,7 +21,6 @@ PATIENCE_SECONDS = 300
 # On one machine the kernel vouches for each end, so the seal there is only the framing.
 LOCAL = Pass(bytes(NUMBER_BYTES), bytes(KEY_BYTES), bytes(KEY_BYTES))
 
-_CREDENTIALS = struct.Struct("iII")
 _PROBE_SECONDS = 30
 _PATIENCE = (
     (socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1),
@@ -35,11 +34,6 @@ _PATIENCE = (
 def socket_name(key: str, *, first: bool) -> str:
     """An abstract one, for the attempt's first node or any other. It hides the attempt's key."""
     return f"\0taskq-steps-{hashlib.blake2b(f'{key}/{first}'.encode(), digest_size=16).hexdigest()}"
-
-
-def is_own_user(connected: socket.socket) -> bool:
-    answer = connected.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
-    return bool(_CREDENTIALS.unpack(answer)[1] == os.geteuid())
 
 
 def call_here(key: str) -> Stream | None:

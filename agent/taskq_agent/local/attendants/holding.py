@@ -6,8 +6,9 @@ from queue import Empty, SimpleQueue
 from threading import Thread
 
 from taskq_protocol.errors import StreamBroken
+from taskq_protocol.host.peers import is_own_user
 from taskq_protocol.messages.streams import PASS_SECONDS
-from taskq_protocol.wire.steps import LOCAL, is_own_user, socket_name
+from taskq_protocol.wire.steps import LOCAL, socket_name
 from taskq_protocol.wire.streams import Stream
 from taskq_protocol.wire.tether import AWAY_SECONDS, Tether, Tied
 

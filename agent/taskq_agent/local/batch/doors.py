@@ -7,6 +7,7 @@ from contextlib import suppress
 from ipaddress import ip_address
 
 from taskq_agent.local.batch.job import BatchJob
+from taskq_protocol.host.peers import is_own_user
 from taskq_protocol.messages.streams import Pass
 from taskq_protocol.wire import steps
 
@@ -76,7 +77,7 @@ class Doors:
                 if len(self._strangers) <= _MOST_STRANGERS:
                     return None
                 del self._strangers[caller := next(iter(self._strangers))]
-            elif steps.is_own_user(caller):
+            elif is_own_user(caller):
                 return caller
         caller.close()
         return None

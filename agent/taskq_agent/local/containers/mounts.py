@@ -7,8 +7,9 @@ from pathlib import Path
 
 from taskq_agent.local.containers.plan import Plan
 from taskq_agent.local.programs import LaunchFailure
-from taskq_protocol.values.images import Mount, is_within
+from taskq_protocol.values.images import Mount
 from taskq_protocol.values.job_variables import RESULT
+from taskq_protocol.values.paths import is_within
 
 _SCRATCH = ("/tmp", "/var/tmp")
 _FOR_DATA = ("/", "/home", "/media", "/mnt", "/srv")

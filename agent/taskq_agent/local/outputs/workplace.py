@@ -12,7 +12,7 @@ from taskq_protocol.host.uploads import MANIFEST, TREE, relocated
 from taskq_protocol.messages.fetching import Asked
 from taskq_protocol.messages.streams import JobFolder
 from taskq_protocol.values.homes import rehomed
-from taskq_protocol.values.images import is_within
+from taskq_protocol.values.paths import is_within
 from taskq_protocol.wire.manifests import Entry, read_manifest
 
 # Of a path beneath some folder, by `lstat`. It is asked of a folder before what is in that.
