@@ -55,7 +55,7 @@ if TYPE_CHECKING:
         TaskStatus,
         VolcengineMLTaskManager,
     )
-    from taskq.submit.batches import Draft
+    from taskq.submit.drafts import Draft
     from taskq.submit.options import SubmitOptions
 else:
 
@@ -65,7 +65,7 @@ else:
             raise AttributeError(f"module 'taskq' has no attribute {name!r}")
         module = {
             "CallFailed": "taskq.calls.errors",
-            "Draft": "taskq.submit.batches",
+            "Draft": "taskq.submit.drafts",
             "Executor": "taskq.calls.executor",
             "SubmitOptions": "taskq.submit.options",
         }.get(name, "taskq.managers")

@@ -11,7 +11,7 @@ import pytest
 from msgspec.structs import replace
 
 from taskq import InvalidInput
-from taskq.submit.batches import Draft, batched
+from taskq.submit.drafts import Draft, in_one_request
 from taskq.submit.notify_default import with_default
 from taskq.submit.slurm import support
 from taskq.submit.slurm.partitions import partitions_of
@@ -287,7 +287,7 @@ def test_export(monkeypatch):
     some = asking("--export=MINE,UNSET,CUDA_VISIBLE_DEVICES=7")
     assert (some.environment, some.spec.batch.login) == ({"MINE": "own", "SLURM_X": "own"}, True)
     drafts = [Draft(["train.sh"]), Draft(["true"])]
-    with batched(drafts, {}, lambda request, _: request, nodes=lambda: NODES) as many:
+    with in_one_request(drafts, {}, lambda request, _: request, nodes=lambda: NODES) as many:
         got = [many.environments[it.environment] | it.submit.environment for it in many.entries]
     assert ["OTHER" in each for each in got] == [False, True]
 

@@ -20,7 +20,7 @@ from taskq_protocol.messages.jobs import JobInfo
 from taskq_protocol.messages.previews import Preview
 
 if TYPE_CHECKING:
-    from taskq.submit.batches import Drafted
+    from taskq.submit.drafts import Drafted
     from taskq.submit.options import SubmitOptions, Texts
 
 
@@ -76,13 +76,13 @@ class Submitting(ClientBase):
         Each is a command, a `Draft`, or a mapping of `submit`'s arguments. `options` are for all
         of them. A job's own options win, except that its `env` and dependencies are added.
         """
-        from taskq.submit.batches import batched, to_drafts, upload_trees
+        from taskq.submit.drafts import in_one_request, to_drafts, upload_trees
 
         if not (drafts := to_drafts(jobs)):
             return []
         prepare = partial(self._prepared, Latest(self._connection))
         relays, nodes = cache(self._list_relays), cache(self._list_nodes)
-        with batched(drafts, options, prepare, relays, self.away_home, nodes) as request:
+        with in_one_request(drafts, options, prepare, relays, self.away_home, nodes) as request:
             self._connection.prepare_to_submit([entry.submit for entry in request.entries])
             upload_trees(self._connection, request, drafts, options)
             answer = self._connection.call(request, requests.SubmittedMany)

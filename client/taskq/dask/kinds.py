@@ -11,7 +11,7 @@ from typing import Any, cast
 from distributed import Security
 
 from taskq.dask.briefing import VARIABLE, Briefing, workers_part
-from taskq.submit.batches import Draft
+from taskq.submit.drafts import Draft
 from taskq.submit.environment import given_variables
 from taskq.submit.options import SubmitOptions, refuse_unknown
 from taskq.submit.submission import build_submission

@@ -144,9 +144,9 @@ def for_its_relays(
 ) -> tuple[JobSpec, ArraySpec | None]:
     if not set(spec.on) - {"local"}:
         return spec, array
-    from taskq.submit.batch_jobs import as_batch_job
+    from taskq.submit.relay_scripts import with_relays_script
 
-    return as_batch_job(spec, array, variables, relays)
+    return with_relays_script(spec, array, variables, relays)
 
 
 def check_submission(spec: JobSpec, array: ArraySpec | None, *, paths_may_come: bool) -> None:

@@ -136,7 +136,9 @@ def _texts(request: Submit) -> Iterator[str]:
     if batch := spec.batch:
         yield from filter(None, (batch.output, batch.error, batch.input))
     yield from request.environment.values()
-    if not spec.away_home:  # the jobs of a batch have theirs in common, and not in `request`
+    if (
+        not spec.away_home
+    ):  # the jobs of a `submit_many` have theirs in common, and not in `request`
         yield from os.environ.values()
     if array:
         yield from (each.shell_text or "" for each in array.variations or ())

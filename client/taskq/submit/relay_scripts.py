@@ -17,7 +17,7 @@ _BATCH_KINDS = ("slurm", "pyslurm", "gridengine")
 _VARIABLES = {"SBATCH_ARRAY_INX", "SBATCH_JOB_NAME"}
 
 
-def as_batch_job(
+def with_relays_script(
     spec: JobSpec,
     array: ArraySpec | None,
     inherited: Mapping[str, str],

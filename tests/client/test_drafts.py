@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 from taskq import Client, Draft, InvalidInput, Refused
-from taskq.submit.batches import batched
+from taskq.submit.drafts import in_one_request
 from taskq_protocol.wire import codec
 
 
@@ -75,7 +75,7 @@ def test_snapshots_are_taken_and_go_again_with_a_refusal(cluster, node, monkeypa
 def test_environment_is_sent_once(monkeypatch):
     monkeypatch.setenv("LARGE", "a long value")
     drafts = [Draft("true", cwd=f"/runs/{number}") for number in range(50)]
-    with batched(drafts, {}, lambda submit, _: submit) as request:
+    with in_one_request(drafts, {}, lambda submit, _: submit) as request:
         assert codec.pack(request).count(b"a long value") == 1
 
 

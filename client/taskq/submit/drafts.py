@@ -66,7 +66,7 @@ def to_drafts(jobs: Iterable[Drafted]) -> list[Draft]:
 
 
 @contextmanager
-def batched(
+def in_one_request(
     drafts: list[Draft],
     shared: SubmitOptions,
     prepare: Callable[[Submit, Command | None], Submit],
