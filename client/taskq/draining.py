@@ -3,12 +3,12 @@
 import time
 from collections.abc import Sequence
 from itertools import count
-from math import inf
 from typing import NamedTuple
 
 from taskq.connection import Connection
 from taskq.text import wire_text
 from taskq.values import whole_number
+from taskq.waiting import Timeout, seconds_of
 from taskq_protocol.errors import Refused, WaitTimeout
 from taskq_protocol.messages.nodes import NodeInfo
 from taskq_protocol.messages.requests import ListNodes, NodeList
@@ -35,10 +35,10 @@ class Target(NamedTuple):
 def await_empty(
     connection: Connection,
     targets: Sequence[Target],
-    timeout: float | None,
+    timeout: Timeout,
 ) -> None:
     """It outlasts the broker's absence, and a node's: jobs run on through both."""
-    deadline = None if timeout is None else time.monotonic() + timeout
+    deadline = time.monotonic() + seconds_of(timeout)
     told: dict[Target, bool] = {}
     for look in count():
         listed = connection.call_patiently(ListNodes(), NodeList, deadline).nodes
@@ -52,8 +52,7 @@ def await_empty(
                 named = first_few(jobs, _JOBS_NAMED)
                 away = ", which is unreachable" * is_away
                 connection.notify(f"waiting for {named} on {target}{away}")
-        left = inf if deadline is None else deadline - time.monotonic()
-        if left <= 0:
+        if (left := deadline - time.monotonic()) <= 0:
             target, jobs = next(iter(busy.items()))
             raise WaitTimeout(
                 f"{target} still has {first_few(jobs, _JOBS_NAMED)}", "it stays drained"

@@ -70,7 +70,9 @@ class Submitting(ClientBase):
         request.force = switch("--force", force)
         return self._send(request, options, dry_run)
 
-    def submit_many(self, jobs: Iterable[Drafted], **options: Unpack[SubmitOptions]) -> list[Job]:
+    def submit_many(
+        self, jobs: Iterable[Drafted], *, force: bool = False, **options: Unpack[SubmitOptions]
+    ) -> list[Job]:
         """Queues all of `jobs` in one request, or if any is refused, none.
 
         Each is a command, a `Draft`, or a mapping of `submit`'s arguments. `options` are for all
@@ -83,6 +85,8 @@ class Submitting(ClientBase):
         prepare = partial(self._prepared, Latest(self._connection))
         relays, nodes = cache(self._list_relays), cache(self._list_nodes)
         with in_one_request(drafts, options, prepare, relays, self.away_home, nodes) as request:
+            for entry in request.entries:
+                entry.submit.force = switch("--force", force)
             self._connection.prepare_to_submit([entry.submit for entry in request.entries])
             upload_trees(self._connection, request, drafts, options)
             answer = self._connection.call(request, requests.SubmittedMany)

@@ -66,6 +66,10 @@ def test_sighup_reloads_the_broker_and_a_default_limit_ends_a_job(cluster):
         cluster.submit("true", time="1h")
     forced = cluster.taskq("submit", "--force", "--time", "1h", "true")
     assert cluster.client.job(int(forced.stdout)).wait().time_limit_seconds == 3600
+    with pytest.raises(Refused, match="--force allows more"):
+        cluster.client.submit_many(["true"], time="1h")
+    (one,) = cluster.client.submit_many(["true"], time="1h", force=True)
+    assert one.info().time_limit_seconds == 3600
 
 
 def test_a_node_is_emptied(cluster, gate):
@@ -86,7 +90,7 @@ def test_a_node_is_emptied(cluster, gate):
     draining = cluster.shell.start("drain", "a", "--wait", text=True)
     assert f"waiting for job {here.id} ({ME}) on a" in draining.stderr.readline()
     with pytest.raises(WaitTimeout, match=f"a still has job {here.id}"):
-        admin.wait_until_empty("a", timeout=0.01)
+        admin.wait_until_empty("a", timeout="0.01s")
     cluster.broker.restart()
     assert draining.poll() is None
     here.cancel()
