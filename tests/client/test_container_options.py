@@ -7,6 +7,7 @@ import pytest
 
 from taskq import InvalidInput
 from taskq.bash.guarding import FOR_ANY_SHELL, guarded
+from taskq.redo import amending
 from taskq.submit.submission import build_submission
 from taskq_protocol.messages.amendments import SHELL_FUNCTIONS
 from taskq_protocol.values import images
@@ -126,3 +127,11 @@ def test_guards_work_in_whichever_shell_the_image_has(shell):
     assert run("yes | head -n 1 && echo on") == (0, "y\non\n")
     assert run("echo a | (exit 3)") == (3, "")
     assert run("cd /nowhere; echo on") in ((1, ""), (2, ""))
+
+
+@pytest.mark.parametrize("option", ["image", "mount"])
+def test_path_that_an_update_gives_from_away_leads_to_the_nodes_home(monkeypatch, option):
+    monkeypatch.setattr(amending, "away_home", lambda _: "/Users/me")
+    amendment, _ = amending.read_amendment({option: "/Users/me/torch.sif"}, None, "update")
+    amending.from_here(None, amendment)
+    assert amendment.changes["away_home"] == "/Users/me"

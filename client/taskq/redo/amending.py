@@ -18,7 +18,7 @@ from taskq_protocol.messages.amendments import Amendment, validated
 from taskq_protocol.messages.requests import Retry
 from taskq_protocol.messages.specs import DependencyKind, JobSpec
 
-_NAME_PATHS = {"cwd", "output", "input", "mount", "env"}
+_NAME_PATHS = {"cwd", "output", "input", "image", "mount", "env"}
 
 
 class Wishes(NamedTuple):
