@@ -23,6 +23,9 @@ from taskq_protocol.errors import (
     TaskqError,
     WaitTimeout,
 )
+from taskq_protocol.load import LoadHistory
+from taskq_protocol.messages.administration import MemberInfo
+from taskq_protocol.messages.batch import BatchInfo
 from taskq_protocol.messages.bookings import BookingInfo
 from taskq_protocol.messages.checkups import Finding
 from taskq_protocol.messages.fetching import Fetched, FetchProgress
@@ -41,12 +44,15 @@ from taskq_protocol.messages.notices import NoticeInfo
 from taskq_protocol.messages.previews import Preview, TaskPreview
 from taskq_protocol.messages.quotas import ProjectInfo, QuotaInfo
 from taskq_protocol.messages.relays import RelayInfo
-from taskq_protocol.messages.requests import BrokerInfo, Changed, Waited
+from taskq_protocol.messages.requests import BrokerInfo, Changed, LogChunk, Waited
+from taskq_protocol.messages.specs import Dependency
 from taskq_protocol.messages.usage import AttemptUsage, NodeUsage, ProjectUsage, UserUsage
 
 if TYPE_CHECKING:
     from taskq.calls.errors import CallFailed
     from taskq.calls.executor import Executor
+    from taskq.calls.future import Future
+    from taskq.listing import ListOptions
     from taskq.managers import (
         GridEngineTaskManager,
         LocalTaskManager,
@@ -55,6 +61,8 @@ if TYPE_CHECKING:
         TaskStatus,
         VolcengineMLTaskManager,
     )
+    from taskq.ports import ForwardedPort
+    from taskq.reloading import ReloadReport
     from taskq.submit.drafts import Draft
     from taskq.submit.options import SubmitOptions
 else:
@@ -67,6 +75,10 @@ else:
             "CallFailed": "taskq.calls.errors",
             "Draft": "taskq.submit.drafts",
             "Executor": "taskq.calls.executor",
+            "ForwardedPort": "taskq.ports",
+            "Future": "taskq.calls.future",
+            "ListOptions": "taskq.listing",
+            "ReloadReport": "taskq.reloading",
             "SubmitOptions": "taskq.submit.options",
         }.get(name, "taskq.managers")
         return getattr(__import__(module, fromlist=[name]), name)
@@ -75,6 +87,7 @@ else:
 __all__ = [
     "AttemptInfo",
     "AttemptUsage",
+    "BatchInfo",
     "BookingInfo",
     "BrokerInfo",
     "BrokerUnavailable",
@@ -82,6 +95,7 @@ __all__ = [
     "Changed",
     "Client",
     "ConfigError",
+    "Dependency",
     "Diagnosis",
     "Draft",
     "Enforcement",
@@ -90,6 +104,8 @@ __all__ = [
     "FetchProgress",
     "Fetched",
     "Finding",
+    "ForwardedPort",
+    "Future",
     "GpuInfo",
     "GpuProcess",
     "Graph",
@@ -99,7 +115,11 @@ __all__ = [
     "Job",
     "JobInfo",
     "JobState",
+    "ListOptions",
+    "LoadHistory",
     "LocalTaskManager",
+    "LogChunk",
+    "MemberInfo",
     "NodeInfo",
     "NodeUsage",
     "NoticeInfo",
@@ -111,6 +131,7 @@ __all__ = [
     "QuotaInfo",
     "Refused",
     "RelayInfo",
+    "ReloadReport",
     "SlurmTaskManager",
     "StreamBroken",
     "SubmitOptions",
