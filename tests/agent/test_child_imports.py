@@ -37,3 +37,7 @@ def test_worker_loads_no_backend_until_it_knows_which():
 
 def test_probe_looks_for_a_driver_before_it_loads_what_reads_one():
     assert not imported_by("gpus.driver") & {"pynvml", "msgspec"}
+
+
+def test_agent_starts_without_what_only_docker_or_a_client_needs():
+    assert not imported_by("daemon") & {"http.client", "ssl", "taskq"}

@@ -1,6 +1,5 @@
 """Asking Docker's daemon. Any call may hang, so none is made in the agent's loop."""
 
-import http.client
 import json
 import math
 import os
@@ -8,7 +7,9 @@ import socket
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from datetime import datetime
+from http import HTTPStatus
 from pathlib import Path
+from typing import TYPE_CHECKING
 from urllib.parse import urlencode
 
 import msgspec
@@ -17,7 +18,10 @@ from msgspec import Struct
 
 from taskq_protocol.values.job_variables import VISIBLE_DEVICES
 
-TROUBLE = (OSError, http.client.HTTPException, msgspec.DecodeError)
+if TYPE_CHECKING:
+    from http.client import HTTPResponse
+
+TROUBLE = (OSError, msgspec.DecodeError)
 
 _ANSWER_SECONDS = 30.0
 _CHANGES = {"type": ["container"], "event": ["create", "start", "die", "destroy"]}
@@ -123,7 +127,7 @@ class Engine:
 
     def inspect(self, id: str) -> Container | None:
         with self._request("GET", f"/containers/{id}/json") as reply:
-            gone = reply.status == http.HTTPStatus.NOT_FOUND
+            gone = reply.status == HTTPStatus.NOT_FOUND
             return None if gone else msgspec.json.decode(reply.read(), type=Container)
 
     def usual_command(self, image: str) -> list[str]:
@@ -141,17 +145,22 @@ class Engine:
     def stop(self, id: str, grace: float) -> None:
         path = f"/containers/{id}/stop?t={math.ceil(grace)}"
         with self._request("POST", path, grace + _ANSWER_SECONDS) as reply:
-            if reply.status >= http.HTTPStatus.BAD_REQUEST and self.inspect(id):
-                raise http.client.HTTPException(reply.read().decode(errors="replace"))
+            if reply.status >= HTTPStatus.BAD_REQUEST and self.inspect(id):
+                raise OSError(reply.read().decode(errors="replace"))
 
     @contextmanager
     def _request(
         self, method: str, path: str, patience: float | None = _ANSWER_SECONDS
-    ) -> Iterator[http.client.HTTPResponse]:
-        with closing(http.client.HTTPConnection("docker")) as connection:
+    ) -> Iterator["HTTPResponse"]:
+        from http.client import HTTPConnection, HTTPException  # slow, and few nodes run Docker
+
+        with closing(HTTPConnection("docker")) as connection:
             connection.sock = socket.socket(socket.AF_UNIX)
             connection.sock.settimeout(patience)
             connection.sock.connect(self._path)
-            connection.request(method, path)
-            with connection.getresponse() as reply:
-                yield reply
+            try:
+                connection.request(method, path)
+                with connection.getresponse() as reply:
+                    yield reply
+            except HTTPException as error:
+                raise OSError(repr(error)) from None
