@@ -7,15 +7,12 @@ from contextlib import suppress
 from taskq_agent.local.attendants.assignment import Assignment
 from taskq_agent.local.attendants.attendant import attend
 from taskq_protocol.messages.returns import Collect, Collected, Discard
-from taskq_protocol.wire.codec import unpack
 from taskq_protocol.wire.streams import PIECE_BYTES, Stream
 
 _PREFIX = "taskq-return-"
 
 
 def main(_arguments: list[str]) -> None:
-    # msgspec imports modules the first time that it meets a type, which the user may not read.
-    unpack(b"\x90", list[Collect | Discard])
     attend(_serve)
 
 

@@ -24,15 +24,12 @@ from taskq_protocol.messages.fetching import (
     Spoilt,
     Whole,
 )
-from taskq_protocol.wire.codec import unpack
 from taskq_protocol.wire.streams import PIECE_BYTES, Stream
 
 _CHANGED = Spoilt("it changed while it was read")
 
 
 def main(_arguments: list[str]) -> None:
-    # msgspec imports modules the first time that it meets a type, which the user may not read.
-    unpack(b"\x90", list[Look | Send])
     attend(_serve)
 
 

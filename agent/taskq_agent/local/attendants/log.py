@@ -6,13 +6,10 @@ from taskq_agent.local.attendants.attendant import attend
 from taskq_agent.local.user_files import Files
 from taskq_protocol.host.log_rests import read_rest
 from taskq_protocol.messages.log_rests import LogRest
-from taskq_protocol.wire.codec import unpack
 from taskq_protocol.wire.streams import Stream
 
 
 def main(_arguments: list[str]) -> None:
-    # msgspec imports modules the first time that it meets a type, which the user may not read.
-    unpack(b"\x90", list[LogRest])
     sender = _Sender()
     attend(sender.serve, become=sender.become)
 

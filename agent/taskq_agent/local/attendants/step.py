@@ -1,20 +1,16 @@
 """The attendant of an `srun` or `salloc` that is outside its batch job."""
 
-from typing import Any
-
 from taskq_agent.local.attendants.assignment import Assignment
 from taskq_agent.local.attendants.attendant import attend
 from taskq_agent.local.attendants.holding import hold
 from taskq_protocol.errors import Refused
 from taskq_protocol.messages.steps import Describe, Release
-from taskq_protocol.wire.codec import unpack
 from taskq_protocol.wire.steps import LOCAL, bridge, connect_here
 from taskq_protocol.wire.streams import Stream
 from taskq_protocol.wire.tether import Tie
 
 
 def main(_arguments: list[str]) -> None:
-    unpack(b"\x90", list[Any])  # msgspec imports as it first does this, and the user may not
     attend(_serve)
 
 

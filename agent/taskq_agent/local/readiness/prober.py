@@ -45,7 +45,6 @@ def main(_arguments: list[str]) -> None:
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     with socket.socket(fileno=0) as agent, suppress(ConnectionError):
         errand = unpack(agent.recv(MESSAGE_BYTES), Errand)
-        pack(Probed(errand.key, Endpoint("::1")))  # msgspec imports on first meeting a type
         probe = _probe_for(errand, Files(errand.account))
         told, pause = None, _FIRST_PAUSE
         while True:
