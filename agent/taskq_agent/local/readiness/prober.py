@@ -62,7 +62,7 @@ def main(_arguments: list[str]) -> None:
 def _probe_for(errand: Errand, files: Files) -> Callable[[], Endpoint]:
     kind, _, detail = errand.ready.partition(":")
     if kind == "log":
-        return _LogSearch(files, errand.log.copy or errand.log, detail, errand.port).probe
+        return _LogSearch(files, errand.log, detail, errand.port).probe
     return partial(_get, errand.port, detail) if kind == "http" else partial(_find, errand.port)
 
 
@@ -97,7 +97,8 @@ class _LogSearch:
     """From where this attempt began to write."""
 
     def __init__(self, files: Files, log: LogExtent, text: str, port: int) -> None:
-        self._files, self._path, self._offset, self._port = files, log.path, log.start, port
+        self._files, self._log, self._port = files, log, port
+        self._path, self._offset = (log.copy or log).path, (log.copy or log).start
         self._text = text.encode(errors="surrogateescape")
         self._found_at: float | None = None
 
@@ -123,4 +124,8 @@ class _LogSearch:
                     if len(chunk) < _CHUNK_BYTES:
                         return False
         except OSError as error:
+            if isinstance(error, FileNotFoundError) and self._path != self._log.path:
+                # A copy is dropped when it grows large, or its disk fills.
+                self._path, self._offset = self._log.path, self._log.start
+                return self._has_text()
             raise _NotYet(f"its log cannot be read: {error.strerror}") from None
