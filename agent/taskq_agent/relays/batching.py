@@ -9,7 +9,7 @@ from itertools import pairwise
 from msgspec.structs import replace
 
 from taskq_agent.relays.attempts import RelayedAttempt
-from taskq_agent.relays.calls import RemoteHandle, Submit
+from taskq_agent.relays.calls import RemoteHandle, Submit, index_of
 from taskq_agent.relays.definition import Definition
 from taskq_agent.relays.marks import new_mark, submission_of
 from taskq_agent.relays.quotas import Quota
@@ -90,7 +90,7 @@ def next_batch(definition: Definition, group: Group, most: int) -> Submit:
             break
         if (launch.request, launch.time_limit) != (first.request, first.time_limit):
             continue
-        task, bare = parse_id(launch.job)[1] or 0, replace(launch, request=None)
+        task, bare = index_of(launch), replace(launch, request=None)
         if takes_a_range:
             slots.setdefault(task, bare)
         elif task // size == index // size:

@@ -10,6 +10,7 @@ from taskq_protocol.errors import TaskqError
 from taskq_protocol.messages.attempts import FetchLog, Launch, LogExtent, Outcome
 from taskq_protocol.messages.relays import RelayRequest
 from taskq_protocol.messages.specs import Seconds
+from taskq_protocol.values.ids import parse_id
 from taskq_protocol.values.results import Written
 
 
@@ -139,3 +140,8 @@ class Response(Struct):
 
 # A worker's messages: before it first hands something to the scheduler, and after each call.
 SENDING, DONE = b"sending", b"done"
+
+
+def index_of(launch: Launch) -> int:
+    """In taskq's array, or 0 if it is in none. Its slot in the backend's may differ."""
+    return parse_id(launch.job)[1] or 0

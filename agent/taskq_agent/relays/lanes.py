@@ -14,7 +14,7 @@ from taskq_agent.relays.workers import Worker
 _SLOW_SECONDS = 3.0
 
 
-class Lane(NamedTuple):
+class Turn(NamedTuple):
     worker: Worker
     free_at: float
 
@@ -32,17 +32,17 @@ class Lanes:
     def redefine(self, definition: Definition) -> None:
         self._first.definition = self._second.definition = definition
 
-    def for_submitting(self) -> Lane:
-        return Lane(self._first, math.inf if self._first.call else 0.0)
+    def for_submitting(self) -> Turn:
+        return Turn(self._first, math.inf if self._first.call else 0.0)
 
-    def for_following(self) -> Lane:
+    def for_following(self) -> Turn:
         """For polls and cancels. They stay with one worker, which may be reading the accounts."""
         first, second = self._first, self._second
         if second.call or isinstance(first.call, Poll | Cancel):
-            return Lane(second, math.inf)
+            return Turn(second, math.inf)
         if second.running:
-            return Lane(second, 0.0)
-        return Lane(second, first.called_at + _SLOW_SECONDS) if first.call else Lane(first, 0.0)
+            return Turn(second, 0.0)
+        return Turn(second, first.called_at + _SLOW_SECONDS) if first.call else Turn(first, 0.0)
 
     def close(self) -> None:
         self._first.close()

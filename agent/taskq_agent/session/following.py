@@ -44,7 +44,7 @@ class Following:
         has_joined: bool,
     ) -> None:
         self._loop, self._home, self._settings = loop, home, settings
-        self._uplink, self._reporter = uplink, reporter
+        self._uplink = uplink
         self._destination = destination = uplink.destination
         self._forwarder: Forwarder | None = None
         self._is_marked: bool | None = None

@@ -1,1 +1,1 @@
-"""The steps of a launch, one a file. `local/executor.py` lists them in order."""
+"""The steps of a launch, one a file. `local/equipment.py` lists them in order."""

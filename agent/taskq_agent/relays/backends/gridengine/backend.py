@@ -15,13 +15,12 @@ from taskq_agent.relays.backends.gridengine.options import Qsub
 from taskq_agent.relays.backends.gridengine.states import failure_of
 from taskq_agent.relays.backends.gridengine.tracker import GridEngineTracker
 from taskq_agent.relays.backends.remote.scripts import Dialect, RemoteLaunch, ScriptOptions
-from taskq_agent.relays.calls import OverLimit, Submit
+from taskq_agent.relays.calls import OverLimit, Submit, index_of
 from taskq_agent.relays.definition import CheckResult, Definition
 from taskq_protocol.errors import Refused
 from taskq_protocol.gridengine.directives import QsubOption, qsub_directives
 from taskq_protocol.messages.attempts import Launch
 from taskq_protocol.messages.relays import Abilities, RelayRequest
-from taskq_protocol.values.ids import parse_id
 from taskq_protocol.values.scripts import interpreter_of, script_position
 
 _ONE_NODE = "Grid Engine spans nodes only through a parallel environment; give -pe in job_extra"
@@ -125,7 +124,7 @@ class GridEngine(BatchBackend[Plan]):
             opened, named = [], {}
             for stream in plan.streams:
                 operator, variable = paths.STREAMS[stream]
-                named[variable] = paths.path_of(plan.options, stream, _index(remote.launch))
+                named[variable] = paths.path_of(plan.options, stream, index_of(remote.launch))
                 opened.append(f'{operator}"{named[variable]}"')
             expressions = {**remote.expressions, **named}
             remote = remote._replace(redirections=" ".join(opened), expressions=expressions)
@@ -218,11 +217,7 @@ def _varying_folder(options: Qsub) -> str | None:
     return folder if folder and paths.has_variables(folder) else None
 
 
-def _index(launch: Launch) -> int:
-    return parse_id(launch.job)[1] or 0
-
-
 def _is_renumbered(batch: Submit) -> bool:
     """Whether Grid Engine has other indices for these tasks, and so would misname their files."""
     pairs = zip(batch.handles, batch.launches, strict=True)
-    return any(handle.slot not in (None, _index(launch)) for handle, launch in pairs)
+    return any(handle.slot not in (None, index_of(launch)) for handle, launch in pairs)

@@ -15,12 +15,12 @@ from taskq_agent.relays.backends.slurm.commands import Commands
 from taskq_agent.relays.backends.slurm.handover import Handover, submitters_group, submitters_limits
 from taskq_agent.relays.backends.slurm.states import failure_of
 from taskq_agent.relays.backends.slurm.tracker import SlurmTracker
-from taskq_agent.relays.calls import OverLimit, Submit
+from taskq_agent.relays.calls import OverLimit, Submit, index_of
 from taskq_agent.relays.definition import CheckResult, Definition
 from taskq_protocol.errors import Refused
-from taskq_protocol.messages.attempts import Launch
 from taskq_protocol.messages.relays import Abilities, Options, RelayRequest
 from taskq_protocol.slurm.directives import sbatch_directives
+from taskq_protocol.slurm.file_names import default_output
 from taskq_protocol.slurm.sbatch import Sbatch, in_effect, sbatch_arguments
 from taskq_protocol.slurm.variables import OPTION_OF, sbatch_variables
 from taskq_protocol.values.ids import parse_id
@@ -93,7 +93,7 @@ class Slurm(BatchBackend[Plan]):
         if launch.output:
             options = {k: v for k, v in options.items() if k not in ("output", "error")}
         elif has_directives and "output" not in options and self.can_write_in(folder):
-            options["output"] = log_files.default_output(is_array=bool(batch.slots))
+            options["output"] = default_output(in_array=bool(batch.slots))
 
         srun = []
         spreads_itself = has_directives or posixpath.basename(launch.command[0]) in _LAUNCHERS
@@ -123,7 +123,7 @@ class Slurm(BatchBackend[Plan]):
             variables |= environment.of_the_array(request.array)
         redirections = ""
         if _misnames_files(batch, plan):
-            redirections = log_files.redirections(plan.options, _index(remote.launch))
+            redirections = log_files.redirections(plan.options, index_of(remote.launch))
         strays = {} if self.shell.host else environment.strays(remote.variables, os.environ)
         return remote._replace(variables=variables, redirections=redirections, strays=strays)
 
@@ -203,11 +203,7 @@ class Slurm(BatchBackend[Plan]):
         return {"output": log_files.pattern_for(logs), **mode}
 
 
-def _index(launch: Launch) -> int:
-    return parse_id(launch.job)[1] or 0
-
-
 def _misnames_files(batch: Submit, plan: Plan) -> bool:
     """Whether Slurm has other indices for these tasks, and would name their files by those."""
-    renumbered = (batch.handles[0].slot or 0) != _index(batch.launches[0])
+    renumbered = (batch.handles[0].slot or 0) != index_of(batch.launches[0])
     return renumbered and log_files.names_the_index(plan.options)

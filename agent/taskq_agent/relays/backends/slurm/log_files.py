@@ -13,10 +13,6 @@ _WORDS = {"N": "$SLURMD_NODENAME", "u": "$(id -un)", "x": "$SLURM_JOB_NAME", "s"
 _SYMBOL = re.compile(r"%(\d*)([AabjJNnstux%])")
 
 
-def default_output(*, is_array: bool) -> str:
-    return "slurm-%A_%a.out" if is_array else "slurm-%j.out"
-
-
 def names_the_index(options: Sbatch) -> bool:
     patterns = (options.get(stream, "") for stream in STREAMS)
     return any(symbol in "ab" for text in patterns for _, symbol in _SYMBOL.findall(text))
