@@ -7,6 +7,7 @@ import os
 from collections.abc import Callable, Collection
 from contextlib import suppress
 
+from taskq_agent.descriptors import write_all
 from taskq_agent.local.reserve import room_for_log
 from taskq_agent.log_copies import COPY_BYTES
 from taskq_agent.log_times import TimesWriter
@@ -39,9 +40,7 @@ class LogFile:
         return True
 
     def write(self, data: bytes) -> None:
-        left = memoryview(data)
-        while left:
-            left = left[os.write(self.descriptor, left) :]
+        write_all(self.descriptor, data)
 
 
 class LogWriter:

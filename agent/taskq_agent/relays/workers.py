@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from taskq_agent.account import Account
 from taskq_agent.children import Child
+from taskq_agent.descriptors import last_text
 from taskq_agent.loop import Loop, Timer
 from taskq_agent.relays.calls import (
     SENDING,
@@ -148,7 +149,7 @@ class Worker:
         self._finish(result)
 
     def _on_exit(self) -> None:
-        said = _last_words(self._errors) if self._errors is not None else ""
+        said = "" if self._errors is None else last_text(self._errors, _LAST_WORDS_BYTES).strip()
         self._dismiss()
         fault = self._fault(f"the relay's worker died: {_cause_in(said)}", said)
         if self._file is not None:
@@ -189,11 +190,6 @@ class Worker:
 def _memory_file() -> int:
     with TemporaryFile(dir="/dev/shm") as file:  # not every Python has os.memfd_create
         return os.dup(file.fileno())
-
-
-def _last_words(file: int) -> str:
-    start = max(0, os.fstat(file).st_size - _LAST_WORDS_BYTES)
-    return os.pread(file, _LAST_WORDS_BYTES, start).decode(errors="replace").strip()
 
 
 def _cause_in(said: str) -> str:

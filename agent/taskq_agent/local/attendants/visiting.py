@@ -13,6 +13,7 @@ from queue import SimpleQueue
 from threading import Thread
 from typing import Any
 
+from taskq_agent.descriptors import PIPE_BYTES
 from taskq_agent.local.attendants.assignment import Assignment
 from taskq_agent.local.visits.visit import Visit
 from taskq_protocol.errors import Refused, StreamBroken, TaskqError
@@ -27,8 +28,6 @@ from taskq_protocol.messages.visits import (
     Window,
 )
 from taskq_protocol.wire.streams import PIECE_BYTES, Stream
-
-_PIPE_BYTES = 1 << 20  # no pipe holds more
 
 
 def ask(assignment: Assignment, **request: Any) -> tuple[Visit, dict[str, Any]]:
@@ -100,7 +99,7 @@ class Copying:
 
     def _copy(self, source: int, send: Callable[[bytes], None]) -> None:
         """Of what comes after the program's end, from what it left behind, only a pipeful."""
-        left = _PIPE_BYTES
+        left = PIPE_BYTES
         while left > 0:
             readable = select.select([source, self._over], [], [])[0]
             try:

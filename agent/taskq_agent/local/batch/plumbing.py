@@ -8,6 +8,7 @@ from functools import partial
 from queue import SimpleQueue
 from threading import Thread
 
+from taskq_agent.descriptors import PIPE_BYTES, write_all
 from taskq_agent.local.batch.tasks import Tasks
 from taskq_agent.local.visits.interior import open_terminal
 from taskq_protocol.errors import Refused, StreamBroken
@@ -19,7 +20,6 @@ from taskq_protocol.wire.streams import Stream
 Sink = Callable[[bytes], object]
 
 _PIECE_BYTES = 64 << 10
-_PIPE_BYTES = 1 << 20  # no pipe holds more
 
 
 class Lines:
@@ -138,8 +138,7 @@ class Pipes:
 
     def _write(self, file: int, path: str, data: bytes) -> None:
         try:
-            while data:
-                data = data[os.write(file, data) :]
+            write_all(file, data)
         except OSError as error:
             if path not in self._unwritable:
                 self._unwritable.add(path)
@@ -205,7 +204,7 @@ class Pipes:
         while not self._news.empty():
             tasks, news = self._news.get()
             for descriptor in [it for it, (task, _) in self._outputs.items() if task in tasks]:
-                for _ in range(_PIPE_BYTES // select.PIPE_BUF):
+                for _ in range(PIPE_BYTES // select.PIPE_BUF):
                     if not self._copy(descriptor, poll):
                         break
             if news is None:

@@ -11,6 +11,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import IO, Any
 
+from taskq_agent.descriptors import last_text
 from taskq_agent.local.programs import LaunchFailure
 
 _LOOK_SECONDS = 0.02
@@ -91,5 +92,4 @@ def _unnamed_file(folder: str) -> IO[bytes]:
 
 
 def _tail(file: IO[bytes]) -> str:
-    start = max(0, os.fstat(file.fileno()).st_size - _QUOTED_BYTES)
-    return os.pread(file.fileno(), _QUOTED_BYTES, start).decode(errors="replace")
+    return last_text(file.fileno(), _QUOTED_BYTES)

@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from taskq_agent.descriptors import write_all
 from taskq_protocol.host.files import sync_folder
 
 VERSION = 1
@@ -44,9 +45,7 @@ class Receipt:
 
     def note(self, fields: dict[str, Any]) -> None:
         """On a new line, since a full disk may have cut the last one short."""
-        line = b"\n" + json.dumps(fields).encode()
-        while line:
-            line = line[os.write(self._file, line) :]
+        write_all(self._file, b"\n" + json.dumps(fields).encode())
 
     def sync(self) -> None:
         os.fsync(self._file)
