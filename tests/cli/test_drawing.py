@@ -89,6 +89,21 @@ def test_list_says_once_why_like_jobs_wait():
     ]
 
 
+def test_an_array_whose_tasks_all_wait_again_is_drawn_as_pending():
+    waiting = {"state": "running", "reason": "resources", "message": "gpu1 has 0 free"}
+    jobs = [
+        job("1", task_counts=TaskCounts(pending=2), **waiting),
+        job("2", task_counts=TaskCounts(pending=2, succeeded=1), **waiting),
+    ]
+    assert plain(job_table(jobs))[1:] == [
+        "1   train.py  alice  pending     1     -  2 tasks, resources",
+        "  └ gpu1 has 0 free",
+        "2   train.py  alice  pending     1     -  1/3 ok, resources",
+    ]
+    assert "pending (resources)" in "".join(plain(job_details(jobs[0])))
+    assert "pending" in plain(job_tree(jobs[:1], ""))[1]
+
+
 def test_nodes_names_jobs_and_outsiders_but_not_the_desktop():
     processes = [
         GpuProcess(pid=1, user="alice", job="12", memory_mib=1024),

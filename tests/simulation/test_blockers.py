@@ -136,3 +136,17 @@ def test_a_job_at_its_quota_names_those_that_hold_it():
     waiting = bench.info(bench.submit(gpus=1))
     assert (waiting.reason, waiting.blocked_by) == ("limit", list(map(str, held)))
     assert 'and ann holds 2; in the way: job 1 (ann\'s "job", running' in waiting.message
+
+
+def test_an_array_whose_tasks_were_all_preempted_says_why_it_waits():
+    bench = cluster_of(2)
+    array = bench.submit(gpus=1, preemptible=True, array=ArraySpec(indices=[0, 1]))
+    assert info(bench, array).reason is None
+    ordinary = bench.submit("bob", gpus=2)
+    bench.end("1_0"), bench.end("1_1")
+    waiting = info(bench, array)
+    assert (waiting.state, waiting.reason) == ("running", "resources")
+    assert waiting.message.startswith("needs 1 GPU; node0 has 0 free")
+    assert waiting.expected_start
+    bench.end(ordinary)
+    assert info(bench, array).reason is None

@@ -139,7 +139,10 @@ class _Update:
     def _hint(self) -> str | None:
         if self.options <= _LIVE:
             return None
-        return "`taskq resubmit ID OPTIONS` makes a new job from it; or cancel, update and retry"
+        return (
+            "`taskq resubmit ID OPTIONS` makes a new job from it; "
+            "one that is running you can also cancel, update and retry"
+        )
 
     def _check(
         self, submission: Submission, jobs: Sequence[Job], whole: bool

@@ -2,7 +2,7 @@
 
 from taskq import JobInfo
 from taskq.text import printable
-from taskq_cli.drawing.phrases import kind_of
+from taskq_cli.drawing.phrases import kind_of, shown_state
 
 _FILLS = {
     "pending": "lightyellow",
@@ -16,8 +16,9 @@ _FILLS = {
 def to_dot(jobs: list[JobInfo]) -> str:
     lines = ["digraph taskq {", '  node [shape=box, style="rounded,filled"];']
     for job in jobs:
-        label = f"{job.id} {_escaped(job.name)}\\n{job.state}"
-        lines.append(f'  "{job.id}" [label="{label}", fillcolor={_FILLS[job.state]}];')
+        state = shown_state(job)
+        label = f"{job.id} {_escaped(job.name)}\\n{state}"
+        lines.append(f'  "{job.id}" [label="{label}", fillcolor={_FILLS[state]}];')
     for job in jobs:
         for dependency in job.dependencies:
             source, is_task, _ = dependency.id.partition("_")

@@ -16,6 +16,7 @@ from taskq_cli.drawing.phrases import (
     place,
     result,
     run_time,
+    shown_state,
     signal_name,
 )
 from taskq_cli.drawing.table import Column, table, wrapped
@@ -86,7 +87,7 @@ def job_facts(job: JobInfo) -> dict[str, object]:
         "name": job.name,
         "user": job.user,
         "project": job.project,
-        "state": state_cell(job.state) + reason,
+        "state": state_cell(shown_state(job)) + reason,
         "why": job.message,
         "warning": cell("; ".join(job.warnings), "yellow") if job.warnings else None,
         "holds up": job.blocking and f"job {job.blocking}, which is next",

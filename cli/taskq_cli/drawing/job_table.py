@@ -14,6 +14,7 @@ from taskq_cli.drawing.phrases import (
     place,
     result,
     run_time,
+    shown_state,
 )
 from taskq_cli.drawing.table import Column, table, wrapped
 from taskq_cli.drawing.task_labels import task_labels
@@ -76,7 +77,7 @@ def job_cells(job: JobInfo, label: str | None = None) -> list[Text]:
         cell(job.id, "bold"),
         cell(label or line or params(job) or job.name),
         cell(job.user),
-        state_cell(job.state),
+        state_cell(shown_state(job)),
         cell(_gpus(job)),
         cell(run_time(job) or "-"),
         cell(", ".join(filter(None, [detail(job), result(job) if job.ended else None]))),
@@ -96,10 +97,12 @@ def _gpus(job: JobInfo) -> str:
 
 
 def _standing(job: JobInfo) -> str | None:
-    if job.state == "pending":
+    if shown_state(job) == "pending":
         blocked = job.reason == WaitReason.DEPENDENCY
         why = conditions(job, _DEPENDENCIES_SHOWN) if blocked else job.reason
-        return f"{job.task_counts.total:,} tasks, {why}" if job.task_counts else why
+        if not (counts := job.task_counts):
+            return why
+        return f"{_progress(counts) if counts.ended else f'{counts.total:,} tasks'}, {why}"
     if job.task_counts:
         return _progress(job.task_counts)
     if job.state == "running" and job.node:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from rich.text import Text
 
 from taskq import JobInfo
-from taskq_cli.drawing.phrases import conditions
+from taskq_cli.drawing.phrases import conditions, shown_state
 from taskq_cli.drawing.table import Column, table
 from taskq_cli.drawing.terminal import cell, state_cell
 
@@ -19,7 +19,7 @@ def job_tree(jobs: list[JobInfo], focus: str) -> list[Text]:
     rows = [
         [
             cell(branches, "dim") + cell(f"{job.id} {job.name}", "bold" if job.id == focus else ""),
-            state_cell(job.state),
+            state_cell(shown_state(job)),
             cell(conditions(job)),
         ]
         for branches, job in _walk(jobs)

@@ -4,7 +4,7 @@ import signal
 from collections.abc import Iterable
 from itertools import groupby, islice
 
-from taskq import AttemptInfo, Diagnosis, JobInfo
+from taskq import AttemptInfo, Diagnosis, JobInfo, JobState
 from taskq.columns import cell_text, flattened, run_seconds
 from taskq_protocol.messages.reasons import EndReason
 from taskq_protocol.messages.specs import Dependency
@@ -20,6 +20,11 @@ _CONDITIONS = {
     "after": "after the start or cancellation of",
     "afterstart": "after the start of",
 }
+
+
+def shown_state(job: JobInfo) -> JobState:
+    """To a person, an array that has begun is pending again while all its tasks wait."""
+    return "pending" if job.task_counts and job.state == "running" and job.reason else job.state
 
 
 def run_time(run: JobInfo | AttemptInfo) -> str | None:

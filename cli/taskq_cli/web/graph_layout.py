@@ -5,7 +5,7 @@ from graphlib import TopologicalSorter
 from statistics import fmean
 
 from taskq import Graph, JobInfo
-from taskq_cli.drawing.phrases import kind_of
+from taskq_cli.drawing.phrases import kind_of, shown_state
 
 _MOST_JOBS = 80
 
@@ -33,7 +33,7 @@ def graph_view(graph: Graph, focus: str) -> dict[str, object]:
 def _box(job: JobInfo, column: int, row: float) -> dict[str, object]:
     tasks = job.task_counts.total if job.task_counts else None
     place = {"column": column, "row": row}
-    return {"id": job.id, "name": job.name, "state": job.state, "tasks": tasks, **place}
+    return {"id": job.id, "name": job.name, "state": shown_state(job), "tasks": tasks, **place}
 
 
 def _nearest(focus: str, arrows: list[tuple[str, str]]) -> set[str]:

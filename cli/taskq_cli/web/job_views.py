@@ -3,6 +3,7 @@
 from taskq import Diagnosis, JobInfo
 from taskq_cli.drawing.job_details import attempt_cells, job_facts
 from taskq_cli.drawing.job_table import explanation, job_cells
+from taskq_cli.drawing.phrases import shown_state
 from taskq_cli.web.log_window import LogWindow
 from taskq_cli.web.source import Page
 
@@ -22,7 +23,8 @@ def job_view(job: JobInfo, found: Diagnosis | None) -> dict[str, object]:
     facts = job_facts(job)
     if found:
         facts = {"cause": found.message, "sign": found.evidence, "try": found.remedy, **facts}
-    if job.state == "pending":
+    waits = shown_state(job) == "pending"
+    if waits:
         del facts["why"]
     return {
         **job_row(job),
@@ -32,7 +34,7 @@ def job_view(job: JobInfo, found: Diagnosis | None) -> dict[str, object]:
             if label not in _IN_THE_HEADING and value not in (None, "")
         ],
         "attempts": [list(map(str, attempt_cells(attempt))) for attempt in job.attempts or []],
-        "waits": job.message if job.state == "pending" else None,
+        "waits": job.message if waits else None,
         "nodes": job.nodes,
         "array_id": job.array_id,
         "task_counts": job.task_counts,

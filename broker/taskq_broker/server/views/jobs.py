@@ -95,9 +95,11 @@ class JobViews:
             info.warnings = self._array_warnings.get(submission.number, [])
             if holders := self._holders.get(submission.number):
                 self._say_whom_it_blocks(info, next(iter(holders.values())))
-        if example.state == tally.state:
+        # An array stays `running` once a task has started, even when all the rest must wait.
+        stands_still = example.state == "pending" and not (tally.running or example.attempt)
+        if example.state == tally.state or stands_still:
             self._say_why(info, submission, example)
-        if tally.state == "pending":
+        if tally.state == "pending" or stands_still:
             self._say_when(info, submission, example)
         elif tally.state == "running" and not self._cluster.paused:
             info.expected_end = moment_or_none(self._cluster.forecaster.end_of_all(submission))
