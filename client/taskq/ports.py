@@ -13,6 +13,8 @@ from taskq.connection import Connection
 from taskq.streams import open_stream
 from taskq_protocol.errors import InvalidInput, Refused, TaskqError
 from taskq_protocol.host.tcp_table import may_be_a_stranger
+from taskq_protocol.messages.jobs import JobInfo
+from taskq_protocol.messages.requests import ListNodes, NodeList, ShowJob
 from taskq_protocol.messages.streams import Connect, Connected
 from taskq_protocol.values.lookalikes import plain
 from taskq_protocol.wire.splicing import splice
@@ -49,7 +51,7 @@ class ForwardedPort:
         self._is_closed = False
         with self._open():  # which is refused now, if it ever will be
             pass
-        self._door = _listen(local, self.remote_port)
+        self._door = _listen(self._sparing_jobs(local), self.remote_port)
         self.port: int = self._door.getsockname()[1]
         threading.Thread(target=self._accept, daemon=True).start()
 
@@ -72,6 +74,22 @@ class ForwardedPort:
 
     def _open(self) -> Stream:
         return open_stream(self._connection, self._id, self._rank, "port")
+
+    def _sparing_jobs(self, local: int | None) -> int | None:
+        """On a node, the job's own number is left free: its server may have yet to take it."""
+        if local not in (None, self.remote_port):
+            return local
+        nodes = self._connection.call(ListNodes(), NodeList).nodes
+        here = {node.name for node in nodes if node.here}
+        if local is None:
+            return 0 if here else None
+        attempts = self._connection.call(ShowJob(self._id), JobInfo).attempts
+        if attempts and attempts[-1].placements[self._rank].node in here:
+            raise Refused(
+                f"job {self._id} runs on this machine, and needs port {local} itself",
+                "give another local port, or none",
+            )
+        return local
 
     def _accept(self) -> None:
         while not self._is_closed:

@@ -130,7 +130,7 @@ def _no_runtime(demand: Demand, node: Node) -> Refused:
         for each in _RUNTIMES_FOR
         if of_running(each, with_gpus=demand.gpus > 0) in demand.features
     )
-    then = f"then restart its agent or personal server; or use {_QUEUE_ANYWAY}"
+    then = f"then run `taskq reload`; or use {_QUEUE_ANYWAY}"
     if of_running(kind, with_gpus=False) in node.report.features:
         return Refused(
             f"no node can give this image a GPU: Podman on {node.name} knows of none",

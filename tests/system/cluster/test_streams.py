@@ -119,6 +119,18 @@ def test_command_waits_for_the_job_explains_a_closed_port_and_ends_with_the_job(
         assert "is not a port" in cluster.taskq("port", job.id, text, check=False).stderr
 
 
+def test_on_its_own_node_a_job_keeps_the_port_that_it_has_yet_to_take(cluster, node, gate):
+    job = cluster.submit(gate.wait)
+    job.wait_to_start()
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+
+    with job.forward(port) as forwarded:
+        assert forwarded.port != port
+    with pytest.raises(Refused, match=f"runs on this machine, and needs port {port} itself"):
+        job.forward(port, local=port)
+
+
 def test_port_is_no_way_to_or_for_another_user(lab, alice, bob):
     laptop, _ = lab.log_in(alice.name)
     job, port = serve(laptop)
