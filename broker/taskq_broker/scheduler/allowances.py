@@ -122,13 +122,13 @@ def covered_until(scheduler: Scheduler, demand: Demand, left: float) -> float:
     return min(month_end, scheduler.cluster.now.wall + max(2.0, spare / rate))
 
 
-def promise(scheduler: Scheduler, job: QueueEntry, demand: Demand) -> None:
+def promise(scheduler: Scheduler, entry: QueueEntry, demand: Demand) -> None:
     """Room is being cleared for it, so it counts as if it ran."""
     plan, gpus, project = scheduler.plan, scheduler.fleet.most_gpus(demand), demand.project
     for account in (demand.user, account_of(project)) if project else (demand.user,):
         plan.promised_gpus[account] = plan.promised_gpus.get(account, 0.0) + gpus
     if project:
-        length = scheduler.budgets.length(scheduler.cluster.submissions[job.number].jobs[job.task])
+        length = scheduler.budgets.length(scheduler.job(entry))
         plan.promised_time[project] = plan.promised_time.get(project, 0.0) + gpus * length
 
 

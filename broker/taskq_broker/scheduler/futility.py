@@ -1,10 +1,10 @@
 """Whether a pass would gain nothing by trying the rest of a family. In doubt, it tries them.
 
 A try is futile if it starts, stops and reserves nothing, puts no job first for a quota, and asks
-for no earlier review. Whatever else a try in `passes` comes to do must be ruled out here too.
+for no earlier review. Whatever else a try in `trying.py` comes to do must be ruled out here too.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import islice
 
 from taskq_broker.model.demand import Demand
@@ -12,11 +12,10 @@ from taskq_broker.model.policy import Quota
 from taskq_broker.scheduler import allowances
 from taskq_broker.scheduler.families import Family
 from taskq_broker.scheduler.ordering import QueueEntry
-from taskq_broker.scheduler.passing import Passing
 from taskq_broker.scheduler.relaying import named_relays
 from taskq_broker.scheduler.reservation import Reservation
-from taskq_broker.scheduler.room_search import RoomSearch
 from taskq_broker.scheduler.state import Scheduler
+from taskq_broker.scheduler.trying import Trials
 
 
 def is_plain(scheduler: Scheduler, family: Family) -> bool:
@@ -31,21 +30,15 @@ def is_plain(scheduler: Scheduler, family: Family) -> bool:
 
 
 class Futility:
-    def __init__(
-        self,
-        scheduler: Scheduler,
-        search: RoomSearch,
-        passing: Callable[[Reservation], Passing],
-        could_preempt: Callable[[QueueEntry, Demand], bool],
-    ) -> None:
-        self._scheduler, self._plan, self._search = scheduler, scheduler.plan, search
-        self._passing, self._could_preempt = passing, could_preempt
+    def __init__(self, scheduler: Scheduler, trials: Trials) -> None:
+        self._scheduler, self._plan = scheduler, scheduler.plan
+        self._trials, self._search = trials, trials.search
 
     def holds(self, family: Family, start: int) -> bool:
         """For the members of a plain family from `start` on, as things stand."""
         scheduler, reservation = self._scheduler, self._plan.reservation
         entry, least = family.entries[start], family.least
-        if self._plan.preempting or scheduler.is_leaving(entry):
+        if self._plan.preempting or self._trials.were_preempting or scheduler.is_leaving(entry):
             return False
         if reservation and reservation.demand in family.places and reservation.entry >= entry:
             return False
@@ -63,7 +56,7 @@ class Futility:
             return False
         if least.preemptible:
             return True
-        if self._could_preempt(entry, least):
+        if self._trials.place_by_preempting(entry, least)[0]:
             return False
         if reservation is None:
             return not self._search.could_reserve(entry, least)
@@ -84,7 +77,7 @@ class Futility:
     def _might_pass(self, family: Family, reservation: Reservation) -> bool:
         if not self._scheduler.fleet.with_room(family.least):
             return False
-        passing = self._passing(reservation)
+        passing = self._trials.passing(reservation)
         if passing.next_review < self._scheduler.review_at:
             return True
         return any(passing.allows(entry, family.least) for entry in self._quickest(family))

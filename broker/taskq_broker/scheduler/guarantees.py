@@ -5,7 +5,7 @@ being cleared. If it does not fit, the GPUs that come free for it are kept from 
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from itertools import islice
 from math import ceil
 from typing import NamedTuple
@@ -25,14 +25,10 @@ from taskq_broker.scheduler.capacity import Projection
 from taskq_broker.scheduler.filtering import fitting_gpus
 from taskq_broker.scheduler.ordering import QueueEntry
 from taskq_broker.scheduler.plan import Owed
-from taskq_broker.scheduler.room_search import RoomSearch
 from taskq_broker.scheduler.state import Scheduler
-from taskq_broker.scheduler.trying import Result
+from taskq_broker.scheduler.trying import Result, Trials
 
 _NODES_WEIGHED = 64
-_ON_ITS_WAY = (Result.STARTED, Result.PREEMPTING)
-
-_Clearing = Mapping[QueueEntry, list[str]]  # the nodes on which room is being cleared for each
 
 
 class _Rank(NamedTuple):
@@ -47,46 +43,42 @@ def has_new_guaranteed(scheduler: Scheduler) -> bool:
     return any(demand not in scheduler.plan.blocked for demand in guaranteed_demands(scheduler))
 
 
-def mark_reservation(scheduler: Scheduler) -> None:
+def _mark_reservation(scheduler: Scheduler) -> None:
     if reservation := scheduler.plan.reservation:
         reservation.is_guaranteed = is_guaranteed(scheduler, reservation.demand)
 
 
 class Guarantees:
-    def __init__(
-        self,
-        scheduler: Scheduler,
-        search: RoomSearch,
-        try_job: Callable[[QueueEntry, Demand], Result],
-        reserve: Callable[[QueueEntry, Demand], None],
-    ) -> None:
-        self._scheduler, self._search, self._plan = scheduler, search, scheduler.plan
-        self._try_job, self._reserve, self._queues = try_job, reserve, scheduler.backlog.queues
+    def __init__(self, scheduler: Scheduler, trials: Trials) -> None:
+        self._scheduler, self._plan, self._queues = (
+            scheduler,
+            scheduler.plan,
+            scheduler.backlog.queues,
+        )
+        self._trials, self._search = trials, trials.search
         self._tried: set[Demand] = set()
         self._short: list[tuple[QueueEntry, Demand, int]] = []  # and how many such jobs wait
 
-    def serve_around(
-        self, serve_reservation: Callable[[], None], were_preempting: _Clearing
-    ) -> None:
+    def serve_around(self, serve_reservation: Callable[[], None]) -> None:
         """The reserved job is served in its place among them."""
         claims.renew(self._scheduler, self._search.could_reserve)
         if not self._scheduler.policy.has_guarantees:
-            mark_reservation(self._scheduler)
+            _mark_reservation(self._scheduler)
             serve_reservation()
             return
         if reservation := self._plan.reservation:
-            self._serve(were_preempting, before=self._rank(reservation.entry, reservation.demand))
-        mark_reservation(self._scheduler)
+            self._serve(before=self._rank(reservation.entry, reservation.demand))
+        _mark_reservation(self._scheduler)
         if self._plan.reservation and not self._plan.reservation.is_guaranteed:
             self._keep_what_is_saved()
         serve_reservation()
         self._plan.owed.clear()
-        self._serve(were_preempting)
-        mark_reservation(self._scheduler)
+        self._serve()
+        _mark_reservation(self._scheduler)
         self._keep_what_is_owed()
         self._keep_what_is_saved()
 
-    def _serve(self, were_preempting: _Clearing, before: _Rank | None = None) -> None:
+    def _serve(self, before: _Rank | None = None) -> None:
         """Guaranteed jobs, and those that an administrator has put ahead of one."""
         scheduler, queues = self._scheduler, self._queues
         if not (guaranteed := set(guaranteed_demands(scheduler)) - self._tried):
@@ -97,14 +89,14 @@ class Guarantees:
         untried = guaranteed.union(*(family.demands for family in ahead)) - self._tried
         ordinary = (demand for demand in untried if not demand.preemptible)
         demands = [demand for demand in ordinary if self._rank(queues[demand][0], demand) < bound]
-        self._resume_preempting(were_preempting, bound)
+        self._resume_over_borrowers(bound)
         line = line_up(scheduler, queues, demands, scheduler.cluster.now.wall)
         for entry, demand, position in line:
             if entry in self._plan.preempting:
                 line.offer_again(demand, position + 1)
             elif self._rank(entry, demand) >= bound:
                 continue
-            elif (result := self._try(entry, demand)) in _ON_ITS_WAY:
+            elif (result := self._try(entry, demand)).is_on_its_way:
                 line.offer_again(demand, position + (result is Result.PREEMPTING))
             else:
                 self._tried.add(demand)
@@ -113,36 +105,35 @@ class Guarantees:
                 elif result is Result.AT_QUOTA:
                     note_quota(scheduler, entry, demand, self._search.could_reserve)
 
-    def _resume_preempting(self, entries: _Clearing, bound: _Rank) -> None:
+    def _resume_over_borrowers(self, bound: _Rank) -> None:
         """Each in the room that is being cleared for it, even if that is a borrower's."""
-        plan, submissions = self._plan, self._scheduler.cluster.submissions
-        for entry in (it for it in entries if it.number in submissions):
-            submission = submissions[entry.number]
-            demand = submission.demand_of(submission.jobs[entry.task])
-            waits = entry in self._queues.get(demand, ()) and entry not in plan.preempting
-            if not (waits and self._rank(entry, demand) < bound and self._outranks(entry, demand)):
+        plan, clearing = self._plan, self._trials.were_preempting
+        for entry, demand in self._trials.to_resume(clearing):
+            if not (self._rank(entry, demand) < bound and self._outranks(entry, demand)):
                 continue
-            is_apart = plan.reservation and plan.reservation.nodes.keys().isdisjoint(entries[entry])
-            if not (is_apart and self._try_job(entry, demand) in _ON_ITS_WAY):
+            is_apart = plan.reservation and plan.reservation.nodes.keys().isdisjoint(
+                clearing[entry]
+            )
+            if not (is_apart and self._trials.try_job(entry, demand).is_on_its_way):
                 self._try_unreserved(entry, demand, may_reserve=False)
 
     def _try(self, entry: QueueEntry, demand: Demand) -> Result:
         """A borrower keeps its reservation unless the room is needed."""
         if self._plan.reservation:
-            result = self._try_job(entry, demand)
-            if result in _ON_ITS_WAY or not self._outranks(entry, demand):
+            result = self._trials.try_job(entry, demand)
+            if result.is_on_its_way or not self._outranks(entry, demand):
                 return result
         return self._try_unreserved(entry, demand, may_reserve=True)
 
     def _try_unreserved(self, entry: QueueEntry, demand: Demand, *, may_reserve: bool) -> Result:
         plan = self._plan
         theirs, plan.reservation = plan.reservation, None
-        result = self._try_job(entry, demand)
+        result = self._trials.try_job(entry, demand)
         if result is Result.NO_ROOM and may_reserve:
-            self._reserve(entry, demand)
+            self._trials.reserve(entry, demand)
         if theirs and plan.reservation is None:
             plan.reservation = theirs
-            if result in _ON_ITS_WAY and theirs.nodes and not self._search.renew(theirs):
+            if result.is_on_its_way and theirs.nodes and not self._search.renew(theirs):
                 plan.reservation = None
         return result
 

@@ -52,16 +52,24 @@ class Scheduler:
 
     def resume_reservation(self, saved: SavedReservation) -> None:
         """If its job still waits."""
-        submission, queues = self.cluster.submissions.get(saved.job.number), self.backlog.queues
-        if submission and (job := submission.jobs.get(saved.job.task)):
-            entry, demand = QueueEntry.of(job), submission.demand_of(job)
-            if entry in queues.get(demand, ()):
-                self.plan.reservation = Reservation(entry, demand, self.families.front(demand.user))
-                self.plan.reservation.take_up(saved)
+        submission = self.cluster.submissions.get(saved.job.number)
+        job = submission.jobs.get(saved.job.task) if submission else None
+        if job and (demand := self.queued(entry := QueueEntry.of(job))):
+            self.plan.reservation = Reservation(entry, demand, self.families.front(demand.user))
+            self.plan.reservation.take_up(saved)
+
+    def job(self, entry: QueueEntry) -> Job:
+        return self.cluster.submissions[entry.number].jobs[entry.task]
+
+    def queued(self, entry: QueueEntry) -> Demand | None:
+        """What the job demands, if it still has that place in the queue."""
+        if not (submission := self.cluster.submissions.get(entry.number)):
+            return None
+        demand = submission.demand_of(submission.jobs[entry.task])
+        return demand if entry in self.backlog.queues.get(demand, ()) else None
 
     def run_time(self, entry: QueueEntry) -> RunTime:
-        submission = self.cluster.submissions[entry.number]
-        return self.run_times.of(submission, submission.jobs[entry.task])
+        return self.run_times.of(self.cluster.submissions[entry.number], self.job(entry))
 
     def learn(self, demand: Demand, count: int) -> None:
         """So many jobs were submitted, and later ones are expected to be like them."""

@@ -255,7 +255,7 @@ class Play:
                 del search.machines[machine]
 
     def _try(self, entry: QueueEntry, demand: Demand) -> bool:
-        job = self._cluster.submissions[entry.number].jobs[entry.task]
+        job = self._scheduler.job(entry)
         run, reserved = self._run_time(job), self._reservation
         end, slack = self.now + length(job, run), {}
         if reserved and reserved.entry != entry and not (demand.preemptible or demand.keeps):

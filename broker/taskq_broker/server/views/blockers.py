@@ -71,7 +71,7 @@ def _advice(job: Job, unwanted: str) -> str:
 
 def _reserved(cluster: Cluster, holdup: Holdup) -> str:
     entry = holdup.reservation.entry
-    return f"job {entry.id} ({_whose(cluster, cluster.submissions[entry.number].jobs[entry.task])})"
+    return f"job {entry.id} ({_whose(cluster, cluster.scheduler.job(entry))})"
 
 
 def _whose(cluster: Cluster, job: Job) -> str:
