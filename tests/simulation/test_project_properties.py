@@ -196,9 +196,19 @@ def _check_waits(lab, *, with_services):
             assert not reserved or str(reserved.id) != id, f"job {id} keeps room without a budget"
         is_short = reason in ("resources", "priority") and "leave" not in message
         if is_short and is_guaranteed(id) and not (with_services or lab.cluster.bookings):
+            if not _fits_beside_promises(lab, id):
+                continue
             assert reserved, f"no room is kept for job {id}"
             is_ahead = reserved.tier < entry.tier or is_guaranteed(str(reserved.id))
             assert is_ahead or reserved in plan.preempting, f"job {id} waits behind a borrower"
+
+
+def _fits_beside_promises(lab, id):
+    """If not, it can reserve only once the jobs for which room is being cleared have started."""
+    spec, promised = lab.spec(id), lab.cluster.scheduler.plan.promised
+    taken = {name: {gpu for it in its for gpu in it.gpus} for name, its in promised.items()}
+    left = (len(box.models) - len(taken.get(name, ())) for name, box in lab.boxes.items())
+    return sum(gpus >= spec.gpus for gpus in left) >= (spec.nodes or 1)
 
 
 def _check_no_pass_is_missed(lab):
@@ -227,7 +237,8 @@ def _finish(lab):
                 lab.cancel(number)
         lab.go_to(lab.now + 11)
         waits = [] if busy else [lab.why(id) for id in lab.waiting_jobs()]
-        if waits and not lab.runs and all("with its services" in it.message for it in waits):
+        is_idle = not any(map(lab.gpus, lab.runs))  # a service without GPUs stays for its users
+        if waits and is_idle and all("with its services" in it.message for it in waits):
             lab.reload()
         elif any(it.reason == "limit" for it in waits):
             lab.go_to(Month.at(lab.now).end)
@@ -250,7 +261,7 @@ def play(seed, *, with_services, with_bookings):
 @pytest.mark.parametrize("with_services", [False, True])
 def test_limits_guarantees_and_budgets_hold_and_every_job_ends(with_services):
     happened = Counter()
-    for seed in range(12):
+    for seed in (*range(12), *([285] if with_services else [164, 226])):
         try:
             happened += play(seed, with_services=with_services, with_bookings=seed % 2)
         except BaseException as error:
