@@ -9,6 +9,7 @@ import pytest
 from taskq_broker.core.requeue_requests import on_requeue
 from taskq_broker.core.retrying import on_retry
 from taskq_broker.model.callers import Caller
+from taskq_broker.server.views.jobs import JobViews
 from taskq_protocol.errors import Refused
 from taskq_protocol.messages.batch import Batch
 from taskq_protocol.messages.requests import Requeue, Retry
@@ -411,6 +412,30 @@ def test_a_guarantee_is_saved_only_from_its_jobs_turn_and_only_while_that_waits(
     )
     lab.hold(large)
     assert lab.held() == {"vision": 4}
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_listing_tells_the_job_that_a_guarantee_is_saved_for_from_its_like(order):
+    lab = ProjectLab(4, 1, vision={"gpus": 4})
+    long, brief = lab.submit("ann", gpus=3), lab.submit("ann", gpus=1, on=("node0",))
+    lab.flood("dee", 2, on=("node1",))  # which has the reservation
+    alike = [lab.submit("amy", gpus=4) for _ in range(2)]
+    lab.flood("ann", 9, on=("node0",))
+    lab.go_to(lab.now + HOUR)
+    lab.end(brief)
+    lab.end(long)
+    views = JobViews(lab.cluster)
+    said = {number: views.job(*lab.job(number)).message for number in alike[::order]}
+    assert said[alike[0]].startswith("needs 4 GPUs")
+    assert f"guarantee of project vision is kept for job {alike[0]}" in said[alike[1]]
+
+
+def test_shares_that_add_up_to_a_quota_are_told_which_job_is_ahead_for_it():
+    lab = ProjectLab(4, quota=1)
+    for share in (0.2, 0.4, 0.3):
+        lab.submit(gpus=1, gpu_fraction=share)
+    whole, rest = lab.submit(gpus=1), lab.submit(gpus=1, gpu_fraction=0.1)
+    assert f"job {whole} is ahead of it for the rest" in lab.info(rest).message
 
 
 def test_a_retry_is_no_way_round_the_projects_that_its_owner_is_in_now():

@@ -75,8 +75,8 @@ class Lab(Bench):
             node_lifecycle.on_sync(self.cluster, name, Sync("boot", box.report(), held))
         self.settle()
 
-    def ask(self, rule, request):
-        rule(self.cluster, Caller("ann"), request)
+    def ask(self, rule, request, user="ann"):
+        rule(self.cluster, Caller(user), request)
         self.settle()
 
 

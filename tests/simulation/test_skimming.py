@@ -8,7 +8,9 @@ from unittest import mock
 import pytest
 
 from benchmarks.shapes import CASES, crowded, run_short_job
+from taskq_broker.core.commands import on_release
 from taskq_broker.scheduler import skimming
+from taskq_protocol.messages.requests import Release
 from tests.simulation.bench import GIB
 from tests.simulation.counting import calls
 from tests.simulation.crowds import decisions
@@ -53,6 +55,21 @@ def test_a_family_that_a_decision_revives_goes_on_from_its_place_in_the_line(pro
             useful, fewer_tries = tries(seed, [], families)
             assert useful == expected
             assert fewer_tries < all_tries
+
+
+def test_a_job_takes_the_gpus_that_are_saved_for_it_from_the_middle_of_its_family():
+    lab, on = ProjectLab(7, 1, vision={"gpus": 4}), {"on": ("node0",)}
+    elder, borrowed = lab.submit("ann", gpus=2, **on), lab.flood("dee", 3, **on)
+    lab.flood("dee", 2, on=("node1",))  # which has the reservation
+    family = [lab.submit("amy", gpus=3, mem=GIB + n, **on) for n in range(5)]
+    for number in family[:2]:
+        lab.hold(number)
+    lab.go_to(lab.now + 60)
+    lab.flood("ann", 2, gpus=2, **on)
+    lab.end(elder)
+    lab.ask(on_release, Release(ids=list(map(str, family[:2]))), user="amy")
+    lab.end(f"{borrowed}_0")
+    assert family[2] in lab.runs
 
 
 @pytest.mark.parametrize("case", CASES.values(), ids=list(CASES))

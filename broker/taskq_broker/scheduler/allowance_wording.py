@@ -77,7 +77,7 @@ def why_at_quota(scheduler: Scheduler, entry: QueueEntry, demand: Demand, quota:
     is_first = ahead == entry if quota.is_a_projects else ahead >= entry
     if is_first and reserved and quota.covers(reserved.demand.user, reserved.demand.project):
         ahead = reserved.entry
-    if ahead != entry and held + scheduler.fleet.most_gpus(demand) <= quota.most:
+    if ahead != entry and quota.allows(held + scheduler.fleet.most_gpus(demand)):
         message += f"; job {ahead.id} is ahead of it for the rest"
     return message
 

@@ -1,5 +1,6 @@
 """Why a job waits, in words made from the filters' own rejections."""
 
+from bisect import bisect_left
 from collections.abc import Sequence
 from itertools import islice
 from typing import NamedTuple
@@ -50,7 +51,23 @@ class Explanation(NamedTuple):
     awaits_quota: str | None = None  # of this account, whose own jobs are then in its way
 
 
-def explain(
+class Explainer:
+    """Good for one answer. Jobs that wait alike are explained once."""
+
+    def __init__(self, scheduler: Scheduler, holdup: Holdup | None) -> None:
+        self._scheduler, self._holdup = scheduler, holdup
+        self._singled_out = scheduler.plan.singled_out
+        self._in_order = sorted(self._singled_out)
+        self._known: dict[object, Explanation] = {}
+
+    def of(self, entry: QueueEntry, demand: Demand) -> Explanation:
+        key = demand, entry.tier, bisect_left(self._in_order, entry), entry in self._singled_out
+        if key not in self._known:
+            self._known[key] = _explain(self._scheduler, entry, demand, self._holdup)
+        return self._known[key]
+
+
+def _explain(
     scheduler: Scheduler, entry: QueueEntry, demand: Demand, holdup: Holdup | None
 ) -> Explanation:
     """Why the last pass left this job waiting."""

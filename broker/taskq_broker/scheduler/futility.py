@@ -40,7 +40,9 @@ class Futility:
         entry, least = family.entries[start], family.least
         if self._plan.preempting or self._trials.were_preempting or scheduler.is_leaving(entry):
             return False
-        if reservation and reservation.demand in family.places and reservation.entry >= entry:
+        if any(
+            it >= entry and scheduler.queued(it) in family.places for it in self._plan.singled_out
+        ):
             return False
         if allowances.lacks_budget(scheduler, entry, least):
             return scheduler.review_at <= scheduler.budgets.month.end

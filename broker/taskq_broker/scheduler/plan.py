@@ -64,6 +64,14 @@ class Plan:
     def touched_nodes(self) -> Collection[str]:
         return {*self.promised, *self.owed, *(self.reservation.nodes if self.reservation else ())}
 
+    @property
+    def singled_out(self) -> set[QueueEntry]:
+        """The jobs that something is kept for. They fare unlike others that ask the same."""
+        entries = {*self.preempting, *self.at_quota.values()}
+        entries.update(owed.entry for owed in self.owed.values())
+        entries.update(claim.entry for claim in self.saving.values())
+        return entries | {self.reservation.entry} if self.reservation else entries
+
     def free_capacity(
         self, fleet: Fleet, entry: QueueEntry, demand: Demand, node: Node, now: float
     ) -> Capacity:

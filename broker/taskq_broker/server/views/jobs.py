@@ -9,15 +9,13 @@ from taskq_broker.core.cluster import Cluster
 from taskq_broker.core.concluding import has_retries_left
 from taskq_broker.core.service_wording import why_not_ready
 from taskq_broker.core.silence import LEASE_MARGIN_SECONDS
-from taskq_broker.model.demand import Demand
 from taskq_broker.model.dependencies import TOO_EARLY, Edge, describe_wait
 from taskq_broker.model.jobs import Attempt, Job
 from taskq_broker.model.nodes import Node
-from taskq_broker.model.policy import account_of
 from taskq_broker.model.returning import why_confined
 from taskq_broker.model.submissions import Submission
 from taskq_broker.scheduler.blockers import Holdup, holding_quotas
-from taskq_broker.scheduler.explaining import Explanation, explain
+from taskq_broker.scheduler.explaining import Explainer, Explanation
 from taskq_broker.scheduler.forecast.ends import SOON
 from taskq_broker.scheduler.ordering import QueueEntry
 from taskq_broker.scheduler.refusing import impossibility
@@ -47,7 +45,6 @@ class JobViews:
 
     def __init__(self, cluster: Cluster) -> None:
         self._cluster = cluster
-        self._explained: dict[tuple[Demand, bool], Explanation] = {}
         self._named: dict[object, str] = {}
         self._dependencies: dict[int, list[Dependency]] = {}
 
@@ -115,6 +112,10 @@ class JobViews:
     @cached_property
     def _holdup(self) -> Holdup | None:
         return blockers.current_holdup(self._cluster)
+
+    @cached_property
+    def _explainer(self) -> Explainer:
+        return Explainer(self._cluster.scheduler, self._holdup)
 
     @cached_property
     def _holding_quotas(self) -> dict[str, list[Job]]:
@@ -224,19 +225,7 @@ class JobViews:
         if self._cluster.scheduler.backlog.is_throttled(submission, job):
             limit = counted(submission.template.limit or 0, "task")
             return Explanation(WaitReason.LIMIT, f"array {job.number} runs at most {limit} at once")
-        entry, demand, plan = (
-            QueueEntry.of(job),
-            submission.demand_of(job),
-            self._cluster.scheduler.plan,
-        )
-        is_first = demand.project and plan.at_quota.get(account_of(demand.project)) == entry
-        is_reserved = plan.reservation and plan.reservation.entry == entry
-        if entry in plan.preempting or is_reserved or is_first:
-            return explain(self._cluster.scheduler, entry, demand, self._holdup)
-        key = demand, entry > plan.at_quota.get(demand.user, entry)
-        if key not in self._explained:
-            self._explained[key] = explain(self._cluster.scheduler, entry, demand, self._holdup)
-        return self._explained[key]
+        return self._explainer.of(QueueEntry.of(job), submission.demand_of(job))
 
     def _describe_wait(self, edge: Edge) -> str:
         why = why_not_ready(self._cluster, edge.target.number) if edge.kind == "needs" else None
