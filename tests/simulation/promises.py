@@ -280,7 +280,7 @@ class Promises:
         self.bookings.check(cluster)
         nodes = [(node.boot, node.report, len(node.tenants)) for node in cluster.nodes.values()]
         if world.happened["work is split"] and (
-            cluster.cascades or cluster.graph.has_news or world.head.broker._errands
+            cluster.cascades or cluster.graph.has_news or world.head.broker._commands.under_way
         ):
             self._check_holdings(cluster)
         elif self._explained != (cluster, self._commits, nodes):

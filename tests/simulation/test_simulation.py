@@ -63,11 +63,11 @@ def test_a_seed_runs_the_same_way_again():
 
 def _reply_before_the_commit(patch):
     commit = Broker._commit
-    patch(Broker, "_commit", lambda broker: (broker._send_replies(), commit(broker)))
+    patch(Broker, "_commit", lambda broker: (broker._commands.send_replies(), commit(broker)))
 
 
 def _keep_memory_after_a_failed_commit(patch):
-    patch(Broker, "_roll_back", lambda broker, error: broker._replies.clear())
+    patch(Broker, "_roll_back", lambda broker, error: broker._commands._replies.clear())
 
 
 def _obey_a_repeated_call(patch):

@@ -4,47 +4,39 @@ import logging
 import os
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
 
 from taskq_broker.core import blocking, revoked_users, silence, singletons
 from taskq_broker.core.after_restore import on_restored, on_revoked_since
-from taskq_broker.core.changes import Changes, Receipt
+from taskq_broker.core.changes import Changes
 from taskq_broker.core.cluster import Cluster
 from taskq_broker.core.event_wording import log_line
 from taskq_broker.core.scheduling import schedule
-from taskq_broker.core.steps import Pace, Unfinished, step
+from taskq_broker.core.steps import Pace
 from taskq_broker.ledger.errors import UNAVAILABLE
 from taskq_broker.ledger.store import Ledger
 from taskq_broker.model.instant import Instant
 from taskq_broker.server.answering import Answers
-from taskq_broker.server.calls import OpenCall, encode_refusal, encode_result
+from taskq_broker.server.calls import OpenCall
 from taskq_broker.server.directory import MachineDirectory
-from taskq_broker.server.errands import Errands
 from taskq_broker.server.gate import Gate
 from taskq_broker.server.handling import RequestHandler
 from taskq_broker.server.identities import Sender
 from taskq_broker.server.links import Answering, Links
 from taskq_broker.server.logs import LogFetch
 from taskq_broker.server.notices.outbox import Outbox
+from taskq_broker.server.obeying import Commands
 from taskq_broker.server.questions import AgentQuestion
 from taskq_broker.server.retention import Retention
 from taskq_broker.server.roster import Roster, addresses_of
 from taskq_broker.server.streams import StreamOffer
 from taskq_broker.server.timekeeping import Timekeeper, follow
-from taskq_protocol import limits
-from taskq_protocol.errors import NotReady, Refused, TaskqError
+from taskq_protocol.errors import TaskqError
 from taskq_protocol.host.config import Config
 from taskq_protocol.messages.administration import Prune
 from taskq_protocol.messages.attempts import Answer, Delivered, LogData, Sync
 from taskq_protocol.messages.requests import (
     Command,
     Query,
-    Requeue,
-    Retry,
-    SignalJobs,
-    Submit,
-    SubmitMany,
-    Update,
 )
 from taskq_protocol.messages.whereabouts import Heads
 from taskq_protocol.wire.sessions import Hello, NewsBatch
@@ -53,7 +45,6 @@ from taskq_protocol.wire.sockets import parse_tcp
 log = logging.getLogger(__name__)
 
 _TICK_SECONDS = 1.0
-_INTERNAL_ERROR = "the broker met an internal error"
 
 
 class Broker:
@@ -73,11 +64,9 @@ class Broker:
         self._settings = self.handler.settings
         self._new_epoch = new_epoch
         self._gate = Gate(self._settings.accounts, self._on_call, self._on_agent_frame, address)
-        self._replies: list[tuple[OpenCall, bytes]] = []
         self._pace = pace or Pace()
-        self._errands = Errands()
         self._directory = MachineDirectory()
-        self._in_steps: set[tuple[str, str]] = set()  # calls that were errands, until answered
+        self._commands = Commands(self.handler, ledger, self._pace, self._roll_back)
         self._answers = Answers(self.handler, ledger, self._pace, self._roll_back)
         self._timekeeper = Timekeeper(now, new_epoch())
         self._retention = Retention(ledger, now.monotonic)
@@ -91,7 +80,7 @@ class Broker:
     def next_deadline(self) -> float:
         cluster, health = self.cluster, self._health
         busy = (
-            self._errands
+            self._commands.under_way
             or cluster.cascades
             or (cluster.scheduler.needs_pass and not health.notice)
         )
@@ -150,14 +139,14 @@ class Broker:
                 self._go_on()
             if not self._health.trouble:
                 self._commit()
-                self._send_replies()
+                self._commands.send_replies()
                 if ticking:
                     self._retention.run(self.cluster)
                     self._commit()
         except Exception as error:
             self._roll_back(error)
         self.cluster.paused = self._health.notice
-        self._send_replies()
+        self._commands.send_replies()
         self._links.send_orders()
         self._answers.answer_all()
         self._links.send_orders()
@@ -194,6 +183,7 @@ class Broker:
         singletons.settle(self.cluster)  # questions may come before any pass
         self._answers.use(self.cluster)
         self._links = Links(self.cluster, self._on_answer)
+        self._commands.use(self.cluster, self._links)
         self._outbox = Outbox(self.cluster, self._ledger.notices)
         if self._health.trouble:
             return
@@ -216,10 +206,7 @@ class Broker:
         """With what earlier rounds left unfinished."""
         self._pace.renew()
         blocking.go_on(self.cluster)
-        for call, steps in self._errands.in_turn():
-            self._obey(call, partial(step, self._pace, steps))
-            if self._pace.is_late:
-                return
+        self._commands.go_on()
 
     def _commit(self) -> None:
         cluster = self.cluster
@@ -246,12 +233,6 @@ class Broker:
         except Exception as error:
             self._roll_back(error)
 
-    def _send_replies(self) -> None:
-        for call, reply in self._replies:
-            call.recipient.send(reply)
-            self._in_steps.discard(call.key)
-        self._replies.clear()
-
     def _roll_back(self, error: Exception) -> None:
         """Memory must not run ahead of disk. Agents reconcile, and clients ask again."""
         self._health.on_error(error)
@@ -261,22 +242,7 @@ class Broker:
         self._load(self.cluster.now)
         # No node is connected, and the pass may be at fault.
         self.cluster.scheduler.needs_pass = False
-        calls = [*(call for call, _ in self._replies), *self._errands.abandon()]
-        self._replies = [(call, self._reply_after_fault(call)) for call in calls]
-
-    def _reply_after_fault(self, call: OpenCall) -> bytes:
-        stored = self._ledger.receipt(*call.key)
-        if stored and not self._health.gone:
-            return stored
-        if call.key in self._in_steps:  # of which the earlier ones may be committed
-            cut_short = Refused(
-                f"{self._health.trouble or _INTERNAL_ERROR}, so this may be done only in part",
-                "look at `taskq list`, and repeat it",
-            )
-            return encode_refusal(call.id, cut_short)
-        if self._health.trouble:
-            return encode_refusal(call.id, self._health.refusal(written=stored is not None))
-        return encode_refusal(call.id, NotReady(_INTERNAL_ERROR, "see its log"))
+        self._commands.answer_after_fault()
 
     def _tick(self) -> None:
         now = self.cluster.now.monotonic
@@ -312,44 +278,12 @@ class Broker:
     def _on_call(self, call: OpenCall, request: Command | Query) -> None:
         if isinstance(request, Query):
             self._answers.add(call, request)
-            return
-
-        def act() -> object:
-            may_grow = isinstance(request, Update) and request.amendment
-            if may_grow or isinstance(request, Submit | SubmitMany | Retry):
-                self._health.require_room()
-            if isinstance(request, Retry | Requeue | SignalJobs):
-                return self._obey_once(call, request)
-            return self.handler.obey(self.cluster, call.caller, request)
-
-        if self._errands.rejoin(call, self.cluster.now.monotonic):
-            return
-        if self._errands.are_too_many(call.caller.user):
-            most = limits.LONG_REQUESTS_A_USER
-            call.refuse(NotReady(f"{most} large requests of yours are still being carried out"))
         elif isinstance(request, Prune):  # no other change may refer to what it deletes
             self._commit_early()
-            self._obey(call, act)
+            self._commands.take(call, request)
             self._commit_early()
-        elif not self.handler.agent_requests.rejoin(call):
-            self._obey(call, act)
-
-    def _obey_once(self, call: OpenCall, request: Retry | Requeue | SignalJobs) -> object:
-        """Unlike other changes, these cannot just be done over: a job may have run again since."""
-        begun = f"{call.id}+", call.caller.user
-        if begun in self.cluster.changes.receipts or self._ledger.receipt(*begun):
-            if not isinstance(request, Retry):
-                raise Refused(
-                    "this request was cut short", "`taskq events` has the jobs it reached"
-                )
-            raise Refused(
-                "this retry was cut short",
-                "look at `taskq list`, and retry what has yet to run, dependents too",
-            )
-        result = self.handler.obey(self.cluster, call.caller, request)
-        if isinstance(result, Unfinished):
-            self.cluster.changes.receipts[begun] = Receipt(self.cluster.clock.now, b"begun")
-        return result
+        else:
+            self._commands.take(call, request)
 
     def _on_answer(self, node: str, news: Answering) -> None:
         if isinstance(news, Sync):
@@ -365,33 +299,4 @@ class Broker:
             case (call, StreamOffer() as offer), Answer() as answer:
                 offer.deliver(call, answer)
             case (call, AgentQuestion() as question), Answer() as answer:
-                self._obey(call, lambda: question.result(self.cluster, answer))
-
-    def _obey(self, call: OpenCall, act: Callable[[], object]) -> None:
-        try:
-            unsaved = self.cluster.changes.receipts.get(call.key)
-            reply = unsaved.reply if unsaved else self._ledger.receipt(*call.key)
-            if self._health.gone or (reply is None and self._health.trouble):
-                raise self._health.refusal(written=reply is not None)
-            if reply is not None:
-                self._ledger.check()  # no commit will, and it is as much an acknowledgement
-            else:
-                result = act()
-                self._links.forget_removed()
-                if isinstance(result, Unfinished):
-                    self._in_steps.add(call.key)
-                    self._errands.add(call, result.steps, self.cluster.now.monotonic)
-                    return
-                if isinstance(result, AgentQuestion):
-                    self.handler.agent_requests.send(self.cluster, call, result)
-                    return
-                reply = encode_result(call.id, result)
-                self.cluster.changes.receipts[call.key] = Receipt(self.cluster.clock.now, reply)
-        except TaskqError as error:
-            reply = encode_refusal(call.id, error)
-        except Exception as error:
-            self._errands.remove(call)
-            self._roll_back(error)
-            reply = encode_refusal(call.id, self._health.refusal_for(error))
-        self._errands.remove(call)
-        self._replies.append((call, reply))
+                self._commands.obey(call, lambda: question.result(self.cluster, answer))

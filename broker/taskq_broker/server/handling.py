@@ -1,12 +1,10 @@
 """Clients' requests, each passed to the rule or the view that answers it."""
 
-import os
 from collections.abc import Callable
-from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
-from taskq_broker.core import administering, blocking, commands, lineage, retrying, updating
+from taskq_broker.core import administering, blocking, commands, retrying, updating
 from taskq_broker.core.admission import on_submit
 from taskq_broker.core.batches import on_submit_many
 from taskq_broker.core.booking import on_book, on_unbook
@@ -35,25 +33,24 @@ from taskq_broker.server.streams import offer_stream
 from taskq_broker.server.surveying import Surveyor
 from taskq_broker.server.switchboard import Switchboard
 from taskq_broker.server.uploads import Uploads
-from taskq_broker.server.views import quotas
+from taskq_broker.server.views import overview, quotas
 from taskq_broker.server.views.bookings import booking_list, booking_view
 from taskq_broker.server.views.load_history import LoadRecorder
 from taskq_broker.server.views.nodes import node_view
 from taskq_broker.server.views.usage import usage_page
 from taskq_broker.server.waiting import Waiters
 from taskq_broker.server.watching import Watches
-from taskq_protocol import __version__
 from taskq_protocol.errors import NotReady, Refused
 from taskq_protocol.host.config import Config
 from taskq_protocol.load import ShowLoad
-from taskq_protocol.messages import administration, features, requests
+from taskq_protocol.messages import administration, requests
 from taskq_protocol.messages.batch_requests import StopForRequeue
 from taskq_protocol.messages.bookings import Book, BookingInfo, ListBookings, Unbook
 from taskq_protocol.messages.bounds import check_durations
 from taskq_protocol.messages.checkups import ExamineBroker, ExamineNode, ExamineRelay
 from taskq_protocol.messages.heads import HeadInfo
 from taskq_protocol.messages.notices import TryTarget
-from taskq_protocol.messages.own_jobs import FindOwn, OwnJobs
+from taskq_protocol.messages.own_jobs import FindOwn
 from taskq_protocol.messages.quotas import ShowQuota
 from taskq_protocol.messages.relays import AddRelay, ListRelays, RemoveRelay
 from taskq_protocol.messages.requests import Command, Query
@@ -162,7 +159,7 @@ class RequestHandler:
             case requests.ShowGraph():
                 call.answer(reader.graph(reader.named_by(query.id)))
             case FindOwn():
-                call.answer(self._own_jobs(cluster, call.caller, query))
+                call.answer(overview.own_jobs(cluster, self._ledger, call.caller, query))
             case requests.CheckSubmit():
                 self.health.require_room()
                 checked = yield from check_submit(cluster, call.caller, query.submit)
@@ -218,25 +215,15 @@ class RequestHandler:
                     question = checkups.question_for(cluster, call.caller, query)
                     self.agent_requests.send(cluster, call, question)
             case requests.Ping():
-                call.answer(_info(cluster, call.caller, self._head_views()))
+                call.answer(overview.broker_info(cluster, call.caller, self._head_views()))
             case ShowLoad():
                 call.answer(self.load.history(cluster))
             case administration.ListMembers():
                 _require_admin(call.caller)
-                call.answer(_members(cluster))
+                call.answer(overview.member_list(cluster))
             case administration.Backup():
                 _require_admin(call.caller)
                 call.answer(self.backups.read(cluster, call.caller, query, gone=self.health.gone))
-
-    def _own_jobs(self, cluster: Cluster, caller: Caller, query: FindOwn) -> OwnJobs:
-        latest = self._ledger.latest(caller.user)
-        calling = lineage.calling_job(cluster, caller, query.origin)
-        return OwnJobs(
-            user=caller.user,
-            now=cluster.now.wall,
-            latest=str(latest) if latest else None,
-            calling=str(calling) if calling else None,
-        )
 
     def _invite(self, cluster: Cluster, caller: Caller, request: administration.Invite) -> object:
         if self.address is None:
@@ -292,35 +279,3 @@ def _require_admin(caller: Caller) -> None:
 @blocking.in_steps
 def _book(cluster: Cluster, caller: Caller, request: Book) -> Steps[BookingInfo]:
     return booking_view(cluster, (yield from on_book(cluster, caller, request)))
-
-
-def _info(
-    cluster: Cluster, caller: Caller, head_views: tuple[HeadInfo, ...]
-) -> requests.BrokerInfo:
-    tallies = [submission.tally for submission in cluster.submissions.values()]
-    return requests.BrokerInfo(
-        version=__version__,
-        features=features.of_a_broker(),
-        pid=os.getpid(),
-        user=caller.user,
-        admin=caller.admin,
-        nodes_up=sum(node.connected and not node.relay for node in cluster.nodes.values()),
-        pending=sum(tally.pending for tally in tallies),
-        running=sum(tally.running for tally in tallies),
-        heads=head_views,
-    )
-
-
-def _members(cluster: Cluster) -> administration.MemberList:
-    members = [
-        administration.MemberInfo(
-            kind=each.kind,
-            name=each.name,
-            since=datetime.fromtimestamp(each.since, UTC),
-            uses_left=each.uses,
-            expires_at=datetime.fromtimestamp(each.expires_at, UTC) if each.expires_at else None,
-        )
-        for each in cluster.members.values()
-        if each.valid(cluster.now.wall)
-    ]
-    return administration.MemberList(sorted(members, key=lambda each: (each.kind, each.name or "")))

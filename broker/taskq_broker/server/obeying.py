@@ -1,0 +1,148 @@
+"""Carrying out commands: each once, in steps where it is long, and answered after the commit."""
+
+from collections.abc import Callable
+from functools import partial
+
+from taskq_broker.core.changes import Receipt
+from taskq_broker.core.cluster import Cluster
+from taskq_broker.core.steps import Pace, Unfinished, step
+from taskq_broker.ledger.store import Ledger
+from taskq_broker.server.calls import OpenCall, encode_refusal, encode_result
+from taskq_broker.server.errands import Errands
+from taskq_broker.server.handling import RequestHandler
+from taskq_broker.server.links import Links
+from taskq_broker.server.questions import AgentQuestion
+from taskq_protocol import limits
+from taskq_protocol.errors import NotReady, Refused, TaskqError
+from taskq_protocol.messages.requests import (
+    Command,
+    Requeue,
+    Retry,
+    SignalJobs,
+    Submit,
+    SubmitMany,
+    Update,
+)
+
+_INTERNAL_ERROR = "the broker met an internal error"
+
+
+class Commands:
+    _cluster: Cluster
+    _links: Links
+
+    def __init__(
+        self,
+        handler: RequestHandler,
+        ledger: Ledger,
+        pace: Pace,
+        roll_back: Callable[[Exception], None],
+    ) -> None:
+        self._handler, self._health, self._ledger = handler, handler.health, ledger
+        self._pace, self._roll_back = pace, roll_back
+        self._errands = Errands()
+        self._in_steps: set[tuple[str, str]] = set()  # calls that were errands, until answered
+        self._replies: list[tuple[OpenCall, bytes]] = []
+
+    @property
+    def under_way(self) -> bool:
+        return bool(self._errands)
+
+    def use(self, cluster: Cluster, links: Links) -> None:
+        """At each reload."""
+        self._cluster, self._links = cluster, links
+
+    def take(self, call: OpenCall, request: Command) -> None:
+        if self._errands.rejoin(call, self._cluster.now.monotonic):
+            return
+        if self._errands.are_too_many(call.caller.user):
+            most = limits.LONG_REQUESTS_A_USER
+            call.refuse(NotReady(f"{most} large requests of yours are still being carried out"))
+        elif not self._handler.agent_requests.rejoin(call):
+            self.obey(call, partial(self._begin, call, request))
+
+    def obey(self, call: OpenCall, act: Callable[[], object]) -> None:
+        try:
+            unsaved = self._cluster.changes.receipts.get(call.key)
+            reply = unsaved.reply if unsaved else self._ledger.receipt(*call.key)
+            if self._health.gone or (reply is None and self._health.trouble):
+                raise self._health.refusal(written=reply is not None)
+            if reply is not None:
+                self._ledger.check()  # no commit will, and it is as much an acknowledgement
+            else:
+                result = act()
+                self._links.forget_removed()
+                if isinstance(result, Unfinished):
+                    self._in_steps.add(call.key)
+                    self._errands.add(call, result.steps, self._cluster.now.monotonic)
+                    return
+                if isinstance(result, AgentQuestion):
+                    self._handler.agent_requests.send(self._cluster, call, result)
+                    return
+                reply = encode_result(call.id, result)
+                self._cluster.changes.receipts[call.key] = Receipt(self._cluster.clock.now, reply)
+        except TaskqError as error:
+            reply = encode_refusal(call.id, error)
+        except Exception as error:
+            self._errands.remove(call)
+            self._roll_back(error)
+            reply = encode_refusal(call.id, self._health.refusal_for(error))
+        self._errands.remove(call)
+        self._replies.append((call, reply))
+
+    def go_on(self) -> None:
+        """With those that earlier rounds left unfinished."""
+        for call, steps in self._errands.in_turn():
+            self.obey(call, partial(step, self._pace, steps))
+            if self._pace.is_late:
+                return
+
+    def send_replies(self) -> None:
+        for call, reply in self._replies:
+            call.recipient.send(reply)
+            self._in_steps.discard(call.key)
+        self._replies.clear()
+
+    def answer_after_fault(self) -> None:
+        """What was not committed has not happened, and what was under way is given up."""
+        calls = [*(call for call, _ in self._replies), *self._errands.abandon()]
+        self._replies = [(call, self._reply_after_fault(call)) for call in calls]
+
+    def _begin(self, call: OpenCall, request: Command) -> object:
+        may_grow = isinstance(request, Update) and request.amendment
+        if may_grow or isinstance(request, Submit | SubmitMany | Retry):
+            self._health.require_room()
+        if isinstance(request, Retry | Requeue | SignalJobs):
+            return self._obey_once(call, request)
+        return self._handler.obey(self._cluster, call.caller, request)
+
+    def _obey_once(self, call: OpenCall, request: Retry | Requeue | SignalJobs) -> object:
+        """Unlike other changes, these cannot just be done over: a job may have run again since."""
+        begun = f"{call.id}+", call.caller.user
+        if begun in self._cluster.changes.receipts or self._ledger.receipt(*begun):
+            if not isinstance(request, Retry):
+                raise Refused(
+                    "this request was cut short", "`taskq events` has the jobs it reached"
+                )
+            raise Refused(
+                "this retry was cut short",
+                "look at `taskq list`, and retry what has yet to run, dependents too",
+            )
+        result = self._handler.obey(self._cluster, call.caller, request)
+        if isinstance(result, Unfinished):
+            self._cluster.changes.receipts[begun] = Receipt(self._cluster.clock.now, b"begun")
+        return result
+
+    def _reply_after_fault(self, call: OpenCall) -> bytes:
+        stored = self._ledger.receipt(*call.key)
+        if stored and not self._health.gone:
+            return stored
+        if call.key in self._in_steps:  # of which the earlier ones may be committed
+            cut_short = Refused(
+                f"{self._health.trouble or _INTERNAL_ERROR}, so this may be done only in part",
+                "look at `taskq list`, and repeat it",
+            )
+            return encode_refusal(call.id, cut_short)
+        if self._health.trouble:
+            return encode_refusal(call.id, self._health.refusal(written=stored is not None))
+        return encode_refusal(call.id, NotReady(_INTERNAL_ERROR, "see its log"))
