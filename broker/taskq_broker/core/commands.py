@@ -1,5 +1,7 @@
 """What users do to jobs that exist: cancel, hold, release and reorder."""
 
+from typing import NamedTuple
+
 from taskq_broker.core import blocking, lineage, stopping
 from taskq_broker.core.auditing import Audit
 from taskq_broker.core.changing import (
@@ -36,11 +38,23 @@ _ONLY_WAITING = "only a job that waits can be held or released"
 _HAND_BACK_SECONDS = 3.0
 
 
+class Begun(NamedTuple):
+    """When a request began that was then cut short."""
+
+    wall: float
+    steady: float
+
+
 @blocking.in_steps
-def on_cancel(cluster: Cluster, caller: Caller, request: Cancel) -> Steps[Changed]:
+def on_cancel(
+    cluster: Cluster, caller: Caller, request: Cancel, begun: Begun | None = None
+) -> Steps[Changed]:
+    """A repeat also counts the jobs that it cancelled before it was cut short."""
     unhurried: set[str] = set()
 
     def cancel(job: Job) -> str | None:
+        if begun and job.cancelled_by == caller.actor and (job.ended_at or 0) >= begun.wall:
+            return None
         if request.states and job.state not in request.states:
             return state_of(job)
         if request.tree:
@@ -65,7 +79,7 @@ def on_cancel(cluster: Cluster, caller: Caller, request: Cancel) -> Steps[Change
     if request.ids and request.user is None:
         chosen = yield from choose(cluster, caller, request)
     else:
-        chosen = _all_of_a_user(cluster, caller, request)
+        chosen = _all_of_a_user(cluster, caller, request, begun)
     audit = Audit(cluster, caller, "cancel").among(chosen)
     # A job that has ended is as the caller wants it, so that is no reason to refuse.
     if request.tree:
@@ -89,15 +103,19 @@ def _spare(cluster: Cluster, job: Job, state: JobState) -> str:
     return state_of(job)
 
 
-def _all_of_a_user(cluster: Cluster, caller: Caller, request: Cancel) -> list[JobId]:
+def _all_of_a_user(
+    cluster: Cluster, caller: Caller, request: Cancel, begun: Begun | None
+) -> list[JobId]:
     user = caller.user if request.user is None else request.user
     if request.ids:
         raise Refused("--user cannot be combined with ids", "give one or the other")
     if user != caller.user and not (caller.admin and request.force):
         hint = "add --force" if caller.admin else "only an administrator can cancel another's"
         raise Refused(f"those jobs belong to {user}", hint)
-    theirs = (each for each in cluster.submissions.values() if each.user == user)
-    return [JobId(submission.number) for submission in theirs if request.states]
+    numbers = [each.number for each in cluster.submissions.values() if each.user == user]
+    if begun:
+        numbers = sorted({*numbers, *cluster.archive.active_since(begun.steady, user)})
+    return [JobId(number) for number in numbers if request.states]
 
 
 @blocking.in_steps

@@ -20,6 +20,7 @@ from taskq_broker.core.cluster import Cluster
 from taskq_broker.core.followers import Followers, lack_of_room
 from taskq_broker.core.lineage import calling_job
 from taskq_broker.core.project_moves import ProjectMove, projects_if_known
+from taskq_broker.core.revoked_users import is_revoked
 from taskq_broker.core.steps import Steps
 from taskq_broker.model.callers import Caller
 from taskq_broker.model.jobs import Attempt, Job
@@ -84,7 +85,7 @@ def stop_those_overdue(cluster: Cluster) -> None:
 
 def _excuse(cluster: Cluster, caller: Caller, job: Job) -> str | None:
     submission = cluster.submissions[job.number]
-    if caller.key and not cluster.member(caller.key):  # since an earlier step
+    if is_revoked(cluster, caller):  # since an earlier step
         return "stays as it is, since this key has been revoked"
     if not (batch := submission.spec_of(job).batch):
         return "is not a batch job"

@@ -20,6 +20,7 @@ from taskq_broker.core.cluster import Cluster
 from taskq_broker.core.followers import Followers, lack_of_room, own_obstacle
 from taskq_broker.core.project_moves import note_on_move
 from taskq_broker.core.revising import Reviser, check_rights
+from taskq_broker.core.revoked_users import is_revoked
 from taskq_broker.core.steps import Steps
 from taskq_broker.core.time_limits import TooLong
 from taskq_broker.model.callers import Caller
@@ -126,7 +127,7 @@ class _Retry:
 
     def _retry(self, reviser: Reviser, job: Job) -> str | None:
         cluster, caller, submission = self._cluster, self._caller, reviser.submission
-        if caller.key and not cluster.member(caller.key):  # since an earlier step
+        if is_revoked(cluster, caller):  # since an earlier step
             return "stays as it is, since this key has been revoked"
         unseen = _out_of_reach(cluster, job)
         if job.retry_at is not None and not unseen:

@@ -6,7 +6,13 @@ A key is also revoked when a laptop is lost, which is no reason to throw away da
 from taskq_broker.core import blocking, stopping
 from taskq_broker.core.cluster import Cluster
 from taskq_broker.core.steps import Steps
+from taskq_broker.model.callers import Caller
 from taskq_broker.model.submissions import Submission
+
+
+def is_revoked(cluster: Cluster, caller: Caller) -> bool:
+    """Whether the key that a call came with has been, since the gate let it in."""
+    return caller.key is not None and not cluster.member(caller.key)
 
 
 def count_jobs(cluster: Cluster, user: str) -> tuple[int, int]:

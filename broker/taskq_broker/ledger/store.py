@@ -28,6 +28,7 @@ from taskq_broker.scheduler.budgets import Spending
 from taskq_broker.scheduler.fair_share import Usage
 from taskq_broker.scheduler.reservation import SavedReservation
 from taskq_broker.scheduler.run_times import History, Kind, Runs
+from taskq_protocol import limits
 from taskq_protocol.host.clock import SteadyClock
 from taskq_protocol.messages.events import Event, JobEvent, StoredEvent
 from taskq_protocol.messages.jobs import JOB_STATES, JobState
@@ -258,6 +259,11 @@ class Ledger:
 
     def numbers(self, first: int, last: int, most: int) -> list[int]:
         return self._column(sql.NUMBERS, first, last, most)
+
+    def active_since(self, steady: float, user: str) -> list[int]:
+        """The user's submissions that had not ended by about then."""
+        found = self.active(0, steady - 1, ["cancelled"], limits.NUMBER)  # for rounding
+        return [number for number, owner, _ in found if owner == user]
 
     def number_before(self, number: int) -> int | None:
         found: int | None = self._value(sql.NUMBER_BEFORE, number)

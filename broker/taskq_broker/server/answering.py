@@ -2,12 +2,13 @@
 
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from taskq_broker.core.cluster import Cluster
-from taskq_broker.core.steps import Pace, Steps, step
+from taskq_broker.core.revoked_users import is_revoked
+from taskq_broker.core.steps import Pace, Steps, Unfinished, step
 from taskq_broker.ledger.store import Ledger
-from taskq_broker.model.callers import Caller
 from taskq_broker.server.calls import OpenCall, Recipient
 from taskq_broker.server.handling import RequestHandler
 from taskq_broker.server.ledger_health import is_ledger_fault
@@ -75,15 +76,26 @@ class Answers:
         reader = JobReader(self._cluster, self._ledger)
         for call, steps in self._handler.waiters.due(self._cluster, reader):
             self._answer(call, steps)
-        self._handler.watches.answer_due(self._cluster, reader)
+        for call, answer in self._handler.watches.due(self._cluster, reader):
+            with self._refusing_on_failure(call):
+                call.answer(answer())
         self._handler.history.wake(self._cluster)
 
     def _answer(self, call: OpenCall, steps: Steps[object]) -> None:
-        try:
-            self._check_key(call.caller)
-            if step(self._pace, steps):
+        with self._refusing_on_failure(call):
+            if is_revoked(self._cluster, call.caller):
+                raise KeyRefused("this key has been revoked")
+            if isinstance(result := step(self._pace, steps), Unfinished):
                 self._long.add(call, steps, self._cluster.now.monotonic)
                 return
+            if result is not None:
+                call.answer(result)
+        self._long.remove(call)
+
+    @contextmanager
+    def _refusing_on_failure(self, call: OpenCall) -> Iterator[None]:
+        try:
+            yield
         except TaskqError as error:
             call.refuse(error)
         except Exception as error:
@@ -92,8 +104,3 @@ class Answers:
             elif not self._handler.health.damaged:
                 self._roll_back(error)
             call.refuse(self._handler.health.refusal_for(error))
-        self._long.remove(call)
-
-    def _check_key(self, caller: Caller) -> None:
-        if caller.key and not self._cluster.member(caller.key):
-            raise KeyRefused("this key has been revoked")

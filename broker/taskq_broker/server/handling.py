@@ -17,7 +17,7 @@ from taskq_broker.core.steps import Steps
 from taskq_broker.ledger.store import Ledger
 from taskq_broker.model.callers import Caller
 from taskq_broker.server import checkups, head_checkups, relays, reloading, roster
-from taskq_broker.server.agent_requests import AgentRequests
+from taskq_broker.server.agent_requests import AgentRequest, AgentRequests
 from taskq_broker.server.automatic_backups import AutomaticBackups
 from taskq_broker.server.backups import Backups
 from taskq_broker.server.calls import OpenCall
@@ -47,7 +47,7 @@ from taskq_protocol.messages import administration, requests
 from taskq_protocol.messages.batch_requests import StopForRequeue
 from taskq_protocol.messages.bookings import Book, BookingInfo, ListBookings, Unbook
 from taskq_protocol.messages.bounds import check_durations
-from taskq_protocol.messages.checkups import ExamineBroker, ExamineNode, ExamineRelay
+from taskq_protocol.messages.checkups import Checkup, ExamineBroker, ExamineNode, ExamineRelay
 from taskq_protocol.messages.heads import HeadInfo
 from taskq_protocol.messages.notices import TryTarget
 from taskq_protocol.messages.own_jobs import FindOwn
@@ -85,7 +85,13 @@ class RequestHandler:
         self.roster: roster.Roster | None = None  # with PostgreSQL
         self._ledger = ledger
 
-    def obey(self, cluster: Cluster, caller: Caller, request: Command) -> object:
+    def obey(
+        self,
+        cluster: Cluster,
+        caller: Caller,
+        request: Command,
+        begun: commands.Begun | None = None,
+    ) -> object:
         """A command's result, which holds once the round is committed; or what it awaits."""
         check_durations(request)
         blocking.settle(cluster)
@@ -95,7 +101,7 @@ class RequestHandler:
             case requests.SubmitMany():
                 return on_submit_many(cluster, caller, request)
             case requests.Cancel():
-                return commands.on_cancel(cluster, caller, request)
+                return commands.on_cancel(cluster, caller, request, begun)
             case requests.Hold():
                 return commands.on_hold(cluster, caller, request)
             case requests.Release():
@@ -148,82 +154,90 @@ class RequestHandler:
 
     def answer(
         self, cluster: Cluster, reader: JobReader, call: OpenCall, query: Query
-    ) -> Steps[None]:
+    ) -> Steps[object]:
+        """A query's result. None if the call stays open, and is answered from elsewhere."""
+        caller = call.caller
         match query:
             case requests.ListJobs():
-                call.answer(reader.page(query))
+                return reader.page(query)
             case SurveyJobs():
-                call.answer(Surveyor(cluster, self._ledger, call.caller, query).page())
+                return Surveyor(cluster, self._ledger, caller, query).page()
             case requests.ShowJob():
-                call.answer(reader.show(reader.named_by(query.id)))
+                return reader.show(reader.named_by(query.id))
             case requests.ShowGraph():
-                call.answer(reader.graph(reader.named_by(query.id)))
+                return reader.graph(reader.named_by(query.id))
             case FindOwn():
-                call.answer(overview.own_jobs(cluster, self._ledger, call.caller, query))
+                return overview.own_jobs(cluster, self._ledger, caller, query)
             case requests.CheckSubmit():
                 self.health.require_room()
-                checked = yield from check_submit(cluster, call.caller, query.submit)
-                self.long_answers.latest(call).answer(checked)
+                return (yield from check_submit(cluster, caller, query.submit))
             case requests.Recall():
-                call.answer((yield from recall(cluster, call.caller, query)))
+                return (yield from recall(cluster, caller, query))
             case requests.Wait():
                 yield from self.waiters.add(cluster, call, query)
             case requests.Watch():
                 yield from self.watches.add(cluster, call, query)
             case requests.ReadLog():
-                found = read_log(cluster, reader, call.caller, query)
-                if isinstance(found, LogFetch):
-                    self.agent_requests.send(cluster, call, found)
-                else:
-                    call.answer(found)
+                found = read_log(cluster, reader, caller, query)
+                if not isinstance(found, LogFetch):
+                    return found
+                self.agent_requests.send(cluster, call, found)
             case requests.ReadEvents():
                 self.history.read(cluster, call, query)
-            case TryTarget():
+            case TryTarget() | OpenStream() | ExamineNode() | ExamineRelay():
                 if not self.agent_requests.rejoin(call):
-                    question = test_question(cluster, call.caller, query)
-                    self.agent_requests.send(cluster, call, question)
-            case OpenStream():
-                if not self.agent_requests.rejoin(call):
-                    offer = offer_stream(cluster, reader, call.caller, query, self.switchboard)
-                    self.agent_requests.send(cluster, call, offer)
+                    request = self._for_an_agent(cluster, reader, caller, query)
+                    self.agent_requests.send(cluster, call, request)
             case OpenStore():
-                admitted = self.uploads.open_store(cluster, call.caller)
-                call.answer(replace(admitted, via=call.caller.via))
+                return replace(self.uploads.open_store(cluster, caller), via=caller.via)
             case requests.ListNodes():
-                call.answer(self._nodes(cluster, call.caller, query))
+                return self._nodes(cluster, caller, query)
             case ShowHeads():
-                call.answer(cluster.heads)
+                return cluster.heads
             case ListBookings():
-                call.answer(booking_list(cluster))
+                return booking_list(cluster)
             case ListRelays():
-                call.answer(relays.list_relays(cluster, call.caller))
+                return relays.list_relays(cluster, caller)
             case ShowUsage():
-                page = yield from usage_page(cluster, self._ledger, query)
-                self.long_answers.latest(call).answer(page)
+                return (yield from usage_page(cluster, self._ledger, query))
             case ShowQuota():
-                limits = yield from quotas.quota_view(cluster, call.caller, query)
-                self.long_answers.latest(call).answer(limits)
+                return (yield from quotas.quota_view(cluster, caller, query))
             case ExamineBroker():
-                ledger, backups = self._ledger, self.automatic_backups
-                checkup = checkups.examine_broker(cluster, ledger, self.health, backups)
-                if self.roster:
-                    checkup.findings += head_checkups.findings(self.roster, cluster.config)
-                checkup.findings += yield from quotas.findings(cluster)
-                self.long_answers.latest(call).answer(checkup)
-            case ExamineNode() | ExamineRelay():
-                if not self.agent_requests.rejoin(call):
-                    question = checkups.question_for(cluster, call.caller, query)
-                    self.agent_requests.send(cluster, call, question)
+                return (yield from self._examine(cluster))
             case requests.Ping():
-                call.answer(overview.broker_info(cluster, call.caller, self._head_views()))
+                return overview.broker_info(cluster, caller, self._head_views())
             case ShowLoad():
-                call.answer(self.load.history(cluster))
+                return self.load.history(cluster)
             case administration.ListMembers():
-                _require_admin(call.caller)
-                call.answer(overview.member_list(cluster))
+                _require_admin(caller)
+                return overview.member_list(cluster)
             case administration.Backup():
-                _require_admin(call.caller)
-                call.answer(self.backups.read(cluster, call.caller, query, gone=self.health.gone))
+                _require_admin(caller)
+                return self.backups.read(cluster, caller, query, gone=self.health.gone)
+        return None
+
+    def _for_an_agent(
+        self,
+        cluster: Cluster,
+        reader: JobReader,
+        caller: Caller,
+        query: TryTarget | OpenStream | ExamineNode | ExamineRelay,
+    ) -> AgentRequest:
+        match query:
+            case TryTarget():
+                return test_question(cluster, caller, query)
+            case OpenStream():
+                return offer_stream(cluster, reader, caller, query, self.switchboard)
+        return checkups.question_for(cluster, caller, query)
+
+    def _examine(self, cluster: Cluster) -> Steps[Checkup]:
+        checkup = checkups.examine_broker(
+            cluster, self._ledger, self.health, self.automatic_backups
+        )
+        if self.roster:
+            checkup.findings += head_checkups.findings(self.roster, cluster.config)
+        checkup.findings += yield from quotas.findings(cluster)
+        return checkup
 
     def _invite(self, cluster: Cluster, caller: Caller, request: administration.Invite) -> object:
         if self.address is None:

@@ -4,6 +4,8 @@ from collections import Counter
 from typing import NamedTuple
 
 from taskq_broker.core.cluster import Cluster
+from taskq_broker.core.revoked_users import is_revoked
+from taskq_broker.ledger.errors import FAILURES
 from taskq_broker.ledger.store import Ledger
 from taskq_broker.server.calls import OpenCall, Recipient
 from taskq_broker.server.views.events import event_view
@@ -49,12 +51,15 @@ class History:
         """They are only told that there is more, and ask for it in their users' share of time."""
         if not self._followers:
             return
-        latest = self._ledger.last_id("events")
+        try:
+            latest = self._ledger.last_id("events")
+        except FAILURES:  # each is refused when it next asks
+            latest = None
         for call, cursor, deadline in list(self._followers.values()):
             if latest != cursor or cluster.now.monotonic >= deadline:
                 self._remove(call.recipient)
-                if not call.caller.key or cluster.member(call.caller.key):
-                    call.answer(EventPage(cursor=cursor, latest=latest))
+                if not is_revoked(cluster, call.caller):
+                    call.answer(EventPage(cursor=cursor, latest=latest or cursor))
 
     def _start(self, cluster: Cluster, request: ReadEvents, latest: int) -> int:
         if request.after is None and request.since is not None:

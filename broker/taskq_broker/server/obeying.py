@@ -5,6 +5,7 @@ from functools import partial
 
 from taskq_broker.core.changes import Receipt
 from taskq_broker.core.cluster import Cluster
+from taskq_broker.core.commands import Begun
 from taskq_broker.core.steps import Pace, Unfinished, step
 from taskq_broker.ledger.store import Ledger
 from taskq_broker.server.calls import OpenCall, encode_refusal, encode_result
@@ -15,6 +16,7 @@ from taskq_broker.server.questions import AgentQuestion
 from taskq_protocol import limits
 from taskq_protocol.errors import NotReady, Refused, TaskqError
 from taskq_protocol.messages.requests import (
+    Cancel,
     Command,
     Requeue,
     Retry,
@@ -23,6 +25,7 @@ from taskq_protocol.messages.requests import (
     SubmitMany,
     Update,
 )
+from taskq_protocol.wire import codec
 
 _INTERNAL_ERROR = "the broker met an internal error"
 
@@ -112,25 +115,18 @@ class Commands:
         may_grow = isinstance(request, Update) and request.amendment
         if may_grow or isinstance(request, Submit | SubmitMany | Retry):
             self._health.require_room()
-        if isinstance(request, Retry | Requeue | SignalJobs):
-            return self._obey_once(call, request)
-        return self._handler.obey(self._cluster, call.caller, request)
-
-    def _obey_once(self, call: OpenCall, request: Retry | Requeue | SignalJobs) -> object:
-        """Unlike other changes, these cannot just be done over: a job may have run again since."""
-        begun = f"{call.id}+", call.caller.user
-        if begun in self._cluster.changes.receipts or self._ledger.receipt(*begun):
-            if not isinstance(request, Retry):
-                raise Refused(
-                    "this request was cut short", "`taskq events` has the jobs it reached"
-                )
-            raise Refused(
-                "this retry was cut short",
-                "look at `taskq list`, and retry what has yet to run, dependents too",
-            )
-        result = self._handler.obey(self._cluster, call.caller, request)
-        if isinstance(result, Unfinished):
-            self._cluster.changes.receipts[begun] = Receipt(self._cluster.clock.now, b"begun")
+        if not isinstance(request, Cancel | Retry | Requeue | SignalJobs):
+            return self._handler.obey(self._cluster, call.caller, request)
+        # Other changes are simply done over if they are cut short, and these must know of it.
+        key, receipts = (f"{call.id}+", call.caller.user), self._cluster.changes.receipts
+        stored = receipts[key].reply if key in receipts else self._ledger.receipt(*key)
+        if stored and not isinstance(request, Cancel):  # a job may have run again since
+            raise _cut_short(request)
+        begun = codec.unpack(stored, Begun) if stored else None
+        result = self._handler.obey(self._cluster, call.caller, request, begun)
+        if isinstance(result, Unfinished) and not stored:
+            now = Begun(self._cluster.now.wall, self._cluster.clock.now)
+            receipts[key] = Receipt(now.steady, codec.pack(now))
         return result
 
     def _reply_after_fault(self, call: OpenCall) -> bytes:
@@ -146,3 +142,10 @@ class Commands:
         if self._health.trouble:
             return encode_refusal(call.id, self._health.refusal(written=stored is not None))
         return encode_refusal(call.id, NotReady(_INTERNAL_ERROR, "see its log"))
+
+
+def _cut_short(request: Command) -> Refused:
+    if isinstance(request, Retry):
+        hint = "look at `taskq list`, and retry what has yet to run, dependents too"
+        return Refused("this retry was cut short", hint)
+    return Refused("this request was cut short", "`taskq events` has the jobs it reached")

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import islice
 
 from taskq_broker.core.cluster import Cluster
+from taskq_broker.core.revoked_users import is_revoked
 from taskq_broker.core.selection import select, without_overlap
 from taskq_broker.core.steps import Steps
 from taskq_broker.ledger.store import NO_TASK
@@ -58,7 +59,7 @@ class Waiters:
     def next_deadline(self) -> float:
         return min((waiter.deadline for waiter in self._waiters.values()), default=float("inf"))
 
-    def due(self, cluster: Cluster, reader: JobReader) -> Iterator[tuple[OpenCall, Steps[None]]]:
+    def due(self, cluster: Cluster, reader: JobReader) -> Iterator[tuple[OpenCall, Steps[Waited]]]:
         """The calls whose time has come, each with the work of answering it."""
         for waiter in list(self._waiters.values()):
             while waiter.remaining and _is_there(cluster, waiter.remaining[-1], waiter.to_start):
@@ -66,14 +67,8 @@ class Waiters:
             if not waiter.remaining or cluster.now.monotonic >= waiter.deadline:
                 call = waiter.call
                 self._remove(call.recipient)
-                if not call.caller.key or cluster.member(call.caller.key):
-                    yield call, self._answer(cluster, reader.seen_by(call.caller), call, waiter.ids)
-
-    def _answer(
-        self, cluster: Cluster, reader: JobReader, call: OpenCall, ids: list[JobId]
-    ) -> Steps[None]:
-        summary = yield from _summary(cluster, reader, ids)
-        self._long_answers.latest(call).answer(summary)
+                if not is_revoked(cluster, call.caller):
+                    yield call, _summary(cluster, reader.seen_by(call.caller), waiter.ids)
 
     def _remove(self, recipient: Recipient) -> None:
         if waiter := self._waiters.pop(recipient, None):

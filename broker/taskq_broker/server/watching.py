@@ -4,11 +4,13 @@ A watch outlasts its calls, so that an ending costs the same however many jobs a
 """
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 
 from taskq_broker.core.changes import Changes
 from taskq_broker.core.cluster import Cluster
+from taskq_broker.core.revoked_users import is_revoked
 from taskq_broker.core.selection import select, without_overlap
 from taskq_broker.core.steps import Steps
 from taskq_broker.server.calls import OpenCall
@@ -77,18 +79,29 @@ class Watches:
             watch.untold.extend(id for id in ended if id in watch.unfinished)
             watch.unfinished.difference_update(ended)
 
-    def answer_due(self, cluster: Cluster, reader: JobReader) -> None:
+    def due(
+        self, cluster: Cluster, reader: JobReader
+    ) -> Iterator[tuple[OpenCall, Callable[[], Endings]]]:
+        """The calls whose time has come, each with the work of answering it."""
         now = cluster.now.monotonic
         for key, watch in list(self._watches.items()):
             call = watch.call
             if call and (watch.untold or not watch.left or now >= watch.deadline):
-                watch.last_page = _next_page(watch, reader.seen_by(call.caller))
-                watch.pages_sent += 1
                 watch.call, watch.deadline = None, now + _KEEP_SECONDS
-                if not call.caller.key or cluster.member(call.caller.key):
-                    call.answer(watch.last_page)
+                if not is_revoked(cluster, call.caller):
+                    yield call, partial(self._turn_page, key, reader.seen_by(call.caller))
             if not watch.left or now >= watch.deadline:
-                del self._watches[key]
+                self._watches.pop(key, None)
+
+    def _turn_page(self, key: tuple[str, str], reader: JobReader) -> Endings:
+        watch = self._watches[key]
+        try:
+            watch.last_page = _next_page(watch, reader)
+        except Exception:
+            del self._watches[key]  # or it would go on without the endings of this page
+            raise
+        watch.pages_sent += 1
+        return watch.last_page
 
     def _make_room(self, user: str, wanted: int) -> None:
         """Forgets the user's oldest watches, so that abandoned ones cannot fill the memory."""
