@@ -200,7 +200,7 @@ def _makes_needless(cluster: Cluster, edge: Edge) -> bool:
     if submission := cluster.submissions.get(target.number):
         job = submission.jobs.get(target.task) or next(iter(submission.jobs.values()))
     else:
-        job = cluster.archive.job(target) or cluster.archive.jobs(target.number, (), -2, 1)[0]
+        job = cluster.archive.job(target) or cluster.archive.jobs(target.number, (), None, 1)[0]
     return job.unneeded
 
 

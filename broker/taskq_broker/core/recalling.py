@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from taskq_broker.core.changes import stored_jobs
 from taskq_broker.core.changing import is_beyond_voucher, is_guarded, look_up, submitted_elsewhere
 from taskq_broker.core.cluster import Cluster
 from taskq_broker.core.selection import select, unknown_job
@@ -15,7 +16,6 @@ from taskq_protocol.messages.specs import SINGLETON, ArraySpec, Dependency, JobS
 from taskq_protocol.values.ids import JobId
 from taskq_protocol.wire import codec
 
-_JOBS_A_READ = 1000
 _PAGE_BYTES = 1 << 20
 
 
@@ -75,12 +75,8 @@ def _jobs(
         jobs += filter(None, [archive.job(JobId(number, task))])
         if cluster.pace.due():
             yield
-    while tasks is None:
-        last = jobs[-1].task if jobs else None
-        lot = archive.jobs(number, (), -2 if last is None else last, _JOBS_A_READ)
+    for lot in stored_jobs(archive, number) if tasks is None else ():
         jobs += lot
-        if len(lot) < _JOBS_A_READ:
-            break
         if cluster.pace.due(len(lot)):
             yield
     return jobs

@@ -4,25 +4,24 @@ import math
 import os
 import sqlite3
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing
 from itertools import product
 from pathlib import Path
-from typing import Any
-
-from msgspec import UNSET
-from msgspec.structs import astuple, replace
+from typing import Any, TypeVar
 
 from taskq_broker.core.changes import Changes
 from taskq_broker.ledger import backing_up, sql
 from taskq_broker.ledger.engines import Database, Writer, sqlite_transaction
 from taskq_broker.ledger.notices import StoredNotices
+from taskq_broker.ledger.rows import NO_TASK, job_from, submission_from, task_column
+from taskq_broker.ledger.writing import write_changes
 from taskq_broker.model.accounting import GpuTime, Heading
 from taskq_broker.model.bookings import Booking, Bookings
 from taskq_broker.model.jobs import Job
 from taskq_broker.model.members import Member, Revocation
 from taskq_broker.model.nodes import NodeRecord
-from taskq_broker.model.submissions import Outline, Submission, Template
+from taskq_broker.model.submissions import Outline, Submission
 from taskq_broker.model.tally import Tally
 from taskq_broker.scheduler.budgets import Spending
 from taskq_broker.scheduler.fair_share import Usage
@@ -30,13 +29,14 @@ from taskq_broker.scheduler.reservation import SavedReservation
 from taskq_broker.scheduler.run_times import History, Kind, Runs
 from taskq_protocol import limits
 from taskq_protocol.host.clock import SteadyClock
-from taskq_protocol.messages.events import Event, JobEvent, StoredEvent
+from taskq_protocol.messages.events import Event, StoredEvent
 from taskq_protocol.messages.jobs import JOB_STATES, JobState
 from taskq_protocol.values.ids import JobId
-from taskq_protocol.wire.codec import pack, unpack
+from taskq_protocol.wire.codec import unpack
 from taskq_protocol.wire.keys import KeyPair
 
-NO_TASK = -1
+T = TypeVar("T")
+
 UPLOADS_FOLDER = "uploads"  # beside a SQLite ledger
 
 _EVENT_BYTES = 512 << 10
@@ -58,53 +58,8 @@ class Ledger:
 
     def commit(self, changes: Changes) -> None:
         """Returns once all the changes are on disk, or raises and leaves none."""
-        stamp = changes.stamp or SteadyClock(math.inf)
-        updated = (each for n, each in changes.updated.items() if n not in changes.created)
-        templates = ((pack(changes.updated[n].template), n) for n in changes.revised)
-        old_edges = ((edge.target.number, n) for n, old in changes.rewired.items() for edge in old)
-        edges = ((e.target.number, it.number) for it in changes.linked for e in it.template.edges)
-        settings = {
-            sql.USAGE: changes.usage,
-            sql.KEYS: changes.keys,
-            sql.CLOCK: changes.clock,
-            sql.LAST_BOOKING: changes.last_booking,
-            sql.REVOCATIONS: changes.revocations,
-            # As pairs, since the codec cannot always read back a key that is no string.
-            **{sql.RUN_TIMES_OF + user: [*it.items()] for user, it in changes.run_times.items()},
-        }
         with self._transaction() as db:
-            db.executemany(sql.ADD_ENVIRONMENT, changes.environments.items())
-            db.executemany(
-                sql.ADD_SUBMISSION, (_submission_row(it, stamp) for it in changes.created.values())
-            )
-            if runs := [it.last_number for it in changes.created.values() if it.template.numbered]:
-                db.execute(sql.TAKE_NUMBERS, (max(runs),))
-            db.executemany(sql.UPDATE_SUBMISSION, (_progress_row(it, stamp) for it in updated))
-            db.executemany(sql.PUT_TEMPLATE, templates)
-            db.executemany(sql.DROP_DEPENDENCY, old_edges)
-            db.executemany(sql.ADD_DEPENDENCY, edges)
-            if lineage := _lineage_rows(changes.created.values()):
-                db.executemany(sql.ADD_LINEAGE, lineage)
-            db.executemany(sql.PUT_JOB, _job_rows(changes.jobs.values()))
-            db.executemany(sql.ADD_EVENT, (_event_row(*it, stamp) for it in changes.events))
-            if changes.notices:
-                StoredNotices.write(db, changes.notices.values(), changes.notice_jobs)
-            for heading, time in changes.gpu_time:
-                db.execute(sql.ADD_GPU_TIME, (*heading, time.allocated, time.measured, time.used))
-            for key, seconds in changes.spending.items():
-                db.execute(sql.PUT_SPENDING, (*key, seconds))
-            _put_or_drop(db, sql.PUT_NODE, sql.DROP_NODE, changes.nodes)
-            _put_or_drop(db, sql.PUT_MEMBER, sql.DROP_MEMBER, changes.members)
-            _put_or_drop(db, sql.PUT_BOOKING, sql.DROP_BOOKING, changes.bookings)
-            db.executemany(sql.ADD_RECEIPT, ((*k, *r) for k, r in changes.receipts.items()))
-            for name, value in settings.items():
-                if value is not None:
-                    db.execute(sql.PUT_SETTING, (name, pack(value)))
-            if changes.reservation is not UNSET:
-                setting = {sql.RESERVATION: changes.reservation}
-                _put_or_drop(db, sql.PUT_SETTING, sql.DROP_SETTING, setting)
-            if changes.restore_handled:
-                db.execute(sql.DROP_SETTING, (sql.RESTORED,))
+            write_changes(db, changes)
             self._delete_old(db, changes)
 
     def is_writable(self) -> bool:
@@ -151,8 +106,7 @@ class Ledger:
 
     def revoked_elsewhere(self) -> set[str]:
         """Keys that are known to be revoked, even if this is a backup from before that."""
-        stored = self.setting(sql.REVOKED)
-        return set(unpack(stored, list[str])) if stored else set()
+        return set(self._unpacked(sql.REVOKED, list[str]) or ())
 
     # Starting up
 
@@ -174,15 +128,13 @@ class Ledger:
 
     def clock(self, wall: float) -> SteadyClock:
         """As it was last read. In a ledger that has none, it begins at the last known time."""
-        if not (stored := self._value(sql.SETTING, sql.CLOCK)):
+        if not (clock := self._unpacked(sql.CLOCK, SteadyClock)):
             return SteadyClock(min(wall, self._value(sql.LAST_JOB_TIME) or wall))
-        clock = unpack(stored, SteadyClock)
         clock.catch_up(self._value(sql.LAST_EVENT_TIME) or clock.now)
         return clock
 
     def revocations(self) -> dict[str, Revocation]:
-        stored = self._value(sql.SETTING, sql.REVOCATIONS)
-        return unpack(stored, dict[str, Revocation]) if stored else {}
+        return self._unpacked(sql.REVOCATIONS, dict[str, Revocation]) or {}
 
     def setting(self, name: str) -> bytes | None:
         value: bytes | None = self._value(sql.SETTING, name)
@@ -199,18 +151,16 @@ class Ledger:
 
     def bookings(self) -> Bookings:
         stored = (unpack(record, Booking) for record in self._column(sql.BOOKINGS))
-        last = self._value(sql.SETTING, sql.LAST_BOOKING)
-        return Bookings(stored, unpack(last, int) if last else 0)
+        return Bookings(stored, self._unpacked(sql.LAST_BOOKING, int) or 0)
 
     def keys(self) -> KeyPair:
         """The broker's own. They are in the ledger, so that a backup brings them too."""
-        if self._value(sql.SETTING, sql.KEYS) is None:
-            self.commit(Changes(keys=KeyPair.generate()))
-        return unpack(self._value(sql.SETTING, sql.KEYS), KeyPair)
+        if not (keys := self._unpacked(sql.KEYS, KeyPair)):
+            self.commit(Changes(keys=(keys := KeyPair.generate())))
+        return keys
 
     def usage(self) -> dict[str, Usage]:
-        stored = self._value(sql.SETTING, sql.USAGE)
-        return unpack(stored, dict[str, Usage]) if stored else {}
+        return self._unpacked(sql.USAGE, dict[str, Usage]) or {}
 
     def spending(self) -> Spending:
         return {(month, project): it for month, project, it in self.db.execute(sql.SPENDING)}
@@ -227,14 +177,13 @@ class Ledger:
         }
 
     def reservation(self) -> SavedReservation | None:
-        stored = self._value(sql.SETTING, sql.RESERVATION)
-        return unpack(stored, SavedReservation) if stored else None
+        return self._unpacked(sql.RESERVATION, SavedReservation)
 
     def was_restored(self) -> bool:
-        return self._value(sql.SETTING, sql.RESTORED) is not None
+        return self.setting(sql.RESTORED) is not None
 
     def restored_by(self) -> str | None:
-        return os.fsdecode(self._value(sql.SETTING, sql.RESTORED) or b"") or None
+        return os.fsdecode(self.setting(sql.RESTORED) or b"") or None
 
     def live_submissions(self) -> Iterator[Submission]:
         for row in self._scan(sql.LIVE_SUBMISSIONS, {"first": 0}):
@@ -249,7 +198,7 @@ class Ledger:
         return self._with_jobs(submission_from(row)) if with_jobs else submission_from(row)
 
     def job(self, id: JobId) -> Job | None:
-        key = id.number, NO_TASK if id.task is None else id.task
+        key = id.number, task_column(id.task)
         record = self._value(sql.JOB, *key)
         return job_from(*key, record) if record else None
 
@@ -295,9 +244,12 @@ class Ledger:
         reply: bytes | None = self._value(sql.RECEIPT, call, user)
         return reply
 
-    def jobs(self, number: int, states: Sequence[JobState], after: int, most: int) -> list[Job]:
-        """A submission's jobs in `states` (or in any), from the task after `after`."""
-        rows = self.db.execute(sql.JOBS, (number, after, ",".join(states or JOB_STATES), most))
+    def jobs(
+        self, number: int, states: Sequence[JobState], after: int | None, most: int
+    ) -> list[Job]:
+        """A submission's jobs in `states` (or in any), past the task `after` or from the first."""
+        start = NO_TASK - 1 if after is None else after
+        rows = self.db.execute(sql.JOBS, (number, start, ",".join(states or JOB_STATES), most))
         return [job_from(number, task, record) for task, record in rows]
 
     def events(self, after: int, most: int) -> list[StoredEvent]:
@@ -394,9 +346,13 @@ class Ledger:
             yield from rows
 
     def _with_jobs(self, submission: Submission) -> Submission:
-        jobs = self.jobs(submission.number, (), NO_TASK - 1, -1)
+        jobs = self.jobs(submission.number, (), None, -1)
         submission.jobs = {job.task: job for job in jobs}
         return submission
+
+    def _unpacked(self, setting: str, kind: type[T]) -> T | None:
+        stored = self.setting(setting)
+        return unpack(stored, kind) if stored else None
 
     def _value(self, query: str, *parameters: object) -> Any:
         row = self.db.execute(query, parameters).fetchone()
@@ -406,60 +362,6 @@ class Ledger:
         return [value for (value,) in self.db.execute(query, parameters)]
 
 
-def _put_or_drop(db: Writer, put: str, drop: str, records: Mapping[Any, object]) -> None:
-    for key, record in records.items():
-        db.execute(*((drop, (key,)) if record is None else (put, (key, pack(record)))))
-
-
 def _matching(states: Sequence[JobState], user: str | None) -> dict[str, object]:
     wanted: dict[str, bool] = {state: not states or state in states for state in JOB_STATES}
     return {"user": user and user.encode(errors="replace").decode(), **wanted}
-
-
-def _progress_row(each: Submission, stamp: SteadyClock) -> tuple[object, ...]:
-    # An array's latest end may be from a clock that has been put back since.
-    skew = stamp.skew + max(0.0, (each.ended_at or 0.0) - stamp.wall)
-    return each.live, each.started_at, each.ended_at, *astuple(each.tally), skew, each.number
-
-
-def _submission_row(each: Submission, stamp: SteadyClock) -> tuple[object, ...]:
-    fixed = each.user, each.submitted_at, each.environment, pack(each.template)
-    return *_progress_row(each, stamp), *fixed
-
-
-def _lineage_rows(submissions: Iterable[Submission]) -> list[tuple[int, int, int]]:
-    parents = ((each.number, each.template.parent) for each in submissions)
-    return [(n, it.number, NO_TASK if it.task is None else it.task) for n, it in parents if it]
-
-
-def _job_rows(jobs: Iterable[Job]) -> Iterator[tuple[object, ...]]:
-    """A record leaves out the id, so the tasks of a new array share one."""
-    last, record = None, b""
-    for job in jobs:
-        if (bare := replace(job, number=0, task=None)) != last:
-            last, record = bare, pack(bare)
-        yield job.number, NO_TASK if job.task is None else job.task, job.state, record
-
-
-def _event_row(at: float, event: Event, stamp: SteadyClock) -> tuple[object, ...]:
-    return stamp.skew, at, event.job.number if isinstance(event, JobEvent) else None, pack(event)
-
-
-def job_from(number: int, task: int, record: bytes) -> Job:
-    job = unpack(record, Job)
-    job.number, job.task = number, None if task == NO_TASK else task
-    return job
-
-
-def submission_from(row: Sequence[Any]) -> Submission:
-    number, user, template, environment, submitted_at, started_at, ended_at, *tally = row
-    return Submission(
-        number,
-        user,
-        unpack(template, Template),
-        environment,
-        submitted_at,
-        started_at,
-        ended_at,
-        Tally(*tally),
-    )

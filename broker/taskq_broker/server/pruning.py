@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 
 from taskq_broker.core.cluster import Cluster
-from taskq_broker.ledger.store import NO_TASK, Ledger
+from taskq_broker.ledger.store import Ledger
 from taskq_broker.model.submissions import Submission
 from taskq_broker.scheduler.filtering import objection
 from taskq_broker.scheduler.relaying import named_relays, relay_objection
@@ -44,7 +44,7 @@ def prune(
         if submission.spec.upload and unfinished.work_in_copy_of(submission):
             continue
         # A large array loses its logs and events a lot at a time, and itself goes with the last.
-        after = cluster.pruned_up_to.get((number, submission.ended_at), NO_TASK - 1)
+        after = cluster.pruned_up_to.get((number, submission.ended_at))
         lot = ledger.jobs(number, (), after, _JOBS_A_STEP + 1)
         submission.jobs = {job.task: job for job in lot[:_JOBS_A_STEP]}
         for node, name in _own_logs(submission):

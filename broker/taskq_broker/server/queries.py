@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from taskq_broker.core.cluster import Cluster
 from taskq_broker.core.membership import check_project
 from taskq_broker.core.selection import named_by, unknown_job
-from taskq_broker.ledger.store import NO_TASK, Ledger
+from taskq_broker.ledger.store import Ledger
 from taskq_broker.model.callers import Caller
 from taskq_broker.model.jobs import Job
 from taskq_broker.model.submissions import Submission
@@ -31,7 +31,6 @@ _PAGE_DEPENDENCIES = 200_000
 _PAGE_SECONDS = 0.5  # of CPU, for what is slow to read or to explain however small it is
 _SEARCH_SECONDS = 0.03
 _GRAPH_QUEUE = 200_000  # far more than a page, even if most have been pruned
-_FROM_THE_START = NO_TASK - 1
 
 
 class JobReader:
@@ -64,7 +63,7 @@ class JobReader:
     def show(self, id: JobId, *, with_attempts: bool = True, with_return: bool = False) -> JobInfo:
         submission = self.submission(id)
         if submission.template.is_array and id.task is None:
-            (task,) = self._ledger.jobs(id.number, [telling_state(submission)], NO_TASK, 1)
+            (task,) = self._ledger.jobs(id.number, [telling_state(submission)], None, 1)
             info = self.views(submission).array(submission, task)
             info.attempts = [] if with_attempts else None
         else:
@@ -137,8 +136,7 @@ class JobReader:
                 continue
             submission = self.submission(JobId(number))
             resume = after.task if number == after.number else None
-            start = _FROM_THE_START if resume is None else resume
-            for job in self._ledger.jobs(number, request.states, start, most):
+            for job in self._ledger.jobs(number, request.states, resume, most):
                 yield self.views(submission).job(submission, job)
 
     def _relatives(self, number: int) -> Iterator[JobInfo]:

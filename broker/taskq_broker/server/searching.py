@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator
 from fnmatch import translate
 from typing import NamedTuple
 
-from taskq_broker.ledger.store import NO_TASK, Ledger
+from taskq_broker.core.changes import stored_jobs
+from taskq_broker.ledger.store import Ledger
 from taskq_broker.model.jobs import Job
 from taskq_broker.model.submissions import Outline, Submission
 from taskq_protocol import limits
@@ -74,9 +75,8 @@ class Search:
         """The tasks of a sweep may each have a name of their own."""
         takes_all = self._only.name in (None, submission.spec.name)
         takes_all = takes_all and not submission.template.revisions
-        start = NO_TASK - 1 if after is None else after
-        states = self._request.states
-        while jobs := self._ledger.jobs(submission.number, states, start, _TASKS_A_READ):
+        number, states = submission.number, self._request.states
+        for jobs in stored_jobs(self._ledger, number, states, after, _TASKS_A_READ):
             for job in jobs:
                 if not (
                     self._is_on_the_node(job)
@@ -89,9 +89,6 @@ class Search:
                     return
                 else:
                     yield Found(submission, job)
-            if (last := jobs[-1].task) is None:
-                return
-            start = last
 
     def _takes(self, name: str) -> bool:
         """A name with brackets in it can be given as it is."""

@@ -6,11 +6,12 @@ from bisect import bisect_right
 from collections.abc import Iterator
 from itertools import islice
 
+from taskq_broker.core.changes import stored_jobs
 from taskq_broker.core.cluster import Cluster
 from taskq_broker.core.selection import existing
-from taskq_broker.ledger.store import NO_TASK, Ledger
+from taskq_broker.ledger.store import Ledger
 from taskq_broker.model.callers import Caller
-from taskq_broker.model.dependencies import TOO_EARLY
+from taskq_broker.model.dependencies import TOO_EARLY, UNLINKED
 from taskq_broker.model.jobs import Job
 from taskq_broker.model.submissions import Submission
 from taskq_broker.server.queries import JobReader
@@ -126,7 +127,7 @@ class Surveyor:
     def _reads(
         self, submission: Submission, tasks: list[int] | None, after: int | None
     ) -> Iterator[list[Job]]:
-        start = NO_TASK - 1 if after is None else after
+        start = -1 if after is None else after
         if tasks is not None:
             ids = [JobId(submission.number, task) for task in tasks if task > start]
             yield from [[self._reader.job(submission, id) for id in ids]] if ids else []
@@ -138,9 +139,7 @@ class Surveyor:
                 yield [submission.jobs[task] for task in indices[at : at + _LIVE_TASKS_A_READ]]
         else:
             number, states = submission.number, self._states
-            while jobs := self._ledger.jobs(number, states, start, _STORED_TASKS_A_READ):
-                yield jobs
-                start = jobs[-1].task or 0
+            yield from stored_jobs(self._ledger, number, states, after, _STORED_TASKS_A_READ)
 
     def _surveyed(self, submission: Submission, run: list[Job]) -> Surveyed:
         job, template = run[0], submission.template
@@ -151,7 +150,7 @@ class Surveyor:
         info.dependencies = [
             Dependency(edge.kind, str(edge.target), edge.alternative)
             for edge in islice(unmet, _DEPENDENCIES_NAMED)
-            if edge != TOO_EARLY
+            if edge not in (TOO_EARLY, UNLINKED)
         ]
         info.result = None
         if len(run) > 1:

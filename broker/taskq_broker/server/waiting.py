@@ -3,13 +3,13 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 
+from taskq_broker.core.changes import stored_jobs
 from taskq_broker.core.cluster import Cluster
 from taskq_broker.core.revoked_users import is_revoked
 from taskq_broker.core.selection import select, without_overlap
 from taskq_broker.core.steps import Steps
-from taskq_broker.ledger.store import NO_TASK
 from taskq_broker.server.calls import OpenCall, Recipient
 from taskq_broker.server.errands import Errands
 from taskq_broker.server.queries import JobReader
@@ -20,7 +20,6 @@ from taskq_protocol.messages.requests import Wait, Waited
 from taskq_protocol.values.ids import JobId
 
 _FAILURES_SHOWN = 10
-_JOBS_A_READ = 1000
 _LEAST_WEIGHT = limits.PENDING_JOBS_A_USER // limits.WAITS_A_USER
 
 
@@ -104,11 +103,10 @@ def _was_unneeded(cluster: Cluster, id: JobId) -> Steps[bool]:
     """Whether all of it that was cancelled was for a failure that never came."""
     if job := cluster.archive.job(id):
         return job.unneeded
-    after, most = NO_TASK, 1  # the first most often settles it
-    while jobs := cluster.archive.jobs(id.number, ["cancelled"], after, most):
+    first = cluster.archive.jobs(id.number, ["cancelled"], None, 1)  # which most often settles it
+    for jobs in chain([first], stored_jobs(cluster.archive, id.number, ["cancelled"])):
         if not all(job.unneeded for job in jobs):
             return False
-        after, most = jobs[-1].task or 0, _JOBS_A_READ
         if cluster.pace.due(len(jobs)):
             yield
     return True

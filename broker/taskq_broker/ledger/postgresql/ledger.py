@@ -20,7 +20,8 @@ from taskq_broker.ledger.postgresql import copying, schema, statements
 from taskq_broker.ledger.postgresql.connecting import Connection, connect, server_of
 from taskq_broker.ledger.postgresql.session import Batch, Guard, Session, unguarded
 from taskq_broker.ledger.replacing import facts_of
-from taskq_broker.ledger.store import NO_TASK, Ledger, job_from, submission_from
+from taskq_broker.ledger.rows import NO_TASK, job_from, submission_from
+from taskq_broker.ledger.store import Ledger
 from taskq_broker.model.submissions import Submission
 from taskq_protocol.errors import ConfigError
 from taskq_protocol.wire.codec import pack, unpack
