@@ -99,7 +99,7 @@ def serve(
     )
     executor = LocalExecutor(loop, home, settings, identity, cgroups)
     destination = destination_of(loop, home, credentials, personal=personal)
-    uplink = Uplink(loop, destination, codec.Decoder[BrokerFrame](BrokerFrame))
+    uplink = Uplink(loop, destination, codec.Decoder[BrokerFrame](BrokerFrame), pings=False)
     reporter = Reporter(identity, executor, uplink, lambda: os.urandom(8).hex())
     reporter.earlier_farewell = farewells.load(home.agent_state)
     executor.recover(reporter.tell)

@@ -108,7 +108,7 @@ class _Agent:
 
     def reconnect(self):
         self.close()
-        self._dealer = self._connect(events=zmq.EVENT_DISCONNECTED)
+        self._dealer = self._connect(events=zmq.EVENT_DISCONNECTED, pings=False)
         for socket in self._dealer.socket, self._dealer.monitor:
             self._watch(socket.FD, self)
 

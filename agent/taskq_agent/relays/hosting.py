@@ -210,7 +210,7 @@ class Relays:
             self._keep_logs,
             self._uploads,
         )
-        uplink = Uplink(self._loop, self._destination, _frames)
+        uplink = Uplink(self._loop, self._destination, _frames, pings=False)
         # Its attempts run elsewhere, so a reboot of this machine is nothing to them.
         identity = Identity(
             definition.node, state_id=definition.id, boot=definition.id, seat=self._seat

@@ -1,12 +1,28 @@
 """What a node's new report changes: for the record, for the ledger and for the scheduler."""
 
 from collections.abc import Iterator
+from operator import attrgetter
 
 from msgspec.structs import replace
 
 from taskq_broker.model.nodes import Node
 from taskq_protocol.messages import events
 from taskq_protocol.messages.nodes import GpuInfo, NodeReport
+
+READINGS = ("memory_used_mib", "utilization", "temperature", "power_watts")
+
+_of_a_gpu = attrgetter(*{*GpuInfo.__struct_fields__} - {*READINGS, "processes"})
+_of_a_node = attrgetter(*{*NodeReport.__struct_fields__} - {"gpus"})
+
+
+def is_only_readings(node: Node, report: NodeReport) -> bool:
+    """Whether a new report would change none of the three, which is so of nearly all."""
+    before = node.report
+    return (
+        not any(each.allocation.gpu_mib for each in node.tenants.values())
+        and _of_a_node(report) == _of_a_node(before)
+        and list(map(_of_a_gpu, report.gpus)) == list(map(_of_a_gpu, before.gpus))
+    )
 
 
 def report_events(node: Node, before: NodeReport) -> Iterator[events.Event]:

@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from taskq_broker.core import attempts, clock_jumps, services, silence, stopping, time_limits
 from taskq_broker.core.cluster import Cluster
 from taskq_broker.core.launching import launch_order
+from taskq_broker.core.node_events import READINGS, is_only_readings
 from taskq_broker.model.nodes import Node, NodeRecord, Tenant
 from taskq_protocol.messages import events
 from taskq_protocol.messages.attempts import (
@@ -72,6 +73,9 @@ def on_progress(cluster: Cluster, node: Node, news: Progress) -> None:
 
 
 def on_report(cluster: Cluster, node: Node, report: NodeReport) -> None:
+    if is_only_readings(node, report):
+        node.record.report = report
+        return
     with cluster.editing_node(node):
         node.record.report = _with_known_gpus(node, report)
     _follow_bars(cluster, node.name, report.bars)
@@ -162,7 +166,6 @@ def _with_known_gpus(node: Node, report: NodeReport) -> NodeReport:
 
 
 def _out_of_sight(gpu: GpuInfo, why: str) -> GpuInfo:
-    unread = dict.fromkeys(("memory_used_mib", "utilization", "temperature", "power_watts"))
-    known = replace(gpu, processes=[], **unread)
+    known = replace(gpu, processes=[], **dict.fromkeys(READINGS))
     excluded = gpu.state == "excluded"
     return known if excluded else replace(known, state="unhealthy", message=f"unhealthy: {why}")

@@ -25,10 +25,18 @@ def new_socket(kind: int) -> Socket:
 
 
 class Dealer:
-    """A connection that is writable only while the other side is there. TCP needs credentials."""
+    """A connection that is writable only while the other side is there. TCP needs credentials.
+
+    It needs no `pings` if its owner has heartbeats, and connects anew when they go unanswered.
+    """
 
     def __init__(
-        self, address: str, credentials: Credentials | None = None, *, events: int = 0
+        self,
+        address: str,
+        credentials: Credentials | None = None,
+        *,
+        events: int = 0,
+        pings: bool = True,
     ) -> None:
         self._address = address
         self.socket = socket = new_socket(zmq.DEALER)
@@ -42,7 +50,8 @@ class Dealer:
             socket.curve_publickey = bytes.fromhex(credentials.keys.public)
             socket.curve_secretkey = bytes.fromhex(credentials.keys.secret)
             socket.connect_timeout = _PING_MS
-            socket.heartbeat_ivl, socket.heartbeat_timeout = _PING_MS, _PING_TIMEOUT_MS
+            if pings:
+                socket.heartbeat_ivl, socket.heartbeat_timeout = _PING_MS, _PING_TIMEOUT_MS
             events |= zmq.EVENT_HANDSHAKE_FAILED_AUTH
         self.monitor: Socket | None = None
         if events:

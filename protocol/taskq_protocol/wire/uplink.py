@@ -30,12 +30,13 @@ class Uplink(Generic[T]):
         frames: codec.Decoder[T],
         *,
         tcp_only: bool = False,
+        pings: bool = True,
     ) -> None:
         self.key_refused = False
         self.on_reconnect: Callback = lambda: None
         self.on_connect: Callback = lambda: None
         self.destination = destination
-        self._loop, self._frames, self._tcp_only = loop, frames, tcp_only
+        self._loop, self._frames, self._tcp_only, self._pings = loop, frames, tcp_only, pings
         self._dealer: Dealer | None = None
 
     def open(self, on_frame: Callable[[T], None], on_drop: Callback = lambda: None) -> None:
@@ -65,7 +66,7 @@ class Uplink(Generic[T]):
         bearings, tcp = self.destination.bearings, self.destination.tcp_address
         if address := tcp if self._tcp_only else self.destination.reached:
             credentials = bearings.credentials if bearings and tcp else None
-            self._dealer = dealer = Dealer(address, credentials, events=_EVENTS)
+            self._dealer = dealer = Dealer(address, credentials, events=_EVENTS, pings=self._pings)
             assert dealer.monitor is not None
             self._loop.watch(dealer.socket, self._read)
             self._loop.watch(dealer.monitor, self._read_events)
