@@ -75,9 +75,22 @@ def test_invalid_field_is_named(field, value):
         calls.decode(submit_with(**{field: value}))
 
 
-def test_message_of_countless_containers_is_refused():
+@pytest.mark.parametrize("empty", [b"\x90", b"\x80", b"\xdc\0\0", b"\xdf\0\0\0\0"])
+def test_message_of_countless_containers_is_refused(empty):
+    count = limits.CONTAINERS_A_MESSAGE
+    junk = b"\xdd" + count.to_bytes(4) + empty * count
     with pytest.raises(codec.Malformed, match="lists and maps"):
-        calls.decode(wire({"type": "Ping"}, junk=[[]] * limits.CONTAINERS_A_MESSAGE))
+        calls.decode(wire({"type": "Ping"}, junk=None)[:-1] + junk)
+
+
+def test_message_of_countless_values_is_refused():
+    with pytest.raises(codec.Malformed, match="lists and maps"):
+        calls.decode(wire({"type": "Ping"}, junk=[[0] * (limits.VALUES_A_MESSAGE // 2)] * 2))
+
+
+def test_text_whose_bytes_look_like_containers_is_read():
+    text = "\u0410" * (limits.CONTAINERS_A_MESSAGE + 1)
+    assert calls.decode(submit_with(cwd=text)).request.spec.cwd == text
 
 
 def test_deep_nesting_is_refused():

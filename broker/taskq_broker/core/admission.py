@@ -93,12 +93,15 @@ def prepare(
     if array and singleton:  # its tasks all have the same name
         array = replace(array, limit=1)
     relayed = array is not None and relay_keeps_limit(cluster, caller.user, spec, array)
+    edges = (
+        (yield from checks.edges_for(cluster, request.dependencies)) if request.dependencies else ()
+    )
     submission = Submission(
         number=0,
         user=caller.user,
         template=Template(
             spec=spec,
-            edges=(yield from checks.edges_for(cluster, request.dependencies)),
+            edges=edges,
             is_array=array is not None,
             limit=array.limit if array and not relayed else None,
             relayed_limit=array.limit if array and relayed else None,
@@ -119,12 +122,14 @@ def prepare(
     cluster.confine(submission)
     limit = time_limits.of_a_new_job(cluster, caller, spec, force=request.force)
     demands = yield from _make_jobs(cluster, submission, array, limit, held=request.hold)
-    yield from checks.check_correspondence(cluster, submission, submission.template.edges)
+    if edges:
+        yield from checks.check_correspondence(cluster, submission, edges)
     for demand in demands:
         checks.check_demand(cluster, spec, demand, wait_for_node=request.wait_for_node)
         if cluster.pace.due(_JOBS_WORTH_A_CHECK):
             yield
-    _check_needs(ServiceChecks(cluster), submission, demands, request.wait_for_node)
+    if submission.needs:
+        _check_needs(ServiceChecks(cluster), submission, demands, request.wait_for_node)
     return Prepared(
         submission, environment, demands, prunings, request.origin, request.wait_for_node
     )
@@ -178,9 +183,7 @@ def _number(submission: Submission, number: int, more_edges: list[Edge]) -> None
 def _check_needs(
     services: ServiceChecks, submission: Submission, demands: Counter[Demand], wait_for_node: bool
 ) -> None:
-    if submission.needs:
-        edges = submission.template.edges
-        services.check_user(submission.user, edges, demands, fit=not wait_for_node)
+    services.check_user(submission.user, submission.template.edges, demands, fit=not wait_for_node)
 
 
 def _check_still_valid(cluster: Cluster, caller: Caller, batch: list[Prepared]) -> None:
@@ -192,7 +195,7 @@ def _check_still_valid(cluster: Cluster, caller: Caller, batch: list[Prepared]) 
     checks.check_quota(cluster, caller, sum(len(each.submission.jobs) for each in batch))
     own = {each.submission.number: each.submission for each in batch}
     services = ServiceChecks(cluster, own)
-    for each in batch:
+    for each in (each for each in batch if each.submission.needs):
         _check_needs(services, each.submission, each.demands, each.wait_for_node)
     doubtful = (each.submission for each in batch if each.prunings != cluster.prunings)
     for number in {edge.target.number for each in doubtful for edge in each.template.edges}:
@@ -217,7 +220,7 @@ def _admit(cluster: Cluster, caller: Caller, prepared: Prepared, *, in_bulk: boo
         cluster.adopt_unlinked(submission)
     else:
         cluster.adopt(submission)
-        if obstacle := blocking.obstacle(cluster, submission, None):
+        if submission.unmet and (obstacle := blocking.obstacle(cluster, submission, None)):
             blocking.begin(cluster, blocking.cancel_doomed(cluster, submission))
     return receipt(cluster, submission, obstacle)
 

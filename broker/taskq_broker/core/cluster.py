@@ -9,6 +9,7 @@ from taskq_broker.core.changes import Archive, Changes
 from taskq_broker.core.job_events import JobBefore, job_events
 from taskq_broker.core.node_events import availability, equipment, report_events
 from taskq_broker.core.steps import Pace, Steps, step
+from taskq_broker.model import likeness
 from taskq_broker.model.bars import Bars
 from taskq_broker.model.beginnings import Beginnings
 from taskq_broker.model.dependencies import (
@@ -248,13 +249,12 @@ class Cluster:
 
     def adopt(self, submission: Submission, edges: Iterable[Edge] | None = None) -> None:
         """Without `edges`, any `aftercorr` is spelled out later, in steps."""
-        self.submissions[submission.number] = submission
         self.confine(submission)
-        self._apply_experience(submission)
-        self.unfinished_by_user[submission.user] += submission.tally.unfinished
+        self._take_in(submission)
         if not submission.live:
             self.changes.updated[submission.number] = submission  # so that it leaves again
-        self.link(submission, edges or submission.template.edges)
+        if submission.template.edges:
+            self.link(submission, edges or submission.template.edges)
         self._await_begin(submission)
         self.scheduler.backlog.enter_all(submission, submission.jobs.values())
         self._meet_services(submission)
@@ -273,14 +273,19 @@ class Cluster:
 
     def adopt_unlinked(self, submission: Submission) -> None:
         """As `adopt`, for a new one. It enters the graph and the queue later, in steps."""
-        self.submissions[submission.number] = submission
-        self._apply_experience(submission)
-        self.unfinished_by_user[submission.user] += submission.tally.unfinished
+        self._take_in(submission)
         submission.unmet[None] = {UNLINKED: None}
         self.graph.unlinked.append(submission.number)
         self._await_begin(submission)
         self._meet_services(submission)
         self.namesakes.note(submission)
+
+    def _take_in(self, submission: Submission) -> None:
+        self.submissions[submission.number] = submission
+        if earlier := self.submissions.get(submission.number - 1):
+            likeness.share(submission, earlier)
+        self._apply_experience(submission)
+        self.unfinished_by_user[submission.user] += submission.tally.unfinished
 
     def _meet_services(self, submission: Submission) -> None:
         for job in submission.jobs.values() if submission.concerns_services else ():
@@ -292,7 +297,7 @@ class Cluster:
         """Services have changed what its jobs demand."""
         waiting = [job for job in submission.jobs.values() if job.waiting]
         self.scheduler.backlog.leave_all(submission, waiting)
-        submission.regroup(keeps, beside)
+        submission.adjust(keeps=keeps, beside=beside)
         self.scheduler.backlog.enter_all(submission, waiting)
         self.services.changed[submission.number] = submission
         self.scheduler.reconsider()
@@ -315,24 +320,28 @@ class Cluster:
     def confine(self, submission: Submission) -> None:
         """A node's word must not be enough to run a privileged job beside the broker."""
         voucher = submission.template.vouched_by
-        submission.doubted = voucher if voucher and self.is_privileged(submission.user) else None
+        is_doubted = voucher and self.is_privileged(submission.user)
+        submission.adjust(doubted=voucher if is_doubted else None)
 
     def reconsider(self, submission: Submission) -> None:
         """The GPUs or nodes that are barred to its work have changed."""
         waiting = [job for job in submission.jobs.values() if job.waiting]
         self.scheduler.backlog.leave_all(submission, waiting)
-        submission.shunned = self._barred_gpus(submission)
-        submission.bars = self.bars.on(submission.user, submission.number)
+        bars = self.bars.on(submission.user, submission.number)
+        submission.adjust(shunned=self._barred_gpus(submission), bars=bars)
         self.scheduler.backlog.enter_all(submission, waiting)
         self.scheduler.needs_pass = True
 
     def _apply_experience(self, submission: Submission) -> None:
-        submission.shunned = self._barred_gpus(submission, self.now.monotonic - _SAME_BATCH_SECONDS)
-        submission.bars = self.bars.on(submission.user, submission.number)
-        if self.scheduler.run_times.knows(submission):
-            submission.recognise()
+        submission.adjust(
+            shunned=self._barred_gpus(submission, self.now.monotonic - _SAME_BATCH_SECONDS),
+            bars=self.bars.on(submission.user, submission.number),
+            is_familiar=self.scheduler.run_times.knows(submission),
+        )
 
     def _barred_gpus(self, submission: Submission, since: float = -inf) -> tuple[GpuExclusion, ...]:
+        if not self.suspects.closed:
+            return ()
         closed = (each for each in self.suspects.closed.values() if each.since >= since)
         return exclusions(
             (each.gpu for each in closed if submission.work in each.barred), self.nodes

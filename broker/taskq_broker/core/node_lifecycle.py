@@ -109,7 +109,8 @@ def remove(cluster: Cluster, node: Node, why: str) -> int:
 def _follow_bars(cluster: Cluster, node: str, bars: tuple[Bar, ...]) -> None:
     users = cluster.bars.replace(node, bars)
     for each in cluster.submissions.values() if users else ():
-        if each.user in users and each.bars != cluster.bars.on(each.user, each.number):
+        had = each.circumstances.bars
+        if each.user in users and had != cluster.bars.on(each.user, each.number):
             cluster.reconsider(each)
 
 

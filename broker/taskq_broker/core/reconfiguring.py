@@ -45,5 +45,4 @@ def confine_anew(cluster: Cluster) -> None:
         waiting = [job for job in submission.jobs.values() if job.waiting]
         backlog.leave_all(submission, waiting)
         cluster.confine(submission)
-        submission.forget_demands()
         backlog.enter_all(submission, waiting)

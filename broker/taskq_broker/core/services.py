@@ -127,7 +127,7 @@ def _spread_keeping(cluster: Cluster, user: Submission) -> None:
             reached += ((each, True) for each in users if each)
         keeps = (submission.keeps | kept) - {submission.number}
         if keeps != submission.keeps:
-            cluster.regroup(submission, keeps, submission.beside)
+            cluster.regroup(submission, keeps, submission.circumstances.beside)
         elif submission is not user or len(reached) > 1:
             continue
         for edge in submission.template.edges:
@@ -138,12 +138,12 @@ def _spread_keeping(cluster: Cluster, user: Submission) -> None:
 def _confine(cluster: Cluster, user: Submission) -> None:
     """To the node of a service that listens only on loopback."""
     beside = cluster.services.confinement(user.needs)
-    if beside != user.beside:
+    if beside != user.circumstances.beside:
         cluster.regroup(user, user.keeps, beside)
     shut_out: dict[int, bool] = {}
     for job in [job for job in user.jobs.values() if job.waiting] if beside else ():
         demand = user.unbarred_demand_of(job)
-        if id(demand) not in shut_out or job.unfit_nodes or user.bars:
+        if id(demand) not in shut_out or job.unfit_nodes or user.circumstances.bars:
             shut_out[id(demand)] = cluster.scheduler.deadlocks.is_shut_out(demand)
         if shut_out[id(demand)]:
             cluster.finish(job, "cancelled", EndReason.DEPENDENCY, out_of_reach(beside))

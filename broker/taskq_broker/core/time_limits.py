@@ -45,6 +45,8 @@ def limits_for(config: BrokerConfig, *, shell: bool = False) -> Limits:
         bounds = (Bound(float(seconds), key) for key in keys if (seconds := getattr(config, key)))
         return min(bounds, default=None)
 
+    if not (config.default_time or config.max_time or shell):
+        return Limits()
     maxima = ("max_time", "max_shell_time") if shell else ("max_time",)
     return Limits(least("default_time", *maxima), least(*maxima))
 

@@ -8,7 +8,7 @@ from functools import lru_cache
 from msgspec import Struct
 from msgspec.structs import asdict, replace
 
-from taskq_broker.model.bars import Barred
+from taskq_broker.model.circumstances import Circumstances
 from taskq_broker.model.demand import Demand
 from taskq_broker.model.dependencies import Edge, services_among
 from taskq_broker.model.jobs import Job, Requirements
@@ -86,17 +86,12 @@ class Submission:
     unmet: dict[int | None, dict[Edge, None]] = field(default_factory=dict)
     placements_held: int = 0
     kept: int = 0  # by so many pieces of work that are under way
-    doubted: str | None = None  # the node on whose word alone a privileged user submitted it
+    circumstances: Circumstances = field(default=Circumstances(), init=False)  # see `adjust`
     counted_by: tuple[int, ...] = field(default=(), init=False)  # the services that know it a user
-    keeps: frozenset[int] = field(default=frozenset(), init=False)  # see Demand, as for the next
-    beside: tuple[str, ...] = field(default=(), init=False)
     users_keep: frozenset[int] = field(default=frozenset(), init=False)  # of a service
     _needs: tuple[int, ...] | None = field(default=None, init=False)
     _alternatives: tuple[Edge, ...] | None = field(default=None, init=False)
     _specs: dict[str, JobSpec] | None = field(default=None, init=False)  # by revision
-    _shunned: tuple[GpuExclusion, ...] = field(default=(), init=False)
-    _bars: tuple[Barred, ...] = field(default=(), init=False)
-    _is_familiar: bool = field(default=False, init=False)
     _shape: ArrayShape | None = field(default=None, init=False)
     _usual_demand: Demand | None = field(default=None, init=False)
     _other_demands: dict[object, Demand] | None = field(default=None, init=False)
@@ -119,7 +114,7 @@ class Submission:
     def needs(self) -> tuple[int, ...]:
         """The services that it uses."""
         if self._needs is None:
-            self._needs = services_among(self.template.edges)
+            self._needs = services_among(edges) if (edges := self.template.edges) else ()
         return self._needs
 
     @property
@@ -130,7 +125,7 @@ class Submission:
 
     @property
     def concerns_services(self) -> bool:
-        return bool(self.keeps or self.needs or self.template.spec.service)
+        return bool(self.circumstances.keeps or self.needs or self.template.spec.service)
 
     @property
     def work(self) -> Work:
@@ -150,39 +145,23 @@ class Submission:
         return self._shape
 
     @property
-    def shunned(self) -> tuple[GpuExclusion, ...]:
-        """The GPUs that it is kept off for now, since its work fails on them."""
-        return self._shunned
-
-    @shunned.setter
-    def shunned(self, gpus: tuple[GpuExclusion, ...]) -> None:
-        if gpus != self._shunned:
-            self._shunned, self._usual_demand, self._other_demands = gpus, None, None
+    def keeps(self) -> frozenset[int]:
+        return self.circumstances.keeps
 
     @property
-    def bars(self) -> tuple[Barred, ...]:
-        return self._bars
+    def shunned(self) -> tuple[GpuExclusion, ...]:
+        return self.circumstances.shunned
 
-    @bars.setter
-    def bars(self, bars: tuple[Barred, ...]) -> None:
-        if bars != self._bars:
-            self._bars, self._usual_demand, self._other_demands = bars, None, None
-
-    def recognise(self) -> None:
-        """Jobs of its name have run before. It must not be in the queue yet."""
-        self._is_familiar, self._usual_demand, self._other_demands = True, None, None
-
-    def regroup(self, keeps: frozenset[int], beside: tuple[str, ...]) -> None:
+    def adjust(self, **circumstances: object) -> None:
         """It must be out of the queue."""
-        self.keeps, self.beside, self._usual_demand, self._other_demands = keeps, beside, None, None
-
-    def forget_demands(self) -> None:
-        """What they are made from has changed. It must be out of the queue."""
-        self._usual_demand = self._other_demands = None
+        if (adjusted := replace(self.circumstances, **circumstances)) != self.circumstances:
+            self.circumstances = adjusted
+            self._forget_demands()
 
     def take(self, template: Template) -> None:
-        self.template, self._alternatives = template, None
-        self._needs = self._shape = self._usual_demand = self._other_demands = None
+        self.template = template
+        self._needs = self._alternatives = self._shape = None
+        self._forget_demands()
         if self._specs:
             self._specs = {n: it for n, it in self._specs.items() if n in template.revisions}
 
@@ -218,7 +197,7 @@ class Submission:
     def demand_of(self, job: Job) -> Demand:
         if job.unfit_nodes or (self.spec.upload and job.attempts):
             return self._demand_of(job)
-        if self._bars and str(job.id) in (each.job for each in self._bars):
+        if (bars := self.circumstances.bars) and str(job.id) in (each.job for each in bars):
             return self._demand_of(job)
         gpus = job.variation.gpus if job.variation else None
         revision = job.revision if self.template.revisions else None
@@ -233,7 +212,9 @@ class Submission:
     def unbarred_demand_of(self, job: Job) -> Demand:
         """For asking whether it can ever run."""
         demand = self.demand_of(job)
-        return demand._replace(unfit_nodes=tuple(job.unfit_nodes.items())) if self._bars else demand
+        if not self.circumstances.bars:
+            return demand
+        return demand._replace(unfit_nodes=tuple(job.unfit_nodes.items()))
 
     def unfinished_demands(self) -> set[Demand]:
         demands = map(self.demand_of, (job for job in self.jobs.values() if not job.ended))
@@ -291,6 +272,9 @@ class Submission:
         unmet = self.unmet.get(None, ())
         return not job.started or any(Edge("needs", JobId(each)) in unmet for each in self.needs)
 
+    def _forget_demands(self) -> None:
+        self._usual_demand = self._other_demands = None
+
     def _overflows(self, params: dict[str, str]) -> bool:
         """Only what the last release admitted can."""
         longest, words = max(map(len, params.values())), self.spec.command
@@ -306,17 +290,18 @@ class Submission:
 
     def _demand_of(self, job: Job) -> Demand:
         demand = self.demand_with(job, self.spec_of(job))
-        if not (self._shunned or self._bars or job.unfit_nodes):
+        shunned, bars = self.circumstances.shunned, self.circumstances.bars
+        if not (shunned or bars or job.unfit_nodes):
             return demand
-        barred = {each.node: each.why for each in self._bars if each.covers(job.id)}
+        barred = {each.node: each.why for each in bars if each.covers(job.id)}
         return demand._replace(
-            exclude_gpus=demand.exclude_gpus + self._shunned,
+            exclude_gpus=demand.exclude_gpus + shunned,
             unfit_nodes=tuple((barred | job.unfit_nodes).items()),
         )
 
     def demand_with(self, job: Job, spec: JobSpec) -> Demand:
         """Without the nodes and GPUs that it is kept off for now."""
-        needs = self.requirements_of(job, spec)
+        needs, circumstances = self.requirements_of(job, spec), self.circumstances
         return Demand(
             user=self.user,
             project=spec.project,
@@ -334,12 +319,12 @@ class Submission:
             grace=spec.grace,
             preemptible=spec.preemptible,
             on=nodes_for(job, spec),
-            doubted=self.doubted,
+            doubted=circumstances.doubted,
             service=self.number if spec.service else None,
             needs=self.needs,
-            keeps=self.keeps,
-            beside=self.beside,
-            name=spec.name if self._is_familiar and needs.gpus else None,
+            keeps=circumstances.keeps,
+            beside=circumstances.beside,
+            name=spec.name if circumstances.is_familiar and needs.gpus else None,
             features=needed_on_a_node(spec, needs.gpus)
             + ((ARRAY_LIMIT,) if self.template.relayed_limit else ()),
         )

@@ -16,6 +16,7 @@ from taskq.submit.env_option import read_variables
 from taskq.submit.environment import inherited_variables
 from taskq.submit.options import SubmitOptions
 from taskq.submit.submission import build_submission
+from taskq.submit.submitter import Submitter
 from taskq.upload.sending import Parcel
 from taskq.values import blaming, one_or_many
 from taskq_protocol import limits
@@ -78,6 +79,7 @@ def in_one_request(
     request = SubmitMany(environments=[], entries=[])
     defaults = _reusable(shared)
     positions: dict[Draft, int] = {}
+    submitter = Submitter()
     environments: dict[bool | None, int] = {}  # by whether it is clean, or None if it is empty
     with ExitStack() as snapshots:
         for position, draft in enumerate(drafts):
@@ -93,6 +95,7 @@ def in_one_request(
                     follows_drafts=bool(earlier),
                     away_home=away_home,
                     nodes=nodes,
+                    submitter=submitter,
                 )
                 submit = prepare(submit, draft.command)
                 is_empty = away_home or _chooses_its_variables(submit)
@@ -173,8 +176,10 @@ def _take_drafts(
     """Removes the dependencies on drafts of this request, which have no ids yet."""
     earlier = []
     for key, kind in DEPENDENCY_KINDS.items():
+        if key not in options:
+            continue
         others = []
-        for target in _items(options.get(key, ())):
+        for target in _items(options[key]):
             if isinstance(target, Draft) and target in positions:
                 earlier.append((kind, positions[target]))
             else:

@@ -6,20 +6,19 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from taskq import values
-from taskq.conditions import own_conditions, own_group
+from taskq.conditions import own_group
 from taskq.submit.arrays import parse_array, throttled
 from taskq.submit.command import Command, shell_argv, to_argv
 from taskq.submit.dependencies import DEPENDENCY_KINDS, depending_on, parse_dependency
 from taskq.submit.environment import (
-    current_umask,
     inherited_variables,
-    this_folder,
     visible_devices,
     working_folder,
 )
 from taskq.submit.naming import default_name
 from taskq.submit.options import SubmitOptions, flag, read_fields
 from taskq.submit.script_file import has_sbatch_lines, refuse_swept_scripts, text_for_nodes
+from taskq.submit.submitter import Submitter
 from taskq.text import OsText, wire_text
 from taskq_protocol import limits
 from taskq_protocol.errors import InvalidInput
@@ -47,16 +46,18 @@ def build_submission(
     follows_drafts: bool = False,
     away_home: str | None = None,
     nodes: "Callable[[], Sequence[NodeInfo]] | None" = None,
+    submitter: Submitter | None = None,
 ) -> Submit:
     """`relays` and `nodes` are asked only if the answer matters.
 
     Without `nodes`, a script's #SBATCH lines do not count there.
     """
+    submitter = submitter or Submitter()
     given: dict[str, Any] = {key: value for key, value in options.items() if value is not None}
     fields = read_fields(options) | relay_fields(given)
     max_running = fields.pop("max_running", None)
-    fields["cwd"] = working_folder(fields.get("cwd"))
-    fields["submitted_from"] = this_folder()
+    fields["cwd"] = working_folder(fields["cwd"]) if "cwd" in fields else submitter.cwd
+    fields["submitted_from"] = submitter.folder
     fields["stated"] = tuple(key for key in ("gpus", "cpus", "name") if key in given)
     array: ArraySpec | None
     if "file" in given:
@@ -80,9 +81,9 @@ def build_submission(
             raise InvalidInput("--sweep makes an array of its own", "leave out --array and --file")
         labels = [str(fields["name"]), str(fields.get("output"))]
         array = parse_sweep(given["sweep"], argv, labels, here=not given.get("on"))
-    shell: dict[str, Any] = {"umask": current_umask(), "away_home": away_home}
+    shell: dict[str, Any] = {"umask": submitter.umask, "away_home": away_home}
     if not away_home:
-        shell |= {"group": own_group(), "conditions": own_conditions()}
+        shell |= {"group": own_group(), "conditions": submitter.conditions}
     if fields.get("wants_upload"):
         fields["upload"] = Upload.planned(str(fields["cwd"]))
     spec = JobSpec(command=argv, **_those_of(JobSpec, shell | fields))

@@ -18,6 +18,7 @@ PROTOCOL_VERSION = 1
 
 _TOO_SMALL_TO_HARM = 64 << 10
 _HEAD_BYTES = 4096
+_BEGIN_NO_CONTAINER = bytes({*range(256)} - {*range(0x80, 0xA0), *range(0xDC, 0xE0)})
 _UNREADABLE = (ValueError, TypeError, OverflowError, msgpack.UnpackException)
 
 T = TypeVar("T")
@@ -121,9 +122,17 @@ def tag_of(data: bytes) -> str | None:
 
 
 def _decode_quickly(data: bytes, kind: type[T]) -> T:
-    if len(data) > _TOO_SMALL_TO_HARM:
+    if _may_exceed_the_budget(data):
         raise ValueError
     return msgspec.msgpack.decode(data, type=kind)
+
+
+def _may_exceed_the_budget(data: bytes) -> bool:
+    """Each value takes a byte at least, and only certain bytes begin a container."""
+    return len(data) > _TOO_SMALL_TO_HARM and (
+        len(data) > limits.VALUES_A_MESSAGE
+        or len(data.translate(None, _BEGIN_NO_CONTAINER)) > limits.CONTAINERS_A_MESSAGE
+    )
 
 
 def _call_id(data: bytes) -> str | None:
