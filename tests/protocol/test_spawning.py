@@ -68,3 +68,20 @@ def test_a_process_skips_only_the_freeing_of_its_objects(
     assert said in done.stderr
     assert done.stdout.split()[:2] == ["thread", "atexit"]
     assert not (at_once and "freed" in done.stdout)
+
+
+CLOSING = """
+import os
+from taskq_protocol.host.spawning import close_all_but
+
+for number in (7, 8, 9, 900):
+    os.dup2(1, number)
+ranges, real = [], os.closerange
+os.closerange = lambda low, high: (ranges.append(high - low), real(low, high))
+close_all_but(8, 1, 2, 8)
+print([number for number in range(1000) if os.path.exists(f"/proc/self/fd/{number}")], sum(ranges))
+"""
+
+
+def test_closing_descriptors_keeps_those_named_and_tries_none_past_the_last():
+    assert subprocess.check_output([sys.executable, "-c", CLOSING]) == b"[1, 2, 8] 898\n"

@@ -1,6 +1,8 @@
 """taskq on conda's Python. CONDA_TEST_PREFIXES lists environments in which it is installed."""
 
 import os
+import re
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -11,6 +13,7 @@ from tests.harness.requirements import require
 
 PREFIXES = [Path(each) for each in os.environ.get("CONDA_TEST_PREFIXES", "").split(":") if each]
 WANTED = "conda environments with taskq in CONDA_TEST_PREFIXES, as .ci/run makes them"
+ROOT, PACKAGES = Path(__file__).parents[2], ("agent", "broker", "cli", "client", "protocol")
 
 
 @pytest.fixture(params=PREFIXES or [None], ids=lambda prefix: prefix and prefix.name)
@@ -26,6 +29,16 @@ def test_chain_of_gpu_jobs(installed, sandbox):
     assert server.taskq("logs", "-f", b).stdout == "0,1\n"
     assert "A100" in server.taskq("nodes").stdout
     assert server.process("agent").exe().startswith(str(installed.parent))
+
+
+def test_it_has_all_that_taskq_uses_of_the_c_library(installed):
+    """It is built for glibc 2.17, as is the one file's, and so lacks such as `os.memfd_create`."""
+    sources = (path for name in PACKAGES for path in (ROOT / name).rglob("*.py"))
+    use = r"(?<![\w.`/])os\.\w+(?=\()"
+    calls = {call for path in sources for call in re.findall(use, path.read_text())}
+    assert "os.fork" in calls
+    program = "\n".join(["import os", *sorted(calls)])
+    subprocess.run([installed.with_name("python"), "-c", program], check=True)
 
 
 def test_job_through_slurm(installed, sandbox, slurm):

@@ -9,12 +9,12 @@ import select
 import socket
 from collections.abc import Callable
 from contextlib import suppress
-from itertools import pairwise
 from typing import NoReturn
 
 from taskq_agent.local.forks import rename_fork
 from taskq_agent.local.log_writer import PIECE_BYTES, LogWriter
 from taskq_agent.processes import COPIER_NAME
+from taskq_protocol.host.spawning import close_all_but
 
 _PIPE_BYTES = 1 << 20  # no pipe holds more
 
@@ -25,9 +25,7 @@ def run(pipes: Pipes, writer: LogWriter, keeper: socket.socket, kept: list[int])
     """Until no pipe has a writer, or the keeper says that the job has no process."""
     status = 1
     try:
-        for low, high in pairwise([-1, *sorted({*pipes, keeper.fileno(), *kept}), 1 << 16]):
-            if high > low + 1:
-                os.closerange(low + 1, high)
+        close_all_but(*pipes, keeper.fileno(), *kept)
         os.setsid()
         rename_fork(COPIER_NAME)
         _copy(pipes, writer, keeper)

@@ -19,14 +19,14 @@ from taskq_agent.local.kept_attempt import KeptAttempt
 from taskq_agent.local.supervision import WAKE
 from taskq_agent.local.temporary_folder import TemporaryFolder
 from taskq_agent.local.watchdog import Watchdog
-from taskq_protocol.host.spawning import adopt_orphans, set_process_name
+from taskq_protocol.host.spawning import adopt_orphans, close_all_but, set_process_name
 
 _SURVIVED = {signal.SIGUSR1, signal.SIGIO, signal.SIGTERM, signal.SIGINT, signal.SIGHUP}
 
 
 def main(arguments: list[str]) -> None:
     cgroups, *account = arguments
-    os.closerange(3, 1 << 16)
+    close_all_but(0, 1, 2)
     set_process_name("taskq-keeper")
     adopt_orphans()
     processes.mark_descendants()

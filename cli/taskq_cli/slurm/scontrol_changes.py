@@ -20,6 +20,7 @@ from taskq_cli.slurm.scontrol_targets import (
 )
 from taskq_cli.slurm.scontrol_update import update
 from taskq_cli.slurm.targets import Targets
+from taskq_protocol.host.spawning import close_all_but
 from taskq_protocol.messages.own_jobs import Origin
 from taskq_protocol.messages.reasons import WaitReason
 from taskq_protocol.messages.surveys import SurveyJobs
@@ -85,8 +86,7 @@ def _stop_once_we_have_exited(own: Origin) -> None:
         nothing = os.open(os.devnull, os.O_RDWR)
         for stream in range(3):  # our caller may be reading them to their end
             os.dup2(nothing, stream)
-        os.closerange(3, gone)
-        os.closerange(gone + 1, os.sysconf("SC_OPEN_MAX"))
+        close_all_but(0, 1, 2, gone)
         os.read(gone, 1)
         time.sleep(_LAST_WORDS_SECONDS)
         with suppress(TaskqError), open_client() as client:

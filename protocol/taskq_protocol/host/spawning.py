@@ -76,6 +76,19 @@ def own_file() -> str | None:
     return os.path.abspath(named) if named else None
 
 
+def close_all_but(*kept: int) -> None:
+    """conda's Python has no `close_range`, and makes a system call for each number in a range."""
+    try:
+        end = max(map(int, os.listdir("/proc/self/fd"))) + 1
+    except OSError:  # as in a container's mounts
+        end = 1 << 16
+    low = 0
+    for high in (*sorted(kept), end):
+        if high > low:
+            os.closerange(low, high)
+        low = high + 1
+
+
 def set_process_name(name: str) -> None:
     """Shows in `top`, and keeps a user's `pkill python` away from us."""
     _prctl(_PR_SET_NAME, name.encode())

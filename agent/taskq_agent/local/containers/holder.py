@@ -23,7 +23,7 @@ from taskq_agent.local.containers.storage import Storage
 from taskq_agent.local.forks import rename_fork
 from taskq_agent.local.programs import LaunchFailure
 from taskq_protocol.host.namespaces import keep_mounts_private
-from taskq_protocol.host.spawning import adopt_orphans
+from taskq_protocol.host.spawning import adopt_orphans, close_all_but
 
 _RUNTIMES: dict[str, type[Runtime]] = {"apptainer": Apptainer, "podman": Podman}
 _LOOK_SECONDS = 1.0
@@ -103,7 +103,7 @@ def hold(plan: Plan, variables: Mapping[str, str], node: str, keeper: socket.soc
     try:
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         line = Line(socket.socket(fileno=os.dup2(keeper.detach(), 3, inheritable=False)))
-        os.closerange(4, 1 << 16)
+        close_all_but(0, 1, 2, 3)
         os.setsid()
         os.chdir("/")
         os.umask(0o022)

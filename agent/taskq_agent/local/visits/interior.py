@@ -9,10 +9,10 @@ import signal
 import termios
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from itertools import pairwise
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from taskq_agent.local.forks import rename_fork
+from taskq_protocol.host.spawning import close_all_but
 
 if TYPE_CHECKING:
     from taskq_protocol.host.namespaces import Entrance
@@ -106,8 +106,7 @@ def fork_inside(name: str, steps: Steps, kept: int, run: Callable[[], int]) -> i
         for step in steps:
             step()
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-        for low, high in pairwise([2, kept, 1 << 16]):
-            os.closerange(low + 1, high)
+        close_all_but(0, 1, 2, kept)
         status = run()
     finally:
         os._exit(status)
