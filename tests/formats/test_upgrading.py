@@ -12,7 +12,8 @@ from tests.harness import eventually, processes, until
 from tests.harness.cluster import Cluster
 from tests.harness.personal import PersonalServer
 from tests.harness.release import released_taskq
-from tests.harness.shell import TASKQ
+from tests.harness.shell import TASKQ, Shell
+from tests.system.uploads.projects import project
 
 pytestmark = pytest.mark.on_sqlite
 
@@ -131,6 +132,23 @@ def test_job_that_the_release_relayed_outlives_the_upgrade(slurm, sandbox, relea
     gate.open()
     assert (job.wait().exit_code, job.logs(), len(gate.arrivals)) == (5, "before\nafter\n", 1)
     assert len(slurm.jobs()) == 1
+
+
+def test_snapshot_job_of_the_release_can_be_changed_and_retried(cluster, node, released):
+    folder = project(cluster.work / "project", {"job.sh": "echo frozen $NOTE; exit 3"})
+    shell = Shell(cluster.sandbox, cluster.home, executable=released)
+    job = cluster.client.job(shell.submit("--hold", "--snapshot", "sh", "job.sh", cwd=folder))
+    (folder / "job.sh").write_text("echo edited")
+
+    for options in ({}, {"snapshot": True}, {"unset": "snapshot"}):
+        with pytest.raises(Refused, match="has a snapshot of taskq 0"):
+            cluster.client.resubmit(job, **options)
+    first, log = cluster.submit("true"), folder / "job.log"
+    changes = {"on": node.name, "after": first, "env": {"NOTE": "changed"}, "output": log}
+    cluster.client.update(job, unset="hold", **changes)
+    assert (job.wait().exit_code, log.read_text()) == (3, "frozen changed\n")
+    cluster.client.retry(job, env={"NOTE": "again"})
+    assert (job.wait().exit_code, job.logs()) == (3, "frozen again\n")
 
 
 def test_job_goes_only_where_all_that_it_asks_is_known(slurm, sandbox, released):

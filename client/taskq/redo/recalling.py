@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from taskq.connection import Connection
 from taskq_protocol.messages.amendments import HOOK, SHELL_FUNCTIONS, USERS_HOOK, is_hooked
 from taskq_protocol.messages.requests import Recall, Recalled, RecalledPage, Submit
+from taskq_protocol.messages.specs import JobSpec
 
 
 def recall(connection: Connection, ids: list[str]) -> Iterator[Recalled]:
@@ -26,6 +27,11 @@ def has_own_text(request: Submit) -> bool:
     return SHELL_FUNCTIONS in request.spec.env or bool(request.array and request.array.variations)
 
 
+def runs_in_its_copy(spec: JobSpec) -> bool:
+    """As 0.1.0 queued a job with a snapshot: with its paths rewritten, and with no hook to call."""
+    return spec.snapshot is not None and f"{spec.cwd}/".startswith(f"{spec.snapshot}/")
+
+
 def as_typed(request: Submit) -> Submit:
     """Without its guards and its snapshot."""
     spec, array = request.spec, request.array
@@ -35,7 +41,7 @@ def as_typed(request: Submit) -> Submit:
         del variables[HOOK]
         if own := variables.pop(USERS_HOOK, None):
             variables[HOOK] = own
-    elif spec.snapshot:
+    elif spec.snapshot and not runs_in_its_copy(spec):
         command = command[1:]
     if spec.typed_text is not None:
         command = (*command[:-1], spec.typed_text)

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from taskq.connection import Connection
 from taskq.redo.amending import from_here, read_amendment
-from taskq.redo.recalling import as_typed, has_own_text, recall
+from taskq.redo.recalling import as_typed, has_own_text, recall, runs_in_its_copy
 from taskq.submit.arrays import parse_array, throttled
 from taskq.submit.command import Command
 from taskq.submit.dependencies import DEPENDENCY_KINDS
@@ -99,6 +99,11 @@ def _own_job(connection: Connection, id: str) -> Recalled:
         raise Refused(f"job {id} belongs to another user", "only its owner can resubmit it")
     if job.submit.spec.terminal_host:
         raise Refused(f"job {id} was a shell", "start another with `taskq shell`")
+    if runs_in_its_copy(job.submit.spec):
+        raise Refused(
+            f"job {id} has a snapshot of taskq 0.1.0's, which no other job can take over",
+            f"run it again with `taskq retry {id}`, or submit it anew",
+        )
     if (batch := job.submit.spec.batch) and batch.made_by != "sbatch":
         raise Refused(f"job {id} only held nodes for {batch.made_by}", f"run {batch.made_by} again")
     return job

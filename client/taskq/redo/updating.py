@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from taskq.connection import Connection
 from taskq.latest import Latest
 from taskq.redo.amending import from_here, read_amendment
-from taskq.redo.recalling import as_typed, has_own_text, recall
+from taskq.redo.recalling import as_typed, has_own_text, recall, runs_in_its_copy
 from taskq.submit.options import OPTIONS, Texts, flag
 from taskq.submit.script_file import has_sbatch_lines
 from taskq.submit.submission import check_submission, for_its_relays
@@ -74,7 +74,8 @@ def _prepare(
         with blaming(f"job {job.number}"):
             if derived := _derived(job.submit, amendment, relays):
                 amendment.derived[str(job.number)] = derived
-        frozen += [job.submit.spec] if job.submit.spec.snapshot else []
+        if (spec := job.submit.spec).snapshot and not runs_in_its_copy(spec):
+            frozen.append(spec)
     for spec in frozen:
         from taskq.snapshot.reusing import note_changes
 
