@@ -1,93 +1,90 @@
 """Records what this version stores, for later ones to open: `python -m tests.formats.record`.
 
-Run it once for each release, and never edit what it wrote. The keys in it guard nothing.
+Run it as root, last thing before a release, and never edit what it wrote. Until then, `--again`
+replaces this version's recording. The keys in it guard nothing.
 """
 
-import json
 import os
+import re
 import shutil
-import sqlite3
 import subprocess
+import sys
 import tempfile
-from contextlib import closing
 from pathlib import Path
 
-import psutil
+import pytest
 
-import taskq
-from taskq_cli.output import to_json
-from taskq_protocol.host.home import Home
-from tests.harness import eventually
-from tests.harness.shell import TASKQ
+from tests.formats import fields, record_lab, record_relays
+from tests.formats.recordings import FOLDER, NEWEST, write_json
+from tests.harness import gpus, postgresql, processes
+from tests.harness.sandbox import Sandbox
 
-CONFIG = """\
-[broker]
-keep_jobs = "36500d"
-
-[agent]
-allow_root = true
-cpus = 4
-resources = { io = 1 }
+_ROOT = Path("/srv")
+# In namespaces of its own, so that no name or path of this machine is recorded.
+_DISGUISE = f"""
+    cd "$1"; mkdir -m 755 srv
+    echo 00000000-0000-4000-8000-000000000000 >boot_id
+    echo 127.0.0.1 localhost lab >hosts
+    hostname lab
+    mount --bind boot_id /proc/sys/kernel/random/boot_id
+    mount --bind hosts /etc/hosts
+    mount --bind srv {_ROOT}
+    cd "$2"; exec "$3" -m tests.formats.record --into "$1/recording"
 """
+_SCENES = {
+    "lab": record_lab.on_sqlite,
+    "heads": record_lab.on_postgresql,
+    "relayed": record_relays.record,
+}
 
 
-def record(home, target):
-    home.config_file.write_text(CONFIG)
-    home.marker("managed").touch()
-    env = {**os.environ, "TASKQ_HOME": str(home.state)}
-    broker = subprocess.Popen([TASKQ, "broker", "--listen", "tcp://127.0.0.1:17570"], env=env)
-    with taskq.Client(home.state) as client:
-        join = ["--join", client.admin.invite(uses=2, expires="3650d"), "--name", "node1"]
-        agent = subprocess.Popen([TASKQ, "agent", *join], env=env)
-        eventually(lambda: client.ping().nodes_up)
-        _submit_history(client)
-        unreported = _submit(
-            client, "until [ -e $0 ]; do sleep 0.1; done; exit 7", home.state / "go"
-        )
-        eventually(lambda: unreported.info().state == "running")
-        keepers = psutil.Process(agent.pid).children()
-        agent.terminate()
-        agent.wait()
-        (home.state / "go").touch()
-        eventually(
-            lambda: any(b'"ended"' in each.read_bytes() for each in home.spool.glob("*.record"))
-        )
-        psutil.wait_procs(keepers, timeout=1)
-        jobs = [client.job(job.id).info() for job in client.jobs(all=True)]
-    broker.terminate()
-    broker.wait()
-
-    shutil.copytree(home.agent_state, target / "agent")
-    (target / "config.toml").write_text(CONFIG)
-    (target / "jobs.json").write_text(json.dumps(json.loads(to_json(jobs)), indent=1) + "\n")
-    dump(home.ledger, target / "ledger.sql")
+def record(target):
+    processes.adopt_orphans()
+    tools = _ROOT / "tools"
+    tools.mkdir()
+    for name, scene in _SCENES.items():
+        (_ROOT / name).mkdir()
+        (target / name).mkdir(parents=True)
+        sandbox = Sandbox(_ROOT / name, tools)
+        with pytest.MonkeyPatch.context() as monkeypatch:
+            sandbox.enter(monkeypatch)
+            gpus.hide_real_driver(tools, monkeypatch)
+            try:
+                scene(sandbox, monkeypatch, target / name)
+            finally:
+                sandbox.close()
+    write_json(target / "fields.json", fields.describe())
 
 
-def dump(database, target):
-    with closing(sqlite3.connect(database)) as db:
-        names = ("application_id", "user_version")
-        pragmas = [f"PRAGMA {n} = {db.execute(f'PRAGMA {n}').fetchone()[0]};" for n in names]
-        target.write_text("\n".join([*pragmas, *db.iterdump()]) + "\n")
+def record_in_disguise():
+    checkout = FOLDER.parents[1]
+    env = {"PATH": "/usr/sbin:/usr/bin:/sbin:/bin", "POSTGRESQL_TEST_BIN": postgresql.programs()}
+    with tempfile.TemporaryDirectory() as folder:
+        script = ["sh", "-ec", _DISGUISE, "-", folder, checkout, sys.executable]
+        subprocess.run(["unshare", "--mount", "--uts", *script], env=env, umask=0o022, check=True)
+        recording = Path(folder, "recording")
+        _refuse_any_mention(recording, checkout, sys.prefix, folder)
+        if NEWEST.exists():
+            shutil.rmtree(NEWEST)
+        shutil.copytree(recording, NEWEST)
 
 
-def _submit(client, text, *arguments, **options):
-    command = ["/bin/sh", "-c", text, *arguments]
-    return client.submit(command, cwd="/", clean_env=True, env={"NOTE": "kept"}, **options)
-
-
-def _submit_history(client):
-    done = _submit(client, "true", b"not \xff text", resource="io", mem="1G", time="1h")
-    failed = _submit(client, "exit 3", retries=1)
-    sweep = _submit(client, "test {n} = 1", sweep="n=1,2", name="sweep {n}")
-    client.wait([done, failed, sweep, _submit(client, "true", after=failed)])
-    _submit(client, "echo $NOTE $TASKQ_ARRAY_INDEX", array="4,5%1", hold=True, after=done)
-    _submit(
-        client, "true", gpus=0.5, gpu_model="A100", nodes=2, preemptible=True, wait_for_node=True
-    )
+def _refuse_any_mention(recording, *paths):
+    spellings = [it for path in paths for it in (str(path), os.fsencode(path).hex())]
+    for file in filter(Path.is_file, recording.rglob("*")):
+        if found := re.search("|".join(map(re.escape, spellings)), file.read_text("latin-1"), re.I):
+            sys.exit(f"{file.relative_to(recording)} names a path of this machine: {found[0]}")
 
 
 if __name__ == "__main__":
-    for name in ("HOME", "USER", "LOGNAME", "SHELL"):
-        os.environ.pop(name, None)
-    with tempfile.TemporaryDirectory(prefix="taskq-") as folder:
-        record(Home.at(folder), Path(__file__).with_name(f"v{taskq.__version__}"))
+    match sys.argv[1:]:
+        case ["--into", target]:
+            record(Path(target))
+        case [] if NEWEST.exists():
+            sys.exit(
+                f"{NEWEST.name} is recorded: raise the version, or if it is unreleased, --again"
+            )
+        case [] | ["--again"]:
+            record_in_disguise()
+        case _:
+            sys.exit(__doc__)

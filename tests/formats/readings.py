@@ -1,0 +1,83 @@
+"""What a lab's stored state says. The recorder keeps these, and the tests ask again."""
+
+import json
+from contextlib import closing
+from datetime import date
+
+import msgspec
+
+import taskq
+from taskq_broker.ledger import irrevocable
+from taskq_broker.ledger.backing_up import read_only
+from taskq_broker.ledger.store import Ledger
+from taskq_cli.output import to_json
+from taskq_protocol.host.home import Home
+from tests.harness.ledgers import in_postgresql
+
+# Of an unfinished job, these go by the time and by the nodes that are up.
+_WORKED_OUT = (
+    "message",
+    "expected_start",
+    "expected_end",
+    "estimated",
+    "blocked_by",
+    "blocking",
+    "warnings",
+    "usage",
+)
+
+
+def from_the_broker(client):
+    """As users see it, while no agent runs."""
+    found = {}
+    for job in client.jobs(all=True):
+        for id in filter(None, (job.array_id, job.id)):
+            found[f"job {id}"] = _job(client.job(id).info())
+    for node in _plain(client.nodes()):
+        kept = ("kind", "cpus", "memory_total_mib", "resources", "driver", "version")
+        gpus = [[gpu[key] for key in ("uuid", "model", "memory_total_mib")] for gpu in node["gpus"]]
+        found[f"node {node['name']}"] = {key: node[key] for key in kept} | {"gpus": gpus}
+    found |= {f"event {event.cursor}": _plain(event) for event in client.events()}
+    found["members"] = _plain(client.admin.members())
+    found["bookings"] = [it | {"in_the_way": {}} for it in _plain(client.bookings())]
+    found["heads"] = sorted(head.address for head in client.heads())
+    return found
+
+
+def from_the_files(root, url):
+    """What no view gives whole, while no broker runs."""
+    path = Home.at(root / "home").ledger
+    ledger = in_postgresql(url, path.parent) if url else Ledger(read_only(path), path)
+    with closing(ledger):
+        found = {
+            "key": ledger.keys().public,
+            "last number": ledger.last_number(),
+            "gpu time": list(ledger.gpu_time(0, date.max.toordinal())),
+            "spending": sorted(ledger.spending().items()),
+            "fair share": ledger.usage(),
+            "run times": {user: list(it.items()) for user, it in ledger.run_times().items()},
+            "reservation": ledger.reservation(),
+            "revocations": ledger.revocations(),
+            "drained": {node.name: node.drained_gpus for node in ledger.nodes()},
+            "irrevocable": irrevocable.load(path),
+        }
+    with taskq.Client(root / "laptop-of-alice") as laptop:
+        found["default notices"] = laptop.notices.default()
+    return msgspec.json.decode(msgspec.json.encode(found, order="deterministic"))
+
+
+def timed_log(shell, id):
+    return shell.taskq("logs", "--timestamps", id, env={"TZ": "UTC"}).stdout
+
+
+def _job(info):
+    job = {key: value for key, value in _plain(info).items() if value is not None}
+    if not info.ended:
+        for each in (job, *job["attempts"]):
+            for key in _WORKED_OUT:
+                each.pop(key, None)
+    return job
+
+
+def _plain(value):
+    return json.loads(to_json(value))
