@@ -5,7 +5,7 @@ import re
 from tests.harness.docs import DOCS
 
 ROOT = DOCS.parent
-PAGES = [ROOT / "README.md", *DOCS.glob("*.md"), *ROOT.glob("examples/*/README.md")]
+PAGES = [*ROOT.glob("*.md"), *DOCS.glob("*.md"), *ROOT.glob("examples/*/README.md")]
 
 
 def prose(page):
