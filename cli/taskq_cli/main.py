@@ -3,10 +3,10 @@
 It imports little until it knows which kind of command that is.
 """
 
-import signal
 import sys
 
 from taskq_cli.standard_streams import prepare_streams, settle_streams
+from taskq_cli.stopping import exit_code_of
 from taskq_protocol.errors import BrokerUnavailable, InvalidInput, TaskqError, WaitTimeout
 from taskq_protocol.host.spawning import exiting_at_once, importing, run_main
 from taskq_protocol.values.targets import without_targets
@@ -36,20 +36,10 @@ def run(arguments: list[str]) -> int:
         from taskq.text import tell
         from taskq_cli.root import invoke
 
-    try:
-        code = invoke(arguments)
-        sys.stdout.flush()
-    except TaskqError as error:
+    def report(error: TaskqError) -> int:
         tell("error", without_targets(error.message, arguments))
         if error.hint:
             tell("hint", without_targets(error.hint, arguments))
-        code = next(code for kind, code in _EXIT_CODES.items() if isinstance(error, kind))
-    except KeyboardInterrupt:
-        code = 128 + signal.SIGINT
-    except BrokenPipeError:
-        code = 128 + signal.SIGPIPE
-    except OSError as error:
-        cause = error.strerror or str(error)
-        tell("error", f"{error.filename}: {cause}" if error.filename else cause)
-        code = 1
-    return code
+        return next(code for kind, code in _EXIT_CODES.items() if isinstance(error, kind))
+
+    return exit_code_of(lambda: invoke(arguments), report)

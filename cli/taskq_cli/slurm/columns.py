@@ -15,6 +15,10 @@ _NAMED_WIDTH = 20
 _SIZE = r"(?P<right>\.?)(?P<width>#|[0-9]*)"
 
 
+def always(value: str) -> Callable[[object], str]:
+    return lambda _: value
+
+
 def _or_null(value: object) -> str:
     return "(null)" if value is None else str(value)
 

@@ -1,7 +1,6 @@
 """Runs one of Slurm's commands, and turns whatever stops it into an exit code."""
 
 import io
-import signal
 import sys
 from importlib import import_module
 from typing import NoReturn
@@ -10,6 +9,7 @@ from taskq import TaskqError
 from taskq_cli.slurm.errors import Failure, error, say, write
 from taskq_cli.slurm.version import VERSION_LINE
 from taskq_cli.standard_streams import prepare_streams, settle_streams
+from taskq_cli.stopping import exit_code_of
 from taskq_protocol.host.spawning import importing
 from taskq_protocol.slurm.launchers import COMMANDS
 
@@ -29,25 +29,17 @@ def run(arguments: list[str]) -> int:
         return 2
     sys.argv = list(arguments)
     try:
-        code = _invoke(arguments[0], arguments[1:])
-        sys.stdout.flush()
+        return exit_code_of(lambda: _invoke(arguments[0], arguments[1:]), _report)
     except Failure as failure:
         failure.report()
         return failure.code
-    except TaskqError as problem:
-        error(problem.message)
-        if problem.hint:
-            say(f"hint: {problem.hint}")
-        return 1
-    except KeyboardInterrupt:
-        return 128 + signal.SIGINT
-    except BrokenPipeError:
-        return 128 + signal.SIGPIPE
-    except OSError as problem:
-        cause = problem.strerror or str(problem)
-        error(f"{problem.filename}: {cause}" if problem.filename else cause)
-        return 1
-    return code
+
+
+def _report(problem: TaskqError) -> int:
+    error(problem.message)
+    if problem.hint:
+        say(f"hint: {problem.hint}")
+    return 1
 
 
 def _buffer_output() -> None:

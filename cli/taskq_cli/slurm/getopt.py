@@ -18,7 +18,7 @@ class Given:
     pairs: list[tuple[str, str | None]] = field(default_factory=list)
     operands: list[str] = field(default_factory=list)
 
-    def __contains__(self, name: str) -> bool:
+    def __contains__(self, name: object) -> bool:
         return any(each == name for each, _ in self.pairs)
 
     def every(self, name: str) -> list[str]:
@@ -26,6 +26,10 @@ class Given:
 
     def get(self, name: str) -> str | None:
         return next(reversed(self.every(name)), None)
+
+    def by_name(self) -> dict[str, str]:
+        """The last value of each. That of a switch is "true"."""
+        return {name: "true" if value is None else value for name, value in self.pairs}
 
     def over(self, others: Mapping[str, str]) -> "Given":
         """With those of the `others` that it does not give itself."""

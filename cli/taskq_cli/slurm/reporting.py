@@ -7,18 +7,7 @@ from collections.abc import Callable, Mapping
 from taskq_cli.slurm.errors import Failure
 from taskq_cli.slurm.finding import split_list
 from taskq_cli.slurm.getopt import Given
-from taskq_cli.slurm.version import VERSION_LINE
 from taskq_protocol.slurm.allocations import CLUSTER
-
-
-def answers_about_itself(given: Given, manual: str) -> bool:
-    if "help" in given or "usage" in given:
-        print(manual, end="")
-    elif "version" in given:
-        print(VERSION_LINE)
-    else:
-        return False
-    return True
 
 
 def refuse(given: Given, advice: Mapping[str, str]) -> None:
@@ -29,6 +18,11 @@ def refuse(given: Given, advice: Mapping[str, str]) -> None:
 
 def listed(given: Given, name: str) -> list[str]:
     return split_list(given.get(name) or "")
+
+
+def all_listed(given: Given, name: str) -> list[str]:
+    """For sacct, where an option that is repeated adds to its list."""
+    return split_list(",".join(given.every(name)))
 
 
 def is_our_cluster(name: str) -> bool:

@@ -12,13 +12,15 @@ import msgspec
 from taskq import InvalidInput, JobState
 from taskq_cli.slurm import accounts, reporting
 from taskq_cli.slurm.errors import Failure
-from taskq_cli.slurm.finding import Finder, job_ids, open_client, split_list
+from taskq_cli.slurm.finding import Finder, job_ids, open_client
 from taskq_cli.slurm.getopt import Given, Options
 from taskq_cli.slurm.records import Record
+from taskq_cli.slurm.reporting import all_listed
 from taskq_cli.slurm.sacct_fields import Row
 from taskq_cli.slurm.sacct_table import Table, print_field_names
 from taskq_cli.slurm.sacct_windows import Window, read_window
 from taskq_cli.slurm.states import OF_ATTEMPTS, state_of, taskq_states
+from taskq_cli.slurm.version import answers_about_itself
 from taskq_protocol.messages.surveys import SurveyJobs
 from taskq_protocol.slurm import hostlists
 
@@ -64,7 +66,7 @@ def run(arguments: list[str]) -> int:
     given = _OPTIONS.read(arguments)
     if given.operands:
         raise Failure("Unknown arguments:", *(f" {word}" for word in given.operands))
-    if reporting.answers_about_itself(given, _MANUAL):
+    if answers_about_itself(given, _MANUAL):
         return 0
     if "helpformat" in given:
         print_field_names()
@@ -88,12 +90,8 @@ def run(arguments: list[str]) -> int:
     return 0
 
 
-def _every(given: Given, name: str) -> list[str]:
-    return split_list(",".join(given.every(name)))
-
-
 def _request(given: Given, ids: list[str], window: Window) -> SurveyJobs:
-    users = [accounts.user_named(each) for each in _every(given, "user")]
+    users = [accounts.user_named(each) for each in all_listed(given, "user")]
     everyones = "allusers" in given or "-1" in users
     # A job that has ended since may have waited or run within the window.
     only_ends = window.states.isdisjoint({"PENDING", "RUNNING"}) and "duplicates" not in given
@@ -103,7 +101,7 @@ def _request(given: Given, ids: list[str], window: Window) -> SurveyJobs:
         states=states,
         users=[] if everyones else users,
         mine=not (everyones or users or ids or os.getuid() == 0),
-        names=_every(given, "name"),
+        names=all_listed(given, "name"),
         since=window.start,
         until=None if window.end == math.inf else window.end + 1,
     )
@@ -111,7 +109,7 @@ def _request(given: Given, ids: list[str], window: Window) -> SurveyJobs:
 
 def _steps(given: Given) -> _Steps:
     steps: _Steps = {}
-    for each in _every(given, "jobs"):
+    for each in all_listed(given, "jobs"):
         job, dot, step = each.partition(".")
         if not (ids := job_ids(job)) or (dot and not re.fullmatch(r"\w+", step)):
             raise Failure(f"sacct: fatal: Bad job/step specified: {each}", bare=True)
@@ -160,7 +158,8 @@ def _rows(row: Row, steps: _Steps, *, alone: bool) -> Iterator[Row]:
 
 
 def _filters(given: Given) -> Iterator[Callable[[Record], bool]]:
-    if (clusters := _every(given, "clusters")) and not any(map(reporting.is_our_cluster, clusters)):
+    clusters = all_listed(given, "clusters")
+    if clusters and not any(map(reporting.is_our_cluster, clusters)):
         yield lambda _: False
     labels: dict[str, Callable[[Record], list[str]]] = {
         "partition": lambda it: it.partition.split(","),
@@ -172,7 +171,7 @@ def _filters(given: Given) -> Iterator[Callable[[Record], bool]]:
         "group": lambda it: [it.account.group, str(it.account.gid)],
     }
     for name, labels_of in labels.items():
-        if wanted := _every(given, name):
+        if wanted := all_listed(given, name):
             yield _among(wanted, labels_of)
     if nodes := hostlists.expand(given.get("nodelist") or ""):
         yield _among(nodes, lambda it: it.nodes)

@@ -5,9 +5,9 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from taskq_cli.slurm.errors import Failure, command_name
-from taskq_cli.slurm.finding import split_list
 from taskq_cli.slurm.getopt import Given
 from taskq_cli.slurm.records import Record
+from taskq_cli.slurm.reporting import all_listed
 from taskq_cli.slurm.states import state_named
 from taskq_cli.slurm.wording import moment
 from taskq_protocol.slurm.moments import read_moment
@@ -70,7 +70,7 @@ def _read(text: str, now: datetime) -> float:
 
 def _states(given: Given) -> frozenset[str]:
     states = set()
-    for each in split_list(",".join(given.every("state"))):
+    for each in all_listed(given, "state"):
         if not (state := state_named(each)):
             message = f"{command_name()}: fatal: unrecognized job state value '{each}'"
             raise Failure(message, bare=True)

@@ -18,7 +18,7 @@ from taskq_cli.slurm.steps.options import Settings
 from taskq_cli.slurm.steps.requesting import own_variables, patience_of
 from taskq_cli.slurm.steps.shaping import value_of
 from taskq_cli.slurm.submitting import DECLARED, sbatch_options
-from taskq_cli.slurm.version import VERSION_LINE
+from taskq_cli.slurm.version import answers_about_itself
 from taskq_protocol.host.spawning import own_command, shell_status
 from taskq_protocol.messages.reasons import EndReason
 from taskq_protocol.slurm.launcher_folder import ENTRY, first_on, make_launchers
@@ -26,11 +26,12 @@ from taskq_protocol.slurm.sbatch import overlaid
 from taskq_protocol.slurm.variables import sbatch_variables, yielding_to
 from taskq_protocol.values.job_variables import STANDARD_PATH
 
-_USAGE = """\
+_MANUAL = """\
 Usage: salloc [OPTION]... [COMMAND [ARGUMENT]...]
 
 Holds a job's nodes while COMMAND, or a shell, runs here. srun starts tasks on them.
-taskq's manual lists the options, under "Coming from Slurm"."""
+taskq's manual lists the options, under "Coming from Slurm".
+"""
 _OWN = "bell no-bell no-shell I,immediate=? K,kill-command=? x11=?"
 _NOT_OF_THE_JOB = ("bell", "no-bell", "no-shell", "immediate", "kill-command", "quiet", "verbose")
 _ONLY_OF_SBATCH = {
@@ -42,9 +43,8 @@ _ONLY_OF_SBATCH = {
 
 def run(arguments: list[str]) -> int:
     given = Options(_declared()).read(arguments, stop_at_operand=True, code=255)
-    typed = {name: "true" if it is None else it for name, it in given.pairs}
-    if {"help", "usage", "version"} & typed.keys():
-        print(VERSION_LINE if "version" in typed else _USAGE)
+    typed = given.by_name()
+    if answers_about_itself(typed, _MANUAL):
         return 0
     if "x11" in typed:
         raise Failure("--x11 is not supported by taskq")

@@ -15,6 +15,7 @@ from taskq_cli.slurm.getopt import Given, Options
 from taskq_cli.slurm.records import Record
 from taskq_cli.slurm.states import state_named, taskq_states
 from taskq_cli.slurm.targets import DENIED, UNFINISHED, UNKNOWN, Targets, ids_of
+from taskq_cli.slurm.version import answers_about_itself
 from taskq_protocol import limits
 from taskq_protocol.messages.batch_requests import JobSignal
 from taskq_protocol.messages.jobs import JobState
@@ -57,7 +58,7 @@ class _Operand(NamedTuple):
 
 def run(arguments: list[str]) -> int:
     given = _OPTIONS.read(arguments)
-    if reporting.answers_about_itself(given, _HELP):
+    if answers_about_itself(given, _HELP):
         return 0
     given.pairs[:0] = _from_variables()
     reporting.refuse(given, {"sibling": "it has no federations"})

@@ -6,6 +6,7 @@ from taskq_cli.slurm import reporting, scontrol_show
 from taskq_cli.slurm.errors import Failure
 from taskq_cli.slurm.getopt import Given, Options
 from taskq_cli.slurm.scontrol_changes import VERBS
+from taskq_cli.slurm.version import answers_about_itself
 
 _OPTIONS = Options(
     """a,all M,clusters,cluster= d,details federation F,future h,help hide json local o,oneliner
@@ -39,7 +40,7 @@ Usage: scontrol [-o] [-d] [-Q] VERB ...
 
 def run(arguments: list[str]) -> int:
     given = _OPTIONS.read(arguments)
-    if reporting.answers_about_itself(given, _MANUAL):
+    if answers_about_itself(given, _MANUAL):
         return 0
     reporting.refuse(given, _REFUSED)
     reporting.check_clusters(given)

@@ -13,7 +13,7 @@ from taskq_cli.slurm.errors import Failure
 from taskq_cli.slurm.finding import MIN_JOB_AGE, Finder, job_ids, lately, open_client
 from taskq_cli.slurm.getopt import Given
 from taskq_cli.slurm.nodes import read_nodes
-from taskq_cli.slurm.reservations import name_of, of_booking
+from taskq_cli.slurm.reservations import NO_RESERVATIONS, name_of, of_booking, reservations_of
 from taskq_cli.slurm.version import SLURM_VERSION
 from taskq_cli.slurm.wording import moment
 from taskq_protocol import limits
@@ -138,11 +138,11 @@ def _sorted_host_list(text: str | None, _: Given) -> None:
 
 def _reservations(name: str | None, given: Given) -> None:
     with open_client() as client:
-        bookings = [each for node in client.nodes() for each in node.bookings]
+        bookings = reservations_of(client)
     wanted = [each for each in bookings if name in (None, name_of(each))]
     if name and not wanted:
         raise _not_found(f"Reservation {name}")
-    _print(list(map(of_booking, wanted)), given, if_none="No reservations in the system")
+    _print(list(map(of_booking, wanted)), given, if_none=NO_RESERVATIONS)
 
 
 # Each with the fewest of its letters that stand for it.

@@ -11,7 +11,9 @@ from taskq_cli.slurm.finding import open_client
 from taskq_cli.slurm.getopt import Given, Options, from_variables
 from taskq_cli.slurm.nodes import Node, read_nodes
 from taskq_cli.slurm.reporting import listed
+from taskq_cli.slurm.reservations import print_reservations, reservations_of
 from taskq_cli.slurm.sinfo_fields import FIELDS, Line, is_of_partitions, is_parting
+from taskq_cli.slurm.version import answers_about_itself
 from taskq_protocol.slurm import hostlists
 
 _OPTIONS = Options(
@@ -60,6 +62,7 @@ Lists taskq's own nodes by partition, as Slurm would. A LIST has commas between 
   -N, --Node              a line for each node
   -s, --summarize         a line for each partition
   -R, --list-reasons      why nodes take no jobs
+  -T, --reservation       bookings, in the place of nodes
   -l, --long              with more fields
   -o, --format=FORMAT     as in '%P %.6D %G'
   -O, --Format=FIELDS     as in NodeList,Gres:30,GresUsed
@@ -71,13 +74,14 @@ Lists taskq's own nodes by partition, as Slurm would. A LIST has commas between 
 
 def run(arguments: list[str]) -> int:
     given = _OPTIONS.read(arguments).over(from_variables(_VARIABLES, os.environ))
-    if reporting.answers_about_itself(given, _MANUAL):
+    if answers_about_itself(given, _MANUAL):
         return 0
     reporting.refuse(given, _REFUSED)
     if given.operands:
         raise Failure(f"Unrecognized option: {given.operands[0]}")
     if "reservation" in given:
-        print("No reservations in the system")
+        with open_client() as client:
+            print_reservations(reservations_of(client), header="noheader" not in given)
         return 0
     columns, filters = _columns(given), list(_filters(given))
     usual_order = "N" if "Node" in given else "E" if "list-reasons" in given else "#P,-t"

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from taskq.submit.slurm.partitions import Partition
-from taskq_cli.slurm.columns import Field, Fields
+from taskq_cli.slurm.columns import Field, Fields, always
 from taskq_cli.slurm.errors import error
 from taskq_cli.slurm.nodes import STATES, Node, gres_text
 from taskq_cli.slurm.version import SLURM_VERSION
@@ -26,10 +26,6 @@ _CONSTANT = f"""Available|a|AVAIL|up
     Disk|d|TMP_DISK|0 Cores|Y|CORES|1 Threads|Z|THREADS|1 CPUsLoad|O|CPU_LOAD|N/A Port||PORT|0
     TimeStamp|H|TIMESTAMP|Unknown Extra||EXTRA|(null)
     Comment||COMMENT|(null) Cluster|V|CLUSTER|N/A Version|v|VERSION|{SLURM_VERSION}"""
-
-
-def _always(value: str) -> Callable[[Line], str]:
-    return lambda _: value
 
 
 def _alike(value: Callable[[Node], Any], empty: Any = None) -> Callable[[Line], Any]:
@@ -141,7 +137,7 @@ _LIMITS: list[Field[Line]] = [
     Field("DefaultTime", "L", "DEFAULTTIME", lambda it: _limit(it.partition.default_time, "n/a")),
 ]
 _CONSTANTS: list[Field[Line]] = [
-    Field(name, letter, header, _always(value))
+    Field(name, letter, header, always(value))
     for name, letter, header, value in (word.split("|") for word in _CONSTANT.split())
 ]
 

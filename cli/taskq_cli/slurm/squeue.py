@@ -13,6 +13,7 @@ from taskq_cli.slurm.records import Record
 from taskq_cli.slurm.reporting import listed
 from taskq_cli.slurm.squeue_fields import job_fields
 from taskq_cli.slurm.states import CODES, state_named, taskq_states
+from taskq_cli.slurm.version import answers_about_itself
 from taskq_protocol.messages.surveys import SurveyJobs
 from taskq_protocol.slurm import hostlists
 
@@ -58,7 +59,7 @@ Lists taskq's jobs as Slurm would. A LIST has commas between its items.
 
 def run(arguments: list[str]) -> int:
     given = _OPTIONS.read(arguments).over(from_variables(_VARIABLES, os.environ))
-    if reporting.answers_about_itself(given, _MANUAL):
+    if answers_about_itself(given, _MANUAL):
         return 0
     reporting.refuse(given, _REFUSED)
     fields = job_fields("M" if "noconvert" in given else None)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import Any
 
-from taskq_cli.slurm.columns import Field, Fields
+from taskq_cli.slurm.columns import Field, Fields, always
 from taskq_cli.slurm.errors import error
 from taskq_cli.slurm.records import Record
 from taskq_cli.slurm.states import CODES, exit_of
@@ -37,10 +37,6 @@ _UNSET = {
 }
 
 
-def _always(value: str) -> Callable[[Record], str]:
-    return lambda _: value
-
-
 def _option(name: str, prefix: str = "") -> Callable[[Record], str | None]:
     return lambda it: (written := it.option(name)) and prefix + written
 
@@ -64,7 +60,7 @@ def _wait_status(record: Record) -> int:
 
 def _unset() -> list[Field[Record]]:
     words = ((value, it.split(":")) for value, text in _UNSET.items() for it in text.split())
-    return [Field(name, letter, header, _always(value)) for value, (name, letter, header) in words]
+    return [Field(name, letter, header, always(value)) for value, (name, letter, header) in words]
 
 
 def _fields(unit: str | None) -> list[Field[Record]]:
@@ -84,7 +80,7 @@ def _fields(unit: str | None) -> list[Field[Record]]:
         Field("UserID", "U", "UID", lambda it: it.account.uid),
         Field("GroupName", "g", "GROUP", lambda it: it.account.group),
         Field("GroupID", "G", "GROUP", lambda it: it.account.gid),
-        Field("Cluster", "", "CLUSTER", _always(CLUSTER)),
+        Field("Cluster", "", "CLUSTER", always(CLUSTER)),
         Field("Partition", "P", "PARTITION", lambda it: it.partition),
         Field("Account", "a", "ACCOUNT", _option("account")),
         Field("QOS", "q", "QOS", lambda it: it.qos),
@@ -123,7 +119,7 @@ def _fields(unit: str | None) -> list[Field[Record]]:
         Field("NumTasks", "", "TASKS", lambda it: it.task_count),
         Field("NTPerNode", "", "NTASKS_PER_NODE", _option("ntasks-per-node"), _or("0")),
         Field("cpus-per-task", "", "CPUS_PER_TASK", lambda it: it.cpus_per_task),
-        Field("SCT", "z", "S:C:T", _always("*:*:*")),
+        Field("SCT", "z", "S:C:T", always("*:*:*")),
         Field("MinMemory", "m", "MIN_MEMORY", lambda it: it.least_memory, lambda n: size(n, unit)),
         Field("tres-alloc", "", "TRES_ALLOC", lambda it: pairs(it.resources(unit))),
         Field("tres-per-node", "b", "TRES_PER_NODE", lambda it: it.gres, _or("N/A")),

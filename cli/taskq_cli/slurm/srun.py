@@ -10,15 +10,16 @@ from taskq_cli.slurm.steps.finding import by_a_tether, enclosing_job, ways_to
 from taskq_cli.slurm.steps.options import Settings
 from taskq_cli.slurm.steps.requesting import from_away, own_variables, patience_of, step_request
 from taskq_cli.slurm.steps.session import Session
-from taskq_cli.slurm.version import VERSION_LINE
+from taskq_cli.slurm.version import answers_about_itself
 from taskq_protocol.host.spawning import set_process_name
 from taskq_protocol.messages.steps import StartStep
 
-_USAGE = """\
+_MANUAL = """\
 Usage: srun [OPTION]... COMMAND [ARGUMENT]...
 
 Starts tasks on the nodes of the job that it is in, or of a new job.
-taskq's manual lists the options, under "Coming from Slurm"."""
+taskq's manual lists the options, under "Coming from Slurm".
+"""
 # They describe the job that srun is in, and so say nothing of another.
 _OF_THE_JOB = ("SLURM_N", "SLURM_JOB_NUM", "SLURM_GPUS_", "SLURM_CPUS_", "SLURM_DISTRIBUTION")
 
@@ -26,8 +27,7 @@ _OF_THE_JOB = ("SLURM_N", "SLURM_JOB_NUM", "SLURM_GPUS_", "SLURM_CPUS_", "SLURM_
 def run(arguments: list[str]) -> int:
     set_process_name("srun")
     typed, command = options.read_line(arguments)
-    if {"help", "usage", "version"} & typed.keys():
-        print(VERSION_LINE if "version" in typed else _USAGE)
+    if answers_about_itself(typed, _MANUAL):
         return 0
     if typed.get("mpi") == "list":
         print("MPI plugin types are...\n\tnone", file=sys.stderr)

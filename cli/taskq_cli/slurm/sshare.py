@@ -1,7 +1,8 @@
 """`sshare`, which programs ask for a user's accounts when sacctmgr lists none."""
 
-from taskq_cli.slurm import associations, reporting
+from taskq_cli.slurm import associations
 from taskq_cli.slurm.getopt import Options
+from taskq_cli.slurm.version import answers_about_itself
 
 _OPTIONS = Options(
     """A,accounts= a,all M,clusters= o,format= help l,long h,n,noheader m,partition p,parsable
@@ -16,4 +17,4 @@ Lists nothing, since taskq has no associations. It is for programs that ask befo
 
 def run(arguments: list[str]) -> int:
     given = _OPTIONS.read(arguments)
-    return 0 if reporting.answers_about_itself(given, _MANUAL) else associations.list_none(given)
+    return 0 if answers_about_itself(given, _MANUAL) else associations.list_none(given)

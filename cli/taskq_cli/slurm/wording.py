@@ -1,6 +1,7 @@
 """Times, sizes and lists of tasks, as Slurm prints them."""
 
 import os
+from collections.abc import Iterable
 from datetime import date, datetime
 from itertools import groupby, pairwise
 
@@ -54,7 +55,12 @@ def task_list(tasks: list[int]) -> str:
     steps = {later - earlier for earlier, later in pairwise(tasks)}
     if len(tasks) >= _STEPPED_FROM and len(steps) == 1 and steps != {1}:
         return f"{tasks[0]}-{tasks[-1]}:{steps.pop()}"
-    runs = ([n for _, n in run] for _, run in groupby(enumerate(tasks), lambda it: it[1] - it[0]))
+    return ranges(tasks)
+
+
+def ranges(numbers: Iterable[int]) -> str:
+    """As 0-2,5."""
+    runs = ([n for _, n in run] for _, run in groupby(enumerate(numbers), lambda it: it[1] - it[0]))
     return ",".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs)
 
 

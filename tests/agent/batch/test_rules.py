@@ -173,6 +173,12 @@ def test_a_bad_value_is_named(option):
         request(option)
 
 
+@pytest.mark.parametrize("option", ["", "-w n1,n2 -n3", "-w n1,n2 -n1k"])
+def test_an_arbitrary_distribution_names_a_node_for_each_task(option):
+    with pytest.raises(Failure, match="a node for each task"):
+        request(f"-m arbitrary {option}")
+
+
 def test_each_task_has_its_line_of_a_multi_prog_file(tmp_path):
     (tmp_path / "tasks").write_text("# ranks\n0 head\n1,3-4 work '%t %o'\n* idle\n")
     programs = request(f"--multi-prog {tmp_path}/tasks").programs

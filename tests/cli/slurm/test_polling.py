@@ -59,6 +59,11 @@ def test_ordinary_jobs_are_listed_from_their_start_to_their_end(cluster, node, s
     assert say("sinfo -s")[1].split() == ["all*", "up", "infinite", "1/0/0/1", "node1"]
     for options in ("", "-l", "-N", "-Nl", "-o %all"):
         assert "node1" in say(f"sinfo {options}")[-1]
+    assert say("sinfo -T") == ["No reservations in the system"]
+    cluster.client.book("node1", from_="1d", until="3d", maintenance=True)
+    heading, booked = (line.split() for line in say("sinfo -T"))
+    assert heading == ["RESV_NAME", "STATE", "START_TIME", "END_TIME", "DURATION", "NODELIST"]
+    assert (booked[:2], booked[-1]) == (["booking_1", "INACTIVE"], "node1")
     cluster.client.admin.drain("node1", why="new fans")
     assert say("sinfo -Rh")[0].split() == ["new", "fans", ME, "Unknown", "node1"]
     assert "JobState=FAILED" in say("scontrol -o show job 1")[0].split()

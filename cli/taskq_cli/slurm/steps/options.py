@@ -66,7 +66,7 @@ _OF_GPUS = {"gres", "gpus", "gpus-per-node", "gpus-per-task", "ntasks-per-gpu"}
 def read_line(arguments: list[str]) -> tuple[Settings, list[str]]:
     """Its options, and its command."""
     given = _OPTIONS.read(arguments, stop_at_operand=True, code=255)
-    return {name: "true" if it is None else it for name, it in given.pairs}, given.operands
+    return given.by_name(), given.operands
 
 
 def in_effect(typed: Settings, variables: Mapping[str, str]) -> Settings:

@@ -8,7 +8,6 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
-from itertools import groupby
 
 from taskq.shell import console
 from taskq.shell.sender import Sender
@@ -16,6 +15,7 @@ from taskq.text import printable
 from taskq_cli.slurm.errors import Failure, error
 from taskq_cli.slurm.steps.files import Files
 from taskq_cli.slurm.steps.options import Settings
+from taskq_cli.slurm.wording import ranges
 from taskq_protocol.errors import Refused, StreamBroken
 from taskq_protocol.messages import steps as said
 from taskq_protocol.messages.steps import Placed, StartStep, TasksEnded
@@ -194,6 +194,5 @@ def _readable_on_a_signal() -> Iterator[int]:
 
 def _tasks(ids: Iterable[int]) -> str:
     """As in `tasks 0-2,5`."""
-    runs = [[id for _, id in run] for _, run in groupby(enumerate(ids), lambda it: it[1] - it[0])]
-    text = ",".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs)
+    text = ranges(ids)
     return f"task {text}" if text.isdigit() else f"tasks {text}"

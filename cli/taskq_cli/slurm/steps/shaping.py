@@ -48,7 +48,7 @@ def shape_of(settings: Settings, typed: Settings, warn: Callable[[str], None]) -
     include = _hosts(settings, "nodelist") + _hosts(settings, "nodefile")
     distribution = value_of(settings, "distribution", _distribution) or "block"
     if distribution == "arbitrary":
-        if not include or int(typed.get("ntasks", 0)) not in (0, len(include)):
+        if not include or ("ntasks" in typed and tasks != len(include)):
             raise Failure("--distribution=arbitrary needs a --nodelist with a node for each task")
         tasks, least, most = len(include), None, None
     gpus, gpus_per_node = value_of(settings, "gpus", _gpus), _gpus_per_node(settings)
