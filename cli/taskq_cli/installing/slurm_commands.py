@@ -2,14 +2,12 @@
 
 import os
 import shlex
-import sys
 from pathlib import Path
 from typing import NamedTuple
 
 from taskq import InvalidInput, Refused
-from taskq_cli.installing import releases
+from taskq_cli.installing.lasting import lasting_command
 from taskq_protocol.host.files import write_durably
-from taskq_protocol.host.spawning import own_file
 from taskq_protocol.slurm.launchers import COMMANDS, is_launcher, launcher_text, on_path
 
 
@@ -33,7 +31,7 @@ def write(folder: Path) -> None:
             "choose another folder, and put it first on your PATH; nothing was changed",
         )
     folder.mkdir(parents=True, exist_ok=True)
-    start = [*_lasting_command(), "--slurm"]
+    start = [*lasting_command(), "--slurm"]
     for name in COMMANDS:
         text = launcher_text(name, start, otherwise=["taskq", "--slurm"])
         write_durably(folder / name, os.fsencode(text), 0o755)
@@ -41,16 +39,6 @@ def write(folder: Path) -> None:
 
 def _is_foreign(file: Path) -> bool:
     return file.is_symlink() or (file.exists() and not is_launcher(file))
-
-
-def _lasting_command() -> list[str]:
-    """Links are not followed: an upgrade points them elsewhere, and deletes what they led to."""
-    program = Path(own_file() or sys.argv[0]).absolute()
-    if program.is_relative_to(releases.ROOT):
-        return [str(releases.COMMAND)]
-    if program.suffix != ".py" and program.is_file() and os.access(program, os.X_OK):
-        return [str(program)]
-    return [sys.executable, "-P", "-m", "taskq_cli"]
 
 
 def standing(folder: Path, path: str) -> Standing:

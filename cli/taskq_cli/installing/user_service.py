@@ -1,12 +1,12 @@
 """The personal server as a unit of the user's own systemd, so that it starts at boot."""
 
 import os
-import sys
 from contextlib import suppress
 from pathlib import Path
 from string import Template
 
 from taskq.personal import PersonalServer, find_user_manager
+from taskq_cli.installing.lasting import lasting_command
 from taskq_cli.installing.programs import run
 from taskq_cli.installing.unit import Unit, require_systemd
 from taskq_protocol.errors import TaskqError
@@ -28,7 +28,7 @@ def install(server: PersonalServer) -> None:
     unit, marker = _unit(), server.home.marker("has-unit")
     text = Template(unit.template).substitute(
         marker=str(marker).replace("%", "%%"),
-        taskq=" ".join(map(_quoted, _own_command())),
+        taskq=" ".join(map(_quoted, lasting_command())),
         environment=" ".join(_quoted(f"{name}={value}") for name, value in _environment().items()),
     )
     server.home.state.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -69,13 +69,6 @@ def _require_lingering() -> None:
                 "under a user unit, systemd would end your jobs when you log out",
                 f"have an administrator run `loginctl enable-linger {user}`; {_WITHOUT}",
             ) from None
-
-
-def _own_command() -> list[str]:
-    """As the user named it, links and all, so that the unit follows upgrades."""
-    if sys.argv[0].endswith("__main__.py"):
-        return [sys.executable, "-m", "taskq_cli"]
-    return [os.path.abspath(sys.argv[0])]
 
 
 def _environment() -> dict[str, str]:

@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 
 from taskq import Refused
-from taskq_cli.installing import slurm_commands
+from taskq_cli.installing import releases, slurm_commands
+from taskq_cli.installing.lasting import lasting_command
 from taskq_protocol.slurm.launchers import COMMANDS, launcher_text
 from tests.harness.shell import TASKQ
 from tests.harness.slurm import Slurm, SlurmOverSsh
@@ -46,6 +47,20 @@ def test_it_writes_commands_that_work_and_says_what_comes_first(tmp_path):
     assert run(folder / "sinfo", "--version").stdout == VERSION
     assert slurm_commands.standing(folder, f"{folder}:{real.parent}") == (True, None, str(real))
     assert slurm_commands.standing(folder, str(tmp_path)) == (False, None, None)
+
+
+@pytest.mark.parametrize(
+    ("started_as", "written"),
+    [
+        ("/opt/taskq/releases/0.1.0-abc/bin/taskq", [str(releases.COMMAND)]),
+        ("/venv/taskq_cli/__main__.py", [sys.executable, "-P", "-m", "taskq_cli"]),
+    ],
+)
+def test_launchers_and_units_outlast_a_release_and_import_nothing_from_their_folder(
+    monkeypatch, started_as, written
+):
+    monkeypatch.setattr(sys, "argv", [started_as])
+    assert lasting_command() == written
 
 
 def test_short_output_is_one_write_so_that_head_breaks_no_pipe():
