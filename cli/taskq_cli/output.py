@@ -21,8 +21,8 @@ def print_json(value: object, *, one_line: bool = False) -> None:
     print(to_json(value, one_line=one_line), flush=True)
 
 
-def print_result(line: str) -> None:
-    print(printable(line))
+def print_result(line: str, *, flush: bool = False) -> None:
+    print(printable(line), flush=flush)
 
 
 def timestamp(moment: datetime) -> str:

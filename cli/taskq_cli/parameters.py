@@ -24,6 +24,14 @@ def is_personal(ctx: typer.Context) -> bool:
     return bool(ctx.find_root().params.get("personal"))
 
 
+def refuse_together(**given: object) -> None:
+    """Of options, by name, and `ids`. One that was not given is None, False or empty."""
+    names = [name for name, value in given.items() if value not in (None, False, [])]
+    if names[1:]:
+        first, second = (name if name == "ids" else f"--{name}" for name in names[:2])
+        raise InvalidInput(f"{first} cannot be combined with {second}", "give one or the other")
+
+
 def read_token(argument: str) -> str:
     """`-` keeps a token out of the shell's history and the list of processes."""
     if argument != "-":
@@ -106,6 +114,9 @@ OnlyProject = Annotated[
     typer.Option(
         "--project", metavar="NAME", autocompletion=_complete_projects, help="Only this project."
     ),
+]
+Rank = Annotated[
+    int, typer.Option("--rank", metavar="K", help="This node of the job; 0 by default.")
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Loop = Annotated[

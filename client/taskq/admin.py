@@ -88,8 +88,11 @@ class Admin:
 
     def backup(self, path: str | os.PathLike[str]) -> int:
         """Writes a copy of the ledger that only its owner can read, and returns its size."""
+        path = expand_path(os.fspath(path))
+        if not path or (os.path.exists(path) and not os.path.isfile(path)):
+            raise InvalidInput(f"{path!r} is not a file", "name one, such as taskq-backup.db")
         request = requests.Backup(os.urandom(8).hex())
-        with replacing(Path(expand_path(os.fspath(path)))) as file:
+        with replacing(Path(path)) as file:
             while (chunk := self._call(request, requests.BackupChunk)).size != request.offset:
                 request.offset += file.write(chunk.data)
                 if chunk.size is None:

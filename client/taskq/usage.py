@@ -25,6 +25,18 @@ def usage_request(
     last = now.date() if until is None else _day("--until", until, now)
     if first > last:
         raise InvalidInput(f"--since {first} is after {last}", "the days are those of UTC")
+    period, subject = read_split(by)
+    return ShowUsage(
+        first=first,
+        last=last,
+        by=period,
+        per=subject,
+        user=None if user is None else user_name(user),
+        project=None if project is None else project_name("--project", project),
+    )
+
+
+def read_split(by: str | None) -> tuple[Period | None, Subject]:
     words = [] if by is None else [plain(word) for word in plain(str(by)).split(",")]
     period = next((each for each in _PERIODS if each in words), None)
     subject = next((each for each in _SUBJECTS if each in words), None)
@@ -33,14 +45,7 @@ def usage_request(
             f"--by takes day, week or month, and user, project or node, not {by!r}",
             "for one of each, write --by project,month",
         )
-    return ShowUsage(
-        first=first,
-        last=last,
-        by=period,
-        per=subject or "user",
-        user=None if user is None else user_name(user),
-        project=None if project is None else project_name("--project", project),
-    )
+    return period, subject or "user"
 
 
 def gather_usage(ask: Callable[[ShowUsage], UsagePage], request: ShowUsage) -> list[GpuHours]:

@@ -1,6 +1,6 @@
 """Upkeep: drain, undrain, prune and backup."""
 
-import os
+import sys
 from itertools import pairwise
 from typing import Annotated
 
@@ -36,7 +36,7 @@ def drain(
     for target in _checked(targets):
         print_result(admin.drain(target, reason))
     if wait:
-        print(end="", flush=True)
+        sys.stdout.flush()
         admin.wait_until_empty(*targets)
         print_result(f"no job is left on {', '.join(targets)}")
 
@@ -87,8 +87,5 @@ def backup(
 
     The copy holds the cluster's keys and every job's environment, so keep it private.
     """
-    path = expand_path(path)
-    if not path or (os.path.exists(path) and not os.path.isfile(path)):
-        raise InvalidInput(f"{path!r} is not a file", "name one, such as taskq-backup.db")
     size = open_client(ctx).admin.backup(path)
-    print_result(f"wrote {path} ({format_size(size)})")
+    print_result(f"wrote {expand_path(path)} ({format_size(size)})")

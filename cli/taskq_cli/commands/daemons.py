@@ -7,6 +7,7 @@ import typer
 
 from taskq.discovery import daemon_home, find_route
 from taskq.text import note
+from taskq_cli.output import print_result
 from taskq_cli.parameters import is_personal, read_token
 from taskq_protocol.errors import InvalidInput
 from taskq_protocol.host.spawning import importing
@@ -92,7 +93,9 @@ def restore(
     if home.is_system:
         prepare_restore()
     done = restore(home, Path(expand_path(backup)) if backup else None, move=move)
-    print(f"moved {done.former} to {done.place}" if done.is_whole else f"restored {done.place}")
+    print_result(
+        f"moved {done.former} to {done.place}" if done.is_whole else f"restored {done.place}"
+    )
     if done.earlier:
         note(f"the ledger that was there is now {done.earlier}")
     if done.set_aside:

@@ -5,14 +5,19 @@ from typing import Annotated
 import typer
 
 from taskq_cli.output import print_json
-from taskq_cli.parameters import Json, open_client
+from taskq_cli.parameters import Json, complete_nodes, open_client
 
 
 def doctor(
     ctx: typer.Context,
     node: Annotated[
         str | None,
-        typer.Option("--node", metavar="NAME", help="Look at this node, not at this machine."),
+        typer.Option(
+            "--node",
+            metavar="NAME",
+            autocompletion=complete_nodes,
+            help="Look at this node, not at this machine.",
+        ),
     ] = None,
     json: Json = False,
 ) -> None:

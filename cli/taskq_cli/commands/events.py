@@ -28,8 +28,7 @@ def events(
         if json:
             print_json(event, one_line=True)
         else:
-            print_result(_line(event))
-            print(end="", flush=follow)
+            print_result(_line(event), flush=follow)
 
 
 def _text(value: object) -> str:

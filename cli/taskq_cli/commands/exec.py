@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import typer
 
 from taskq_cli.leaving import leave_at_signals
-from taskq_cli.parameters import JobId, open_client
+from taskq_cli.parameters import JobId, Rank, open_client
 from taskq_cli.parsing import Command, new_app
 from taskq_protocol.host.spawning import shell_status
 
@@ -28,9 +28,7 @@ def _execute(
     ctx: typer.Context,
     id: JobId,
     words: Annotated[list[str] | None, typer.Argument(metavar="[[--] COMMAND [ARG]...]")] = None,
-    rank: Annotated[
-        int, typer.Option("--rank", metavar="K", help="This node of the job; 0 by default.")
-    ] = 0,
+    rank: Rank = 0,
 ) -> None:
     """Run a command, or a shell, inside a running job, and exit as that did.
 

@@ -11,7 +11,7 @@ from taskq.fetching.receiver import Progress
 from taskq.text import tell
 from taskq_cli.leaving import leave_at_signals
 from taskq_cli.output import print_json, print_result
-from taskq_cli.parameters import JobId, Json, open_client
+from taskq_cli.parameters import JobId, Json, Rank, open_client
 from taskq_protocol.values.units import counted, format_size
 
 
@@ -27,9 +27,7 @@ def fetch(
     to: Annotated[
         str, typer.Option("--to", metavar="DIR", help="Put them here; by default, in this folder.")
     ] = ".",
-    rank: Annotated[
-        int, typer.Option("--rank", metavar="K", help="This node of the job; 0 by default.")
-    ] = 0,
+    rank: Rank = 0,
     json: Json = False,
 ) -> None:
     """Bring back what a job wrote, while it runs or afterwards.
@@ -43,9 +41,8 @@ def fetch(
     if json:
         print_json(fetched)
     else:
-        print_result(_summary(fetched))
+        print_result(_summary(fetched), flush=True)
     if fetched.failed:
-        sys.stdout.flush()
         tell("error", f"{counted(len(fetched.failed), 'path')} could not be fetched")
         raise typer.Exit(1)
 

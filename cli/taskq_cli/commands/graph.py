@@ -4,11 +4,10 @@ from typing import Annotated
 
 import typer
 
-from taskq import InvalidInput
 from taskq.text import note
 from taskq_cli.drawing.dot import to_dot
 from taskq_cli.output import print_json
-from taskq_cli.parameters import JobId, Json, open_client
+from taskq_cli.parameters import JobId, Json, open_client, refuse_together
 
 
 def graph(
@@ -18,8 +17,7 @@ def graph(
     json: Json = False,
 ) -> None:
     """Show what a job waits for, and what waits for it."""
-    if dot and json:
-        raise InvalidInput("--dot and --json cannot be combined", "give one or the other")
+    refuse_together(dot=dot, json=json)
     client = open_client(ctx)
     id = client.job(id).id
     jobs, complete = client.graph(id)

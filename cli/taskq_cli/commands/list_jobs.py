@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from taskq import Client, InvalidInput
+from taskq import Client
 from taskq.listing import ListOptions
 from taskq.values import user_name, whole_number
 from taskq_cli.parameters import (
@@ -15,6 +15,7 @@ from taskq_cli.parameters import (
     complete_ids,
     complete_nodes,
     open_client,
+    refuse_together,
 )
 from taskq_cli.reports import Report, present
 
@@ -71,10 +72,13 @@ def list_jobs(
 
     An array takes one row of the table, and one entry for each task with --json or --csv.
     """
+    refuse_together(csv=csv, json=json)
+    refuse_together(csv=csv, loop=loop)
     if most is not None:
         whole_number("--max", most, least=1)
     user = None if user is None else user_name(user)
-    array = None if array is None else open_client(ctx).job(array).id  # --loop keeps to it
+    client = open_client(ctx)
+    array = None if array is None else client.job(array).id  # --loop keeps to it
     options = ListOptions(
         array=array,
         name=name,
@@ -87,9 +91,7 @@ def list_jobs(
     if csv:
         from taskq_cli.csv_listing import print_csv
 
-        if json or loop is not None:
-            raise InvalidInput(f"--csv does not go with {'--json' if json else '--loop'}")
-        print_csv(open_client(ctx).jobs(state, user, most, all, **options))
+        print_csv(client.jobs(state, user, most, all, **options))
         return
 
     def table(client: Client) -> Report:
@@ -98,7 +100,7 @@ def list_jobs(
         return table_report(client, state, user, most, all, options)
 
     present(
-        open_client(ctx),
+        client,
         data=lambda client: client.iter_jobs(state, user, most, all, **options),
         table=table,
         json=json,

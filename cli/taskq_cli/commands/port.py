@@ -7,8 +7,8 @@ import typer
 from taskq.ports import parse_ports
 from taskq.text import note
 from taskq_cli.outcomes import describe
-from taskq_cli.output import print_json
-from taskq_cli.parameters import JobId, Json, open_client
+from taskq_cli.output import print_json, print_result
+from taskq_cli.parameters import JobId, Json, Rank, open_client
 from taskq_protocol.errors import InvalidInput, Refused
 
 
@@ -22,9 +22,7 @@ def port(
             help="The job's port, or else a service's own; and the one here.",
         ),
     ] = None,
-    rank: Annotated[
-        int, typer.Option("--rank", metavar="K", help="This node of the job; 0 by default.")
-    ] = 0,
+    rank: Rank = 0,
     json: Json = False,
 ) -> None:
     """Forward a job's port to this machine, until Ctrl-C or the job's end.
@@ -50,6 +48,5 @@ def port(
         if json:
             print_json({"url": forwarded.url, "port": forwarded.port, "remote_port": remote})
         else:
-            print(forwarded.url)
-        print(end="", flush=True)
+            print_result(forwarded.url, flush=True)
         note(describe(job.wait()))

@@ -6,7 +6,7 @@ import typer
 
 from taskq import Client
 from taskq_cli.output import print_result
-from taskq_cli.parameters import Json, open_client
+from taskq_cli.parameters import Json, complete_nodes, open_client
 from taskq_cli.parsing import Command, new_app
 from taskq_cli.reports import Report, present
 from taskq_protocol.messages.relays import DEFAULT_MAX_JOBS, RELAY_KINDS
@@ -49,7 +49,13 @@ def add(
         bool, typer.Option("--shared", help="For all users, each as themselves.")
     ] = False,
     node: Annotated[
-        Text, typer.Option("--node", metavar="NODE", help="Run it there, not on this machine.")
+        Text,
+        typer.Option(
+            "--node",
+            metavar="NODE",
+            autocompletion=complete_nodes,
+            help="Run it there, not on this machine.",
+        ),
     ] = None,
 ) -> None:
     """Check a relay and keep it. Adding it again replaces its settings and credentials."""

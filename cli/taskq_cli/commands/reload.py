@@ -5,12 +5,11 @@ from typing import Annotated
 
 import typer
 
-from taskq import InvalidInput
 from taskq.discovery import find_route
 from taskq.reloading import ReloadReport
 from taskq.text import note, tell
 from taskq_cli.output import print_json, print_result
-from taskq_cli.parameters import Json, is_personal, open_client
+from taskq_cli.parameters import Json, is_personal, open_client, refuse_together
 from taskq_protocol.host.config import BLANK, load_config
 from taskq_protocol.messages.administration import SettingChange
 from taskq_protocol.slurm import hostlists
@@ -28,9 +27,8 @@ def reload(
     The broker reads its file, and then each node its own. A bad file changes nothing. It exits
     with 1 if a node that is up could not reload.
     """
+    refuse_together(check=check, json=json)
     if check:
-        if json:
-            raise InvalidInput("--check does not go with --json", "its exit code tells")
         _check(ctx)
         return
     report = open_client(ctx).admin.reload()

@@ -8,6 +8,7 @@ import typer
 from taskq import Job, Refused, TaskqError
 from taskq.text import note, tell
 from taskq_cli.job_options import JobOrder, job_command
+from taskq_cli.leaving import leave_at_signals
 from taskq_cli.outcomes import describe, exit_code
 from taskq_cli.output import write_log
 
@@ -23,9 +24,7 @@ class _Foreground:
         self._job: Job | None = None
         self.interrupted = False
         signal.signal(signal.SIGINT, self._interrupt)
-        for number in (signal.SIGHUP, signal.SIGTERM):
-            if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
-                signal.signal(number, self.detach)
+        leave_at_signals(self.detach)
 
     def attach(self, job: Job) -> None:
         self._job = job

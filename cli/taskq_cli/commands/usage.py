@@ -4,10 +4,10 @@ from typing import Annotated
 
 import typer
 
-from taskq import InvalidInput
 from taskq.text import note
+from taskq.usage import read_split
 from taskq_cli.output import print_json
-from taskq_cli.parameters import Json, OnlyProject, open_client
+from taskq_cli.parameters import Json, OnlyProject, open_client, refuse_together
 
 
 def usage(
@@ -38,11 +38,10 @@ def usage(
 
     It counts running jobs, and pruned ones too. Days are those of UTC.
     """
-    if csv and json:
-        raise InvalidInput("--csv does not go with --json")
+    refuse_together(csv=csv, json=json)
     split = ",".join(by) if by else None
     rows = open_client(ctx).usage(since, until, by=split, user=user, project=project)
-    subject = next((each for each in ("project", "node") if each in (split or "")), "user")
+    _, subject = read_split(split)
     if json:
         print_json(rows)
     elif csv:

@@ -11,7 +11,7 @@ from taskq import InvalidInput, JobInfo, Waited
 from taskq.text import note, tell
 from taskq_cli.outcomes import describe, tally
 from taskq_cli.output import print_json
-from taskq_cli.parameters import Json, job_ids, open_client
+from taskq_cli.parameters import Json, job_ids, open_client, refuse_together
 
 
 def wait(
@@ -34,8 +34,7 @@ def wait(
     The exit code is 0 if all succeeded, 1 if any did not, and 124 if --timeout ran out. An
     --after-fail job that was never needed is no failure.
     """
-    if ids and all:
-        raise InvalidInput("--all cannot be combined with ids", "give one or the other")
+    refuse_together(all=all, ids=ids)
     if not (ids or all):
         raise InvalidInput("ID is missing", "give ids, `last` or --all")
     client = open_client(ctx)
@@ -53,7 +52,7 @@ def wait(
         note("you have no unfinished job to wait for")
     if counts.succeeded + waited.unneeded < counts.total:
         if counts.total > 1:
-            tell("note", tally(counts))
+            note(tally(counts))
         raise typer.Exit(1)
 
 

@@ -9,7 +9,7 @@ from taskq import JobInfo
 _PIECE = re.compile(r"[^\s/]+[\s/]*|[\s/]+")
 
 
-def task_labels(jobs: Iterable[JobInfo], room: int = 60) -> dict[str, str]:
+def task_labels(jobs: Iterable[JobInfo], room: int) -> dict[str, str]:
     """By id: the whole lines if they fit, and otherwise the words in which they differ."""
     labels: dict[str, str] = {}
     tasks = (job for job in jobs if job.from_file and job.array_id)

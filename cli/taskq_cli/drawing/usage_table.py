@@ -10,7 +10,7 @@ _LOW_LOAD = 25
 _FIGURES = ("ALLOCATED", "USED", "LOAD", "UNMEASURED")
 
 
-def usage_table(rows: list[GpuHours], subject: str = "user") -> list[Text]:
+def usage_table(rows: list[GpuHours], subject: str) -> list[Text]:
     first, last = rows[0].first_day, rows[-1].last_day
     columns = [Column("FROM"), Column(subject.upper(), least=8)]
     columns += (Column(title, right=True) for title in _FIGURES)

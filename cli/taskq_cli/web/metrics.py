@@ -45,7 +45,10 @@ _HELP = {
     "gpu_power_watts": "The GPU's power draw.",
 }
 # These have a series even at zero, so that a graph or an alert does not lose them.
-_GPU_STATES = ("free", "allocated", "shared", "foreign", "unhealthy", "draining", "excluded")
+_GPU_STATES = (
+    *("free", "allocated", "shared", "settling", "foreign"),
+    *("unhealthy", "excluded", "draining", "booked"),
+)
 
 _Sample = tuple[str, dict[str, str], float | None]
 

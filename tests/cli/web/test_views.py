@@ -64,6 +64,8 @@ def test_a_booking_shows_on_the_page_in_the_metrics_and_to_slurm_s_commands():
     samples = list(metrics._samples(snapshot))
     assert ("node_bookings", {"node": "gpu1", "kind": "local", "state": "active"}, 1) in samples
     assert ("gpus", {"state": "booked"}, 1) in samples
+    without = list(metrics._samples(Snapshot(broker, [])))
+    assert all(("gpus", {"state": state}, 0) in without for state in ("booked", "settling"))
     assert slurm_nodes.Node(node).state == "reserved"
     described = text_of(of_booking(booking), on_one_line=True)
     assert "Duration=2-00:00:00 Nodes=gpu1" in described

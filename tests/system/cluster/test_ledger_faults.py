@@ -11,7 +11,7 @@ from taskq_broker.core.changes import Changes
 from taskq_broker.ledger.errors import LedgerGone
 from taskq_broker.ledger.on_disk import DiskLedger
 from taskq_broker.ledger.store import Ledger
-from taskq_protocol.errors import Refused
+from taskq_protocol.errors import InvalidInput, Refused
 from tests.harness import processes, until
 from tests.harness.wire import submission
 from tests.simulation.test_rounds import Console
@@ -53,6 +53,9 @@ DAMAGE = {
 def test_damaged_ledger_is_left_as_it_is_until_a_backup_replaces_it(cluster):
     ledger = cluster.home / "broker" / "ledger.db"
     job = cluster.submit("true", wait_for_node=True)
+    os.mkfifo("pipe")
+    with pytest.raises(InvalidInput, match="is not a file"):
+        cluster.client.admin.backup("pipe")
     cluster.client.admin.backup("backup.db")
     cluster.broker.stop()
     sound = ledger.read_bytes()

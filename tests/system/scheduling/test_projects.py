@@ -46,6 +46,7 @@ def test_a_lab_runs_on_projects(cluster, start):
     rows = csv.DictReader(taskq("usage", "--by", "project", "--csv").stdout.splitlines())
     hours = {row["project"]: float(row["allocated_gpu_hours"]) for row in rows}
     assert hours.keys() == {"vision", "speech"}
+    assert taskq("usage", "--by", "\uff4eode", "--csv").stdout.startswith("node,")
     assert [row.node for row in client.usage(by="node,month")][-1] == "node1"
     for ask in (client.usage, client.quota):
         with pytest.raises(Refused, match="there is no user") as misspelt:
