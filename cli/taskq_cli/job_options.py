@@ -85,19 +85,16 @@ def with_options(
 
 
 def _parameter(key: str, option: Option) -> inspect.Parameter:
+    """Typer reads an option that is a default more quickly than one that is an annotation."""
+    kind = bool if option.metavar is None else list[str] | None if option.repeats else str | None
     declared = typer.Option(
+        False if kind is bool else None,
         *option.names,
         metavar=option.metavar,
         help=option.help,
         autocompletion=complete_ids if option.metavar == "IDS" else _COMPLETERS.get(key),
     )
-    kind = bool if option.metavar is None else list[str] | None if option.repeats else str | None
-    return inspect.Parameter(
-        key,
-        inspect.Parameter.KEYWORD_ONLY,
-        default=False if kind is bool else None,
-        annotation=Annotated[kind, declared],
-    )
+    return inspect.Parameter(key, inspect.Parameter.KEYWORD_ONLY, default=declared, annotation=kind)
 
 
 def job_command(

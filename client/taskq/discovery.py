@@ -2,15 +2,17 @@
 
 import os
 from contextlib import suppress
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from taskq.personal import PersonalServer
 from taskq_protocol.errors import ConfigError
 from taskq_protocol.host.home import Home
-from taskq_protocol.wire.bearings import Bearings, of_login
 from taskq_protocol.wire.keys import Credentials, load_credentials
 from taskq_protocol.wire.sockets import AnyDealer
 from taskq_protocol.wire.unix_dealer import UnixDealer
+
+if TYPE_CHECKING:
+    from taskq_protocol.wire.bearings import Bearings
 
 Folder = str | os.PathLike[str] | None
 
@@ -92,7 +94,9 @@ class Route(NamedTuple):
         home = self.home
         return not self.server and home.knows_heads and home.client_socket == home.broker_socket
 
-    def _bearings(self, login: Credentials) -> Bearings:
+    def _bearings(self, login: Credentials) -> "Bearings":
+        from taskq_protocol.wire.bearings import of_login
+
         return of_login(login, self.home.login_key)
 
 

@@ -7,7 +7,6 @@ from taskq.connection import Connection
 from taskq.text import OsText, lines
 from taskq.values import switch, whole_number
 from taskq.waiting import Timeout, wait_for
-from taskq_protocol.messages.fetching import Fetched
 from taskq_protocol.messages.jobs import JobInfo
 from taskq_protocol.messages.requests import Cancel, Changed, LogChunk, ReadLog, ShowJob
 
@@ -18,6 +17,7 @@ if TYPE_CHECKING:
     from taskq.fetching.receiver import Progress
     from taskq.ports import ForwardedPort
     from taskq.submit.command import Command
+    from taskq_protocol.messages.fetching import Fetched
 
 Rank = int | Literal["all"]
 
@@ -159,7 +159,7 @@ class Job:
         *,
         rank: int = 0,
         progress: "Progress | None" = None,
-    ) -> Fetched:
+    ) -> "Fetched":
         """Brings what the job wrote, or `paths` within its folder, into the folder `to`.
 
         A newer file is kept. One that cannot come is in the result's `failed`, and raises nothing.

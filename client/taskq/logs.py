@@ -10,8 +10,8 @@ from taskq.connection import Connection
 from taskq.labels import Labeller
 from taskq.listing import list_jobs
 from taskq.long_logs import Shortcuts
+from taskq.pending_notes import PendingNotes
 from taskq.values import whole_number
-from taskq.waiting import PendingNotes
 from taskq_protocol.errors import BrokerUnavailable, InvalidInput, NotReady, Refused, TaskqError
 from taskq_protocol.messages.jobs import JobInfo
 from taskq_protocol.messages.log_rests import LogRest

@@ -2,7 +2,6 @@
 
 import math
 import os
-import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
@@ -14,9 +13,7 @@ from taskq.values import Duration, duration
 from taskq_protocol import limits
 from taskq_protocol.errors import BrokerUnavailable, InvalidInput, Refused, WaitTimeout
 from taskq_protocol.messages.jobs import JobInfo, TaskCounts
-from taskq_protocol.messages.reasons import IN_THE_WAY, WaitReason
 from taskq_protocol.messages.requests import Endings, Query, Wait, Waited, Watch
-from taskq_protocol.values.moments import time_until
 from taskq_protocol.values.units import counted
 
 T = TypeVar("T")
@@ -26,7 +23,6 @@ Progress = Callable[[TaskCounts], None]
 
 _POLL_SECONDS = 3.0
 _PROGRESS_SECONDS = 0.3
-_DURATION = re.compile(r"(?<= )([\d.]+[dhms]){1,2}\b")
 
 
 def wait_for(
@@ -132,23 +128,3 @@ def seconds_of(timeout: Timeout) -> float:
 def _unfinished(counts: TaskCounts) -> str:
     states = {"running": counts.running, "pending": counts.pending}
     return " and ".join(f"{counted(n, 'job')} {state}" for state, n in states.items() if n)
-
-
-class PendingNotes:
-    """Tells someone who waits why a job is pending, once each time that the reason changes."""
-
-    def __init__(self, notify: Callable[[str], None]) -> None:
-        self._notify = notify
-        self._told: str | None = None
-
-    def tell(self, job: JobInfo) -> None:
-        if job.state != "pending" or job.reason == WaitReason.STARTING:
-            return
-        message = job.message or job.reason or ""
-        # Times count up and down, and the jobs in its way come and go, which is no news.
-        gist = _DURATION.sub("", message.partition(IN_THE_WAY)[0])
-        if gist != self._told:
-            self._told = gist
-            if job.expected_start and job.estimated:
-                message += f"; it starts in about {time_until(job.expected_start)} (estimate)"
-            self._notify(f"job {job.id} is pending: {message}")

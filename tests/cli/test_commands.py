@@ -39,9 +39,14 @@ def test_frequent_commands_import_only_what_they_need(personal):
     heavy = {"packaging", "pydantic", "psutil", "sqlite3", "zmq", "logging", "asyncio"}
     daemons = {"taskq_broker", "taskq_agent"}
     submitting = {"taskq.submit.options", "taskq.submit.submission", "taskq.submit.vetting"}
+    submitting |= {"taskq_cli.job_options", "taskq.submit.remarks"}
+    rare = {"taskq.admin", "taskq.pending_notes", "taskq_protocol.wire.bearings"}
+    rare |= {f"taskq_protocol.messages.{each}" for each in ("fetching", "history")}
+    of_one_job = {"rich", "taskq.listing", "taskq_protocol.messages.reasons"}
     needless = {
-        "submit --cpus 1 true": {"rich"},
-        "status 1": {"rich", *submitting},
+        "submit --cpus 1 true": of_one_job,
+        "status 1": {*of_one_job, *submitting, "taskq.submit.environment"},
+        "cancel --state pending": {*of_one_job, *submitting},
         "list --json": {"rich", *submitting},
         "list": submitting,
         "--slurm squeue": {"rich", "typer", *submitting},
@@ -53,7 +58,7 @@ def test_frequent_commands_import_only_what_they_need(personal):
         profile = personal.taskq(*command.split(), env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr
         imported = {line.rpartition("|")[2].strip() for line in profile.splitlines()}
         assert "msgspec" in imported
-        assert (command, imported & (heavy | daemons | modules)) == (command, set())
+        assert (command, imported & (heavy | daemons | rare | modules)) == (command, set())
 
 
 def test_list_folds_an_array_unless_it_is_named_or_json_is_wanted(personal):

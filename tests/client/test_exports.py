@@ -1,27 +1,27 @@
-"""A typed program can name all that the API gives it, from `taskq` alone."""
+"""The names of `taskq`, which are loaded when they are first used."""
 
-import inspect
-import re
+import ast
+import subprocess
+import sys
+from importlib import import_module
+from pathlib import Path
 
 import taskq
-from taskq.admin import Admin
-from taskq.relays import Relays
-
-OF_PYTHON = {"Any", "CompletedProcess", "Iterator", "None", "Self", "T"}
-FOR_OUR_COMMANDS = {"machines", "survey"}
 
 
-def test_every_export_is_there():
-    assert all(hasattr(taskq, name) for name in taskq.__all__)
-
-
-def test_what_a_method_returns_is_exported():
-    returned = {
-        word
-        for owner in (taskq.Client, taskq.Job, taskq.Executor, Admin, Relays)
-        for name, method in inspect.getmembers(owner, inspect.isfunction)
-        if not name.startswith("_") and name not in FOR_OUR_COMMANDS
-        for word in re.findall(r"\b[A-Z]\w*", str(method.__annotations__["return"]))
+def test_each_name_is_the_one_that_type_checkers_see():
+    declared = {
+        alias.name: getattr(import_module(statement.module), alias.name)
+        for statement in ast.walk(ast.parse(Path(taskq.__file__).read_text()))
+        if isinstance(statement, ast.ImportFrom) and statement.module.startswith("taskq")
+        for alias in statement.names
     }
-    assert "JobInfo" in returned
-    assert returned - OF_PYTHON - set(taskq.__all__) == set()
+    assert {name: getattr(taskq, name) for name in taskq.__all__} == declared
+    assert set(dir(taskq)) >= declared.keys()
+    assert not hasattr(taskq, "Connection")
+
+
+def test_a_part_of_the_package_is_loaded_without_the_client():
+    command = [sys.executable, "-c", "import sys, taskq.text; print(*sys.modules)"]
+    imported = subprocess.check_output(command, text=True).split()
+    assert not {"taskq.client", "msgspec"} & set(imported)

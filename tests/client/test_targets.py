@@ -11,9 +11,10 @@ import requests
 
 from taskq import ConfigError, InvalidInput
 from taskq.notifying import default, services
+from taskq.notifying.screening import without_secrets
 from taskq.submit.submission import build_submission
 from taskq_cli.main import run
-from taskq_protocol.values.targets import label, without_secrets
+from taskq_protocol.values.targets import label
 
 SECRET = "s3cr3tT0ken"
 

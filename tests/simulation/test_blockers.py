@@ -2,7 +2,7 @@
 
 import pytest
 
-from taskq.waiting import PendingNotes
+from taskq.pending_notes import PendingNotes
 from taskq_broker.server.views import blockers
 from taskq_broker.server.views.privacy import PublicViews
 from taskq_protocol.messages.specs import ArraySpec

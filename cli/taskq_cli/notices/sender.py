@@ -17,6 +17,7 @@ from taskq.connection import Connection
 from taskq.diagnosis import diagnose
 from taskq.discovery import Route
 from taskq.notifying import services
+from taskq.notifying.screening import without_secrets
 from taskq.submit.command import shell_argv
 from taskq_cli.notices.wording import message_for
 from taskq_cli.output import to_json
@@ -58,7 +59,7 @@ def main(arguments: list[str]) -> None:
         else:
             problem = services.send(letter.target, *message_for(letter.occasion, job))
     except Exception as error:
-        problem = targets.without_secrets(f"{type(error).__name__}: {error}", letter.target)
+        problem = without_secrets(f"{type(error).__name__}: {error}", letter.target)
     os.write(1, (problem or "").encode(errors="replace"))
     os._exit(bool(problem))  # a library's thread must not keep what has been sent from counting
 
@@ -132,7 +133,7 @@ def _run(letter: Letter, job: JobInfo) -> str | None:
     # What it prints may hold a secret from a file or a variable, so it is never stored.
     if is_test and (last := _last_line(output)):
         last = last.removeprefix(f"/proc/self/fd/{script}: ")
-        problem += f": {targets.without_secrets(last, letter.target)}"
+        problem += f": {without_secrets(last, letter.target)}"
     return problem
 
 

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import TYPE_CHECKING, Self, TypeVar
 
-from taskq.admin import Admin
 from taskq.away import away_home
 from taskq.connection import Connection
 from taskq.discovery import Route, find_route, own_home
@@ -13,11 +12,11 @@ from taskq.job import Job
 from taskq.latest import Latest
 from taskq.selection import Id, one_id
 from taskq.submit.notify_default import default_file
-from taskq.submit.remarks import Remarks
 from taskq.text import note
 from taskq_protocol.messages import requests
 
 if TYPE_CHECKING:
+    from taskq.admin import Admin
     from taskq.notices import Notices
     from taskq.relays import Relays
     from taskq.slurm_jobs import SlurmJobs
@@ -47,11 +46,15 @@ class ClientBase:
         route = find_route(home, personal=personal)
         self._connection = Connection(route, timeout=timeout, notify=notify or note)
         self._connection.undoes_stop = undo_stop
-        self.admin = Admin(self._connection)
         self._patient = False
-        self._remarks = Remarks()
         self._own_home = own_home(home)
         self._notify_default = default_file(self._own_home)
+
+    @cached_property
+    def admin(self) -> "Admin":
+        from taskq.admin import Admin
+
+        return Admin(self._connection)
 
     @cached_property
     def relays(self) -> "Relays":

@@ -4,7 +4,6 @@ import re
 from datetime import UTC, date, datetime
 
 from taskq.client.base import ClientBase
-from taskq.submit.option_readers import begin
 from taskq.text import wire_text
 from taskq.values import Duration, whole_number
 from taskq_protocol import limits
@@ -60,6 +59,7 @@ class Booking(ClientBase):
 
 def _moment(option: str, given: date | Duration) -> Begin:
     from taskq import times
+    from taskq.submit.option_readers import begin
 
     times.refuse_ambiguity(option, given)
     if option == "--until" and (end := times.future(option, given)) <= datetime.now(UTC):

@@ -1,18 +1,18 @@
 """The client's methods that ask about jobs, nodes and the broker."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
 from datetime import date
 from typing import TYPE_CHECKING, Any, NamedTuple, Unpack, overload
 
 from taskq.client.base import ClientBase
-from taskq.listing import ListOptions, find_jobs
 from taskq.selection import Id, States
 from taskq.values import Duration, switch, user_name
 from taskq_protocol.load import LoadHistory, ShowLoad
 from taskq_protocol.messages import requests
 from taskq_protocol.messages.checkups import Finding
 from taskq_protocol.messages.heads import HeadInfo
-from taskq_protocol.messages.history import EventInfo
 from taskq_protocol.messages.jobs import JobInfo
 from taskq_protocol.messages.nodes import NodeInfo
 from taskq_protocol.messages.quotas import QuotaInfo, ShowQuota
@@ -21,7 +21,9 @@ from taskq_protocol.messages.surveys import Survey, SurveyJobs
 from taskq_protocol.messages.usage import Period, UsagePage, UserUsage
 
 if TYPE_CHECKING:
+    from taskq.listing import ListOptions
     from taskq.times import When
+    from taskq_protocol.messages.history import EventInfo
 
 
 class Graph(NamedTuple):
@@ -55,6 +57,8 @@ class Looking(ClientBase):
         **options: Unpack[ListOptions],
     ) -> Iterator[JobInfo]:
         """As `jobs`, but unless it must sort them, it fetches and holds a page at a time."""
+        from taskq.listing import find_jobs
+
         ids = options.get("array"), options.get("after")
         options["array"], options["after"] = (None if id is None else self.job(id) for id in ids)
         return find_jobs(self._ask, state, user, limit, all, **options)
@@ -78,7 +82,7 @@ class Looking(ClientBase):
         return Graph(page.jobs, complete=page.next is None)
 
     def events(
-        self, since: "int | When | None" = None, *, follow: bool = False
+        self, since: int | When | None = None, *, follow: bool = False
     ) -> Iterator[EventInfo]:
         """What has happened, oldest first: all that is kept, or what came after `since`.
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import TYPE_CHECKING, Literal, Unpack, overload
 
 from taskq.client.base import ClientBase
@@ -11,17 +11,17 @@ from taskq.job import Job
 from taskq.latest import Latest
 from taskq.selection import Id, one_id
 from taskq.submit import sending
-from taskq.submit.command import Command
 from taskq.submit.notify_default import with_default
-from taskq.submit.remarks import Remarks
 from taskq.values import Duration, switch
 from taskq_protocol.messages import requests
 from taskq_protocol.messages.jobs import JobInfo
 from taskq_protocol.messages.previews import Preview
 
 if TYPE_CHECKING:
+    from taskq.submit.command import Command
     from taskq.submit.drafts import Drafted
     from taskq.submit.options import SubmitOptions, Texts
+    from taskq.submit.remarks import Remarks
 
 
 class Submitting(ClientBase):
@@ -159,6 +159,8 @@ class Submitting(ClientBase):
     def _send(
         self, request: requests.Submit, options: SubmitOptions, dry_run: bool
     ) -> Job | Preview:
+        from taskq.submit.remarks import Remarks
+
         tree, dry_run = bool(options.get("upload")), switch("--dry-run", dry_run)
         snapshot, gpus = bool(options.get("snapshot")) and not tree, options.get("gpus")
         request = sending.with_upload(
@@ -171,6 +173,12 @@ class Submitting(ClientBase):
         for remark in Remarks().on(request, checked.submitted, gpus):
             self._connection.notify(remark)
         return checked.preview
+
+    @cached_property
+    def _remarks(self) -> Remarks:
+        from taskq.submit.remarks import Remarks
+
+        return Remarks()
 
     def _queued(self, request: requests.Submit, submitted: requests.Submitted, gpus: object) -> Job:
         for remark in self._remarks.on(request, submitted, gpus):

@@ -7,8 +7,9 @@ from contextlib import contextmanager
 from functools import lru_cache
 from importlib import import_module
 
+from taskq.notifying.screening import without_secrets
 from taskq_protocol.errors import InvalidInput
-from taskq_protocol.values.targets import label, without_secrets
+from taskq_protocol.values.targets import label
 
 _HELP = "https://appriseit.com/services/ has the form of each"
 _WEBHOOKS = "for a webhook of your own, write json:// or, with TLS, jsons://"

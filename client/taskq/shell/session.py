@@ -13,6 +13,7 @@ from taskq.away import away_home
 from taskq.connection import Connection
 from taskq.guard import Guard
 from taskq.latest import Latest
+from taskq.pending_notes import PendingNotes
 from taskq.shell import handover
 from taskq.shell.attachment import Attachment, await_end, require_terminal
 from taskq.shell.terminal import attach
@@ -21,7 +22,6 @@ from taskq.submit.options import OPTIONS, SubmitOptions, flag
 from taskq.submit.sending import with_upload
 from taskq.submit.submission import build_submission
 from taskq.values import Duration, duration
-from taskq.waiting import PendingNotes
 from taskq_protocol.errors import InvalidInput
 from taskq_protocol.host.spawning import own_command
 from taskq_protocol.messages.jobs import JobInfo

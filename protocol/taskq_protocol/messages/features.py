@@ -38,6 +38,7 @@ _DISPENSABLE = {
     "origin",
     "submitted_from",
 }
+_UNDECLARED = _BASIC | _DISPENSABLE
 
 # What a node does beyond the fields of a job: `Launch.lease`, and `Stop.grace`.
 LEASE, SHORT_GRACE = "lease", "short_grace"
@@ -73,24 +74,28 @@ _DESCRIPTIONS = {
 }
 
 
+def _declared(kind: type[Struct]) -> list[str]:
+    return [name for name in kind.__struct_fields__ if name not in _UNDECLARED]
+
+
 @cache
 def _defaults(kind: type[Struct]) -> dict[str, object]:
     return {
         field.name: field.default_factory() if callable(field.default_factory) else field.default
         for field in msgspec.structs.fields(kind)
-        if field.name not in _BASIC | _DISPENSABLE
+        if field.name not in _UNDECLARED
     }
 
 
 def of_a_node() -> tuple[str, ...]:
     beyond_jobs = (LEASE, SHORT_GRACE, NOTICES, RELOAD, HOOKS)
-    return (*_defaults(Execution), *beyond_jobs, *map(of_attending, PURPOSES))
+    return (*_declared(Execution), *beyond_jobs, *map(of_attending, PURPOSES))
 
 
 def of_a_broker() -> tuple[str, ...]:
     kinds = (Submit, JobSpec, ArraySpec, Variation, Cancel, Retry, Update)
     return (
-        *(name for kind in kinds for name in _defaults(kind)),
+        *(name for kind in kinds for name in _declared(kind)),
         NEEDS,
         SINGLETON,
         ALTERNATIVE,

@@ -3,19 +3,16 @@
 import re
 from collections.abc import Iterable, Sequence
 from itertools import pairwise
-from urllib.parse import unquote
 
 COMMAND = "cmd:"
 SCHEME = r"[A-Za-z][A-Za-z0-9+]{0,23}://"
-
-_HIDDEN = "***"
-_TELLING_LENGTH = 6
+HIDDEN = "***"
 
 
 def label(target: str) -> str:
     """`slack://***`, or for a command, `cmd:***`."""
     kind = re.match(f"{COMMAND}|{SCHEME}", target)
-    return f"{kind[0] if kind else ''}{_HIDDEN}"
+    return f"{kind[0] if kind else ''}{HIDDEN}"
 
 
 def labels(targets: Iterable[str] | None) -> list[str]:
@@ -38,16 +35,3 @@ def without_targets(text: str, arguments: Sequence[str]) -> str:
         for form in (given, given.replace("'", "'\"'\"'"), repr(given)[1:-1]):
             text = text.replace(form, label(given))
     return text
-
-
-def without_secrets(text: str, target: str) -> str:
-    """What a program said of a target, less every word that it may have taken from that."""
-    rest = target.removeprefix(label(target).removesuffix(_HIDDEN))
-    words = set(re.findall(r"[^\W_]+", f"{rest} {unquote(rest)}".lower()))
-    telling = [word for word in words if len(word) >= _TELLING_LENGTH]
-
-    def screened(found: re.Match[str]) -> str:
-        word = found[0].lower()
-        return _HIDDEN if word in words or any(each in word for each in telling) else found[0]
-
-    return re.sub(r"[^\W_]+", screened, text)
