@@ -17,6 +17,7 @@ from taskq_protocol.values.paths import expand_path
 
 if TYPE_CHECKING:
     from taskq.reloading import ReloadReport
+    from taskq.waiting import Timeout
 
 
 class Admin:
@@ -69,7 +70,7 @@ class Admin:
             self.wait_until_empty(target)
         return done
 
-    def wait_until_empty(self, *targets: str, timeout: float | None = None) -> None:
+    def wait_until_empty(self, *targets: str, timeout: "Timeout" = None) -> None:
         """Returns when no job is left on these drained nodes and GPUs."""
         from taskq.draining import Target, await_empty
 
