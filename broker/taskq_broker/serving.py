@@ -36,6 +36,8 @@ _MESSAGES_A_ROUND = 256
 # After a round that takes longer than the first, large messages get as long, up to the second.
 _SHORT_ROUND_SECONDS = 0.002
 _MOVING_SECONDS = 0.1
+# Heartbeats are taken as they come, but answered together, in rounds that are so far apart.
+_GATHERING_SECONDS = 0.1
 
 
 class Leadership(Protocol):
@@ -125,7 +127,7 @@ def _run(
     for socket in (tcp.zap, tcp.router) if tcp else ():
         poller.register(socket, zmq.POLLIN)
     systemd.ready()
-    round_due = 0.0
+    round_due = gather_until = 0.0
     while not signals.received:
         due = min(round_due, *(listener.next_deadline for listener in listeners))
         ready = dict(poller.poll(max(0, math.ceil((due - time.monotonic()) * 1000))))
@@ -147,9 +149,11 @@ def _run(
                 broker.reload()
             for peer, data in chain(first, messages):
                 broker.receive(peer, data)
-            broker.end_round()
-            round_due = broker.next_deadline
-            collector.tend(broker.cluster)
+            round_due = min(round_due, gather_until)
+            if now >= round_due or not broker.has_only_heartbeats:
+                broker.end_round()
+                round_due, gather_until = broker.next_deadline, now + _GATHERING_SECONDS
+                collector.tend(broker.cluster)
             if (took := time.monotonic() - now) > _SHORT_ROUND_SECONDS:
                 for listener in listeners:
                     listener.move_large_messages(min(took, _MOVING_SECONDS))

@@ -96,6 +96,11 @@ NODES = "SELECT record FROM nodes ORDER BY name"
 LIVE_SUBMISSIONS = f"""
     SELECT {_SUBMISSION} FROM submissions {BY_LIVE} WHERE live AND number >= :first ORDER BY number
 """
+# With the job of each that is no array.
+LIVE_WITH_JOBS = f"""
+    SELECT {_SUBMISSION}, (SELECT record FROM jobs WHERE number = submissions.number AND task = -1)
+    FROM submissions {BY_LIVE} WHERE live ORDER BY number
+"""
 SUBMISSION = f"SELECT {_SUBMISSION} FROM submissions WHERE number = ?"
 TALLY = f"SELECT {TALLY_COLUMNS} FROM submissions WHERE number = ?"
 NUMBERS = "SELECT number FROM submissions WHERE number BETWEEN ? AND ? ORDER BY number LIMIT ?"

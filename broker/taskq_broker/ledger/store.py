@@ -186,8 +186,11 @@ class Ledger:
         return os.fsdecode(self.setting(sql.RESTORED) or b"") or None
 
     def live_submissions(self) -> Iterator[Submission]:
-        for row in self._scan(sql.LIVE_SUBMISSIONS, {"first": 0}):
-            yield self._with_jobs(submission_from(row))
+        for *row, record in self._scan(sql.LIVE_WITH_JOBS, {}):
+            submission = submission_from(row)
+            if record:
+                submission.jobs[None] = job_from(submission.number, NO_TASK, record)
+            yield submission if record else self._with_jobs(submission)
 
     # The core's archive
 

@@ -31,6 +31,8 @@ class Bars:
         return {bar.user for bar in set(before) ^ set(bars)}
 
     def on(self, user: str, number: int) -> tuple[Barred, ...]:
+        if not self._by_node:
+            return ()
         return tuple(
             Barred(bar.job, node, f"on {node}, {bar.why}")
             for node, bars in self._by_node.items()

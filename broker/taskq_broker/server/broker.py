@@ -71,6 +71,7 @@ class Broker:
         self._timekeeper = Timekeeper(now, new_epoch())
         self._retention = Retention(ledger, now.monotonic)
         self._next_tick = now.monotonic
+        self._is_awaited = False  # the end of this round
         self._load(now)
         if ledger.was_restored():
             on_restored(self.cluster, ledger.restored_by())
@@ -89,6 +90,11 @@ class Broker:
         calls = self.handler.waiters, self.handler.watches, self.handler.history
         deadline = min(self._next_tick, *(each.next_deadline for each in calls))
         return deadline if health.trouble else min(deadline, self._outbox.next_deadline)
+
+    @property
+    def has_only_heartbeats(self) -> bool:
+        """If so, this round has nothing to store or decide, and may run on into the next."""
+        return not (self._is_awaited or self.cluster.scheduler.needs_pass or self.cluster.changes)
 
     def admits(self, key: str) -> bool:
         if self.cluster.member(key) or self.cluster.standby(key):
@@ -120,6 +126,7 @@ class Broker:
 
     def reload(self) -> None:
         """Within a round, for a signal. Only the log can say how that went."""
+        self._is_awaited = True
         try:
             if self._health.trouble:
                 raise self._health.refusal(written=False)
@@ -131,6 +138,7 @@ class Broker:
             self._roll_back(error)
 
     def end_round(self) -> None:
+        self._is_awaited = False
         try:
             ticking = self.cluster.now.monotonic >= self._next_tick
             if ticking:
@@ -267,6 +275,7 @@ class Broker:
     def _on_agent_frame(self, sender: Sender, frame: Hello | NewsBatch) -> None:
         if self._health.trouble:  # agents keep their results until they can be stored
             return
+        self._is_awaited |= isinstance(frame, Hello) or not self._links.is_routine(frame)
         try:
             if isinstance(frame, Hello):
                 self._links.on_hello(sender, frame)
@@ -276,6 +285,7 @@ class Broker:
             self._roll_back(error)
 
     def _on_call(self, call: OpenCall, request: Command | Query) -> None:
+        self._is_awaited = True
         if isinstance(request, Query):
             self._answers.add(call, request)
         elif isinstance(request, Prune):  # no other change may refer to what it deletes

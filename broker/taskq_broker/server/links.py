@@ -79,6 +79,12 @@ class Links:
         self._offered[hello.node] = self._by_token[link.session.token] = link
         agent.send(codec.encode(Welcome(hello.nonce, link.session.token, link.heads)))
 
+    def is_routine(self, batch: NewsBatch) -> bool:
+        """Whether it only keeps figures fresh, and no order waits for it."""
+        link = self._by_token.get(batch.session)
+        is_awaited = link is not None and bool(link.unsent)
+        return not is_awaited and all(isinstance(it, Report | Measured) for it in batch.news)
+
     def on_batch(self, agent: Recipient, batch: NewsBatch) -> None:
         link = self._by_token.get(batch.session)
         if link is None or link.agent != agent:
