@@ -127,7 +127,8 @@ class Job:
     def forward(self, port: int, *, local: int | None = None, rank: int = 0) -> "ForwardedPort":
         """Makes a port of the running job's node answer on this machine's loopback, to you alone.
 
-        Here it is `local`, where 0 is any that is free; by default, `port` if that is free.
+        Here it is `local`, where 0 is any that is free; by default, `port` if that is free
+        and this machine is no node.
         """
         from taskq.ports import ForwardedPort, parse_ports
 

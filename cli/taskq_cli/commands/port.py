@@ -44,7 +44,7 @@ def port(
         raise Refused(f"job {job.id} is not serving", f"see `taskq show {job.id}`")
     with job.forward(remote, local=local, rank=rank) as forwarded:
         if local is None and forwarded.port != remote:
-            note(f"port {remote} is not free here")
+            note(f"port {remote} is not free here, or a job may need it")
         if json:
             print_json({"url": forwarded.url, "port": forwarded.port, "remote_port": remote})
         else:
