@@ -81,11 +81,6 @@ def obstacle(cluster: Cluster, submission: Submission, task: int | None) -> str 
     return obstacle_among(cluster, submission.unmet_for(task))
 
 
-def own_obstacle(cluster: Cluster, submission: Submission, task: int | None) -> str | None:
-    """The same, without those that all share."""
-    return obstacle_among(cluster, submission.unmet.get(task, ()))
-
-
 def obstacle_among(cluster: Cluster, edges: Iterable[Edge]) -> str | None:
     edge = _failed_edge(cluster, edges)
     return _why(cluster, edge) if edge else None

@@ -194,8 +194,9 @@ class Followers:
 
 
 def own_obstacle(cluster: Cluster, submission: Submission, job: Job) -> str | None:
-    waits_alone = job.task is not None and job.task in submission.unmet
-    return blocking.own_obstacle(cluster, submission, job.task) if waits_alone else None
+    """As `blocking.obstacle`, without the dependencies that all tasks share."""
+    own = () if job.task is None else submission.unmet.get(job.task, ())
+    return blocking.obstacle_among(cluster, own)
 
 
 def lack_of_room(cluster: Cluster, submission: Submission, count: int) -> str | None:

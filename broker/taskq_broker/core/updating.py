@@ -99,7 +99,7 @@ class _Update:
         self._extensions = None if caller.admin and request.force else Extensions(cluster)
         self._audit = Audit(cluster, caller, "update", even_own=request.force)
         self._defaulted: dict[int, str] = {}
-        self._tasks_left_running = self._retries_needed = 0
+        self._tasks_left_running = 0
 
     def look_up_dependencies(self, numbers: set[int]) -> Steps[None]:
         cluster = self._cluster

@@ -24,9 +24,8 @@ def write_backup_from(source: sqlite3.Connection, target: Path) -> None:
 
 
 def mark_as_backup(target: Path) -> None:
+    write_setting(target, sql.RESTORED, b"")
     with closing(sqlite3.connect(target)) as copy:
-        with copy:
-            copy.execute(sql.PUT_SETTING, (sql.RESTORED, b""))
         for table in ID_STEPS:
             skip_ids(copy, table)
 
@@ -37,12 +36,17 @@ def write_setting(backup: Path, name: str, value: bytes) -> None:
 
 
 def write_copy(source: sqlite3.Connection, target: Path) -> None:
-    """One file, which only its owner can read."""
-    remove_draft(target)
-    os.close(os.open(target, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
+    """As one file, without a log."""
+    begin_draft(target)
     with closing(sqlite3.connect(target)) as copy:
         source.backup(copy)
         copy.execute("PRAGMA journal_mode = DELETE")
+
+
+def begin_draft(draft: Path) -> None:
+    """An empty file that only its owner can read, since environments hold secrets."""
+    remove_draft(draft)
+    os.close(os.open(draft, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
 
 
 def remove_draft(draft: Path) -> None:

@@ -8,7 +8,7 @@ import sys
 from contextlib import closing
 from pathlib import Path
 
-from taskq_broker.ledger.backing_up import read_only, write_backup
+from taskq_broker.ledger.backing_up import begin_draft, read_only, write_backup
 from taskq_broker.ledger.backup_files import backups_beside, restore_command
 from taskq_broker.ledger.migrations import APPLICATION_ID, MIGRATIONS, migrate, version_of
 from taskq_protocol.errors import ConfigError
@@ -91,8 +91,7 @@ def _create(path: Path) -> None:
         raise sqlite3.DatabaseError("it has gone, and only its backups are left")
     path.parent.mkdir(mode=0o700, exist_ok=True)
     draft = path.with_name("new.tmp")
-    draft.unlink(missing_ok=True)
-    os.close(os.open(draft, os.O_CREAT | os.O_WRONLY, 0o600))  # environments hold secrets
+    begin_draft(draft)
     with closing(sqlite3.connect(draft, isolation_level=None)) as db:
         migrate(db)
     draft.rename(path)

@@ -115,7 +115,7 @@ def _known_since(restored: Ledger, path: Path, later: Iterable[Path]) -> tuple[I
                 continue
             own = True
             if version_of(restored.db) == 1 and old.last_number() < ID_STEPS["submissions"]:
-                # The first release kept no note of them; but a ledger that was never restored
+                # Release 0.1 kept no note of them; but a ledger that was never restored
                 # has lost keys in no other way.
                 keys = {key for key, it in restored.members().items() if not it.invitation}
                 facts.revoked_keys |= keys - old.members().keys()

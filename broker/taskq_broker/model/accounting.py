@@ -19,7 +19,7 @@ class Heading(NamedTuple):
     day: int  # since the epoch
     user: str
     project: str  # empty for none
-    node: str  # empty in what was stored before nodes were told apart
+    node: str  # empty in the sums of release 0.1
 
 
 @dataclass(slots=True)

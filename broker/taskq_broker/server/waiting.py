@@ -20,7 +20,7 @@ from taskq_protocol.messages.requests import Wait, Waited
 from taskq_protocol.values.ids import JobId
 
 _FAILURES_SHOWN = 10
-_LEAST_WEIGHT = limits.PENDING_JOBS_A_USER // limits.WAITS_A_USER
+LEAST_WEIGHT = limits.PENDING_JOBS_A_USER // limits.WAITS_A_USER
 
 
 @dataclass(slots=True)
@@ -75,7 +75,7 @@ class Waiters:
 
 
 def _weight(ids: list[JobId]) -> int:
-    return max(len(ids), _LEAST_WEIGHT)
+    return max(len(ids), LEAST_WEIGHT)
 
 
 def _is_there(cluster: Cluster, id: JobId, to_start: bool) -> bool:

@@ -16,13 +16,13 @@ from taskq_broker.core.steps import Steps
 from taskq_broker.server.calls import OpenCall
 from taskq_broker.server.errands import Errands
 from taskq_broker.server.queries import JobReader
+from taskq_broker.server.waiting import LEAST_WEIGHT
 from taskq_protocol import limits
 from taskq_protocol.errors import Refused
 from taskq_protocol.messages.requests import Endings, Watch
 from taskq_protocol.values.ids import JobId
 
 _KEEP_SECONDS = 30.0  # a client that stays away longer starts again
-_LEAST_WEIGHT = limits.PENDING_JOBS_A_USER // limits.WAITS_A_USER
 
 
 @dataclass(slots=True)
@@ -42,7 +42,7 @@ class _Watch:
     @property
     def weight(self) -> int:
         """In ids, of which a job on its last page is worth about ten."""
-        return max(self.left + 10 * len(self.last_page.jobs), _LEAST_WEIGHT)
+        return max(self.left + 10 * len(self.last_page.jobs), LEAST_WEIGHT)
 
 
 class Watches:

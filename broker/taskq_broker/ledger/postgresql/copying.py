@@ -1,6 +1,5 @@
 """Copying a ledger's rows between PostgreSQL and a SQLite file, which is what a backup is."""
 
-import os
 import sqlite3
 from collections.abc import Iterable, Iterator
 from contextlib import closing
@@ -8,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from taskq_broker.ledger import migrations, sql
-from taskq_broker.ledger.backing_up import remove_draft
+from taskq_broker.ledger.backing_up import begin_draft
 from taskq_broker.ledger.postgresql import statements
 from taskq_broker.ledger.postgresql.session import Session
 
@@ -24,9 +23,8 @@ _BOOLEAN = 16
 
 
 def write_copy(session: Session, target: Path) -> None:
-    """Within a transaction. Only its owner can read the file."""
-    remove_draft(target)
-    os.close(os.open(target, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
+    """Within a transaction."""
+    begin_draft(target)
     version = session.execute("SELECT version FROM taskq_version").fetchone()[0]
     with closing(sqlite3.connect(target, isolation_level=None)) as copy:
         copy.execute("PRAGMA synchronous = OFF")  # until there is something to keep

@@ -267,7 +267,7 @@ class JobViews:
 
     def _under_way(self, job: Job, attempt: Attempt) -> str | None:
         nodes = [self._cluster.nodes[each.node] for each in attempt.placements if not each.released]
-        words = self._words(nodes, attempt)
+        words = self._words(attempt)
         notes = []
         if job.cancelled_by:
             notes.append(f"{job.cancellation.message}, and stopping")
@@ -305,9 +305,8 @@ class JobViews:
     def _failure(self, outcome: Outcome) -> str | None:
         return outcome.message
 
-    def _words(self, nodes: list[Node], attempt: Attempt) -> list[str]:
-        words = (node.words.get(attempt.key) for node in nodes)
-        return [word.message for word in words if word and word.message]
+    def _words(self, attempt: Attempt) -> list[str]:
+        return [word.message for word in self._said_of(attempt) if word.message]
 
 
 def telling_state(submission: Submission) -> JobState:

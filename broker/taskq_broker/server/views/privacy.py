@@ -7,7 +7,6 @@ from msgspec.structs import replace
 from taskq_broker.core.cluster import Cluster
 from taskq_broker.model.callers import Caller
 from taskq_broker.model.jobs import Attempt, Job
-from taskq_broker.model.nodes import Node
 from taskq_broker.model.submissions import Submission
 from taskq_broker.scheduler.explaining import Explanation
 from taskq_broker.server.views.jobs import JobViews
@@ -86,7 +85,7 @@ class PublicViews(JobViews):
     def _failure(self, outcome: Outcome) -> str | None:
         return _ending(outcome.reason, outcome.exit_code, outcome.signal) or "it failed"
 
-    def _words(self, nodes: list[Node], attempt: Attempt) -> list[str]:
+    def _words(self, attempt: Attempt) -> list[str]:
         return []
 
 
