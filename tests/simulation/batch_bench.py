@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from taskq.submit.dependencies import parse_dependency
-from taskq_broker.core import node_lifecycle
+from taskq_broker.core import adopting, node_lifecycle
 from taskq_broker.core.admission import on_submit
 from taskq_broker.core.cluster import Cluster
 from taskq_broker.model.callers import Caller
@@ -80,6 +80,7 @@ class BatchBench(Bench):
         self._starts += 1
         config, now, epoch = self.cluster.settings, self.cluster.now, f"e{self._starts}"
         self.cluster = Cluster(self.ledger, config, now, epoch=epoch, is_privileged=lambda _: False)
+        adopting.resume(self.cluster)
         for name in self.boxes:
             self.connect(name)
         self.settle()

@@ -4,7 +4,7 @@ import sqlite3
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from taskq_broker.core import administering, commands, node_lifecycle
+from taskq_broker.core import administering, adopting, commands, node_lifecycle
 from taskq_broker.core.admission import on_submit
 from taskq_broker.core.cluster import Cluster
 from taskq_broker.core.scheduling import schedule
@@ -98,7 +98,7 @@ class Bench:
         return [job.number for job in jobs if job.waiting and not job.held]
 
     def info(self, number):
-        submission = step(self.cluster.pace, self.cluster.load(number))
+        submission = step(self.cluster.pace, adopting.load(self.cluster, number))
         return JobViews(self.cluster).job(submission, submission.jobs[None])
 
     def add_node(self, models, cpus=8):

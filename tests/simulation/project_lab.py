@@ -4,6 +4,7 @@ from collections import Counter
 
 import msgspec
 
+from taskq_broker.core import adopting
 from taskq_broker.core.reconfiguring import reconfigure
 from taskq_broker.core.steps import Unfinished, step
 from taskq_broker.core.updating import on_update
@@ -51,7 +52,7 @@ class ProjectLab(Lab):
 
     def job(self, id):
         id = parse_id(str(id))
-        submission = step(self.cluster.pace, self.cluster.load(id.number))
+        submission = step(self.cluster.pace, adopting.load(self.cluster, id.number))
         return submission, submission.jobs[id.task]
 
     def info(self, id):

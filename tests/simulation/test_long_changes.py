@@ -4,7 +4,8 @@ from itertools import count
 
 import pytest
 
-from taskq_broker.core import commands
+from taskq_broker.core import blocking, commands
+from taskq_broker.core.revoked_users import end_queue
 from taskq_broker.core.steps import Pace, Unfinished, step
 from taskq_protocol.messages.requests import Cancel, Hold
 from taskq_protocol.messages.specs import ArraySpec
@@ -71,3 +72,16 @@ def test_hold_lets_none_of_its_jobs_into_the_room_that_was_reserved_for_another(
     update(bench, small, gpus=1)
     assert small not in bench.runs
     assert carry_out(bench, commands.on_hold, Hold(ids=[f"{small}-{large}"])) == set()
+
+
+def test_a_job_says_that_it_waits_while_a_revoked_users_jobs_are_cancelled(bench):
+    last = bulk(bench)
+    bench.cluster.pace = Pace(count().__next__)
+    end_queue(bench.cluster, "ann", last)
+    waits = bench.submit("bob", gpus=1)
+    said = "no job starts: the jobs of a revoked user are being cancelled"
+    assert bench.info(waits).message == said
+    while bench.cluster.cascades:
+        blocking.go_on(bench.cluster)
+    bench.settle()
+    assert list(bench.runs) == [waits]

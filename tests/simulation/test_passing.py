@@ -5,7 +5,7 @@ from unittest import mock
 
 import pytest
 
-from taskq_broker.core import clock_jumps, node_lifecycle
+from taskq_broker.core import adopting, clock_jumps, node_lifecycle
 from taskq_broker.core.cluster import Cluster
 from taskq_broker.model.instant import Instant
 from taskq_broker.scheduler.run_times import RunTimes
@@ -43,6 +43,7 @@ def restart(bench):
     bench.cluster = Cluster(
         bench.ledger, Config(), now, epoch=str(bench.now), is_privileged=lambda _: False
     )
+    adopting.resume(bench.cluster)
     for name, box in bench.boxes.items():
         runs = [run for run in bench.runs.values() if name in run.allocations]
         held = [Held(run.key, run.allocations[name], Started(run.key, None)) for run in runs]

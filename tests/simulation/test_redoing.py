@@ -2,7 +2,7 @@
 
 import pytest
 
-from taskq_broker.core import clock_jumps
+from taskq_broker.core import adopting, clock_jumps
 from taskq_broker.core.admission import on_submit
 from taskq_broker.core.cluster import Cluster
 from taskq_broker.core.recalling import recall
@@ -60,7 +60,8 @@ def stored(bench, id):
     cluster = Cluster(
         bench.ledger, old.settings, old.now, epoch="f", is_privileged=old.is_privileged
     )
-    submission = step(cluster.pace, cluster.load(id.number))
+    adopting.resume(cluster)
+    submission = step(cluster.pace, adopting.load(cluster, id.number))
     return JobViews(cluster).job(submission, submission.jobs[id.task])
 
 

@@ -5,7 +5,7 @@ import random
 import pytest
 from msgspec.structs import replace
 
-from taskq_broker.core import attempts, node_lifecycle, services
+from taskq_broker.core import adopting, attempts, node_lifecycle, services
 from taskq_broker.core.cluster import Cluster
 from taskq_broker.core.retrying import on_retry
 from taskq_broker.core.scheduling import schedule
@@ -69,6 +69,7 @@ class Lab(Bench):
         self.cluster = Cluster(
             self.ledger, old.settings, old.now, epoch=old.new_key(), is_privileged=lambda _: False
         )
+        adopting.resume(self.cluster)
         for name, box in self.boxes.items():
             runs = [run for run in self.runs.values() if name in run.allocations]
             held = [Held(run.key, run.allocations[name], Started(run.key, None)) for run in runs]

@@ -25,6 +25,7 @@ from taskq_protocol.messages.relays import Abilities, RelayProfile, relay_node
 from taskq_protocol.messages.requests import BatchEntry, Retry, Submit, SubmitMany, Update
 from taskq_protocol.messages.specs import ArraySpec, JobSpec
 from tests.simulation.bench import GRACE, Bench
+from tests.simulation.project_lab import ProjectLab
 
 HOUR, DAY = 3600.0, 86400.0
 ANN, ADMIN = Caller("ann"), Caller("eve", admin=True)
@@ -226,3 +227,11 @@ def starts_and_estimates(seed, **keys):
 @pytest.mark.parametrize("seed", range(3))
 def test_a_default_changes_no_start_and_no_estimate(seed):
     assert starts_and_estimates(seed, default_time=7 * DAY) == starts_and_estimates(seed)
+
+
+def test_a_limit_of_zero_is_none_to_the_scheduler_as_it_is_to_a_node():
+    lab = ProjectLab(2)
+    running, _ = lab.submit(gpus=1, time_limit=60), lab.submit(gpus=2)
+    assert lab.submit(gpus=1, time_limit=0) not in lab.runs
+    with pytest.raises(Refused, match="not taken away"):
+        lab.update(running, time_limit=0)

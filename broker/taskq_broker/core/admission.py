@@ -7,9 +7,19 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from taskq_broker.core import beginning, blocking, checks, lineage, membership, time_limits
+from taskq_broker.core import (
+    adjusting,
+    adopting,
+    beginning,
+    blocking,
+    checks,
+    lineage,
+    membership,
+    time_limits,
+)
 from taskq_broker.core.cluster import Cluster
 from taskq_broker.core.relay_requests import relay_keeps_limit
+from taskq_broker.core.revoked_users import is_revoked
 from taskq_broker.core.selection import unknown_job
 from taskq_broker.core.service_checks import ServiceChecks
 from taskq_broker.core.steps import Steps, Unfinished, in_lots, step
@@ -87,7 +97,7 @@ def prepare(
         spec = membership.with_project(cluster, caller.user, spec, theirs)
     if array:
         checks.check_output(spec, array)
-    checks.check_quota(cluster, caller, len(array.indices) if array else 1)
+    checks.check_room(cluster, caller, len(array.indices) if array else 1)
 
     singleton = checks.has_singleton(request.dependencies)
     if array and singleton:  # its tasks all have the same name
@@ -119,7 +129,7 @@ def prepare(
         environment=environment.digest,
         submitted_at=cluster.now.wall,
     )
-    cluster.confine(submission)
+    adjusting.confine(cluster, submission)
     limit = time_limits.of_a_new_job(cluster, caller, spec, force=request.force)
     demands = yield from _make_jobs(cluster, submission, array, limit, held=request.hold)
     if edges:
@@ -188,11 +198,11 @@ def _check_needs(
 
 def _check_still_valid(cluster: Cluster, caller: Caller, batch: list[Prepared]) -> None:
     """What other requests can have undone since they were prepared."""
-    if caller.key and not cluster.member(caller.key):
+    if is_revoked(cluster, caller):
         raise KeyRefused("this key has been revoked")
     for origin in {each.origin for each in batch}:
         lineage.check_may_submit(cluster, caller, origin)
-    checks.check_quota(cluster, caller, sum(len(each.submission.jobs) for each in batch))
+    checks.check_room(cluster, caller, sum(len(each.submission.jobs) for each in batch))
     own = {each.submission.number: each.submission for each in batch}
     services = ServiceChecks(cluster, own)
     for each in (each for each in batch if each.submission.needs):
@@ -217,9 +227,9 @@ def _admit(cluster: Cluster, caller: Caller, prepared: Prepared, *, in_bulk: boo
         cluster.record(events.JobAdministered(id, caller.actor, "submit"))
     obstacle = None
     if in_bulk:
-        cluster.adopt_unlinked(submission)
+        adopting.adopt_unlinked(cluster, submission)
     else:
-        cluster.adopt(submission)
+        adopting.adopt(cluster, submission)
         if submission.unmet and (obstacle := blocking.obstacle(cluster, submission, None)):
             blocking.begin(cluster, blocking.cancel_doomed(cluster, submission))
     return receipt(cluster, submission, obstacle)

@@ -181,7 +181,7 @@ def _note_start(
 
 
 def _note_streak(cluster: Cluster, job: Job, node: Node, seconds: float | None) -> None:
-    cluster.scheduler.streak.note(cluster.submissions[job.number].demand_of(job), node, seconds)
+    cluster.scheduler.streak.note(cluster.demand_of(job), node, seconds)
 
 
 def _has_other_nodes(cluster: Cluster, job: Job, unfit: Node) -> bool:

@@ -28,7 +28,7 @@ def _submit_many(cluster: Cluster, caller: Caller, request: SubmitMany) -> Steps
             f"with {limits.JOBS_A_REQUEST:,} tasks",
             "submit it in parts",
         )
-    checks.check_quota(cluster, caller, count)
+    checks.check_room(cluster, caller, count)
     if not request.entries:
         return SubmittedMany([])
     stored = 0

@@ -83,7 +83,7 @@ def check_time_limit(cluster: Cluster, job: Job, limit: float | None) -> None:
         return
     if limit <= (job.time_limit or inf):
         return
-    demand, started = cluster.submissions[job.number].demand_of(job), attempt.started_at or now
+    demand, started = cluster.demand_of(job), attempt.started_at or now
     places = {each.node: each.gpu_indices for each in attempt.placements if not each.released}
     for booking in cluster.bookings.unfinished(now):
         is_there = booking.node in places and booking.covers(places[booking.node])
@@ -144,5 +144,5 @@ def _guests(cluster: Cluster, booking: Booking) -> Iterator[tuple[Job, Attempt]]
     for _, job, attempt in list(cluster.nodes[booking.node].tenants.values()):
         if job and attempt and attempt is job.attempt:
             is_there = booking.covers(attempt.placement_on(booking.node).gpu_indices)
-            if is_there and not booking.is_for(cluster.submissions[job.number].demand_of(job)):
+            if is_there and not booking.is_for(cluster.demand_of(job)):
                 yield job, attempt

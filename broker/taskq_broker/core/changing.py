@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from itertools import groupby
 
-from taskq_broker.core import blocking
+from taskq_broker.core import adopting, blocking
 from taskq_broker.core.cluster import Cluster
 from taskq_broker.core.selection import select, without_overlap
 from taskq_broker.core.steps import Steps
@@ -29,7 +29,7 @@ def choose(cluster: Cluster, caller: Caller, request: JobChange) -> Steps[list[J
     owners: dict[int, str | None] = {}
     for id, named in without_overlap((yield from select(cluster, request.ids))).items():
         if id.number not in owners:
-            submission = look_up(cluster, id.number)
+            submission = cluster.look_up(id.number)
             owners[id.number] = submission.user if submission else None
         if (owner := owners[id.number]) == caller.user or (caller.admin and request.force):
             chosen.append(id)
@@ -44,11 +44,6 @@ def choose(cluster: Cluster, caller: Caller, request: JobChange) -> Steps[list[J
     return chosen
 
 
-def look_up(cluster: Cluster, number: int) -> Submission | None:
-    """Perhaps without its jobs. None if it was pruned since it was chosen."""
-    return cluster.submissions.get(number) or cluster.archive.submission(number, with_jobs=False)
-
-
 def check_voucher(cluster: Cluster, caller: Caller, chosen: list[JobId]) -> Steps[None]:
     """A node's word must not set off a privileged job that is free to run beside the broker."""
     if not caller.vouched_by or not is_guarded(cluster, caller.user):
@@ -56,7 +51,7 @@ def check_voucher(cluster: Cluster, caller: Caller, chosen: list[JobId]) -> Step
     for number, id in {id.number: id for id in reversed(chosen)}.items():
         if cluster.pace.due():
             yield
-        if (submission := look_up(cluster, number)) and submission.template.vouched_by is None:
+        if (submission := cluster.look_up(number)) and submission.template.vouched_by is None:
             raise Refused(
                 f"job {id} could run on the broker's machine as {caller.user}, "
                 "so no other node can start or change it",
@@ -120,7 +115,7 @@ def apply_by_submission(
     """In `order`, the tasks of an array stand together."""
     excuses: dict[JobId, list[str | None]] = {}
     for number, group in groupby(order or sorted(chosen), lambda id: id.number):
-        if not (submission := (yield from cluster.load(number))):
+        if not (submission := (yield from adopting.load(cluster, number))):
             continue
         ids = list(group)
         if whole := ids[0].task is None:

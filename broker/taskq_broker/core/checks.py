@@ -138,12 +138,15 @@ def _tells_tasks_apart(output: str, array: ArraySpec) -> bool:
     )
 
 
-def check_quota(cluster: Cluster, caller: Caller, count: int) -> None:
-    if cluster.unfinished_by_user[caller.user] + count > limits.PENDING_JOBS_A_USER:
-        raise Refused(
-            f"a user may have at most {limits.PENDING_JOBS_A_USER:,} unfinished jobs",
-            "wait for some to end, or cancel them",
-        )
+def check_room(cluster: Cluster, caller: Caller, count: int) -> None:
+    if no_room := lack_of_room(cluster, caller.user, count):
+        raise Refused(no_room, "wait for some to end, or cancel them")
+
+
+def lack_of_room(cluster: Cluster, user: str, count: int) -> str | None:
+    most = limits.PENDING_JOBS_A_USER
+    is_full = cluster.unfinished_by_user[user] + count > most
+    return f"a user may have at most {most:,} unfinished jobs" if is_full else None
 
 
 def check_allowed(cluster: Cluster, demand: Demand) -> None:

@@ -16,8 +16,7 @@ def on_jump(cluster: Cluster, jump: Jump) -> None:
     cluster.changes.clock = cluster.clock
     cluster.scheduler.fair_share.skew = cluster.clock.skew
     step = jump.seconds - jump.downtime
-    tenants = (tenant for node in cluster.nodes.values() for tenant in node.tenants.values())
-    for job in {tenant.job.id: tenant.job for tenant in tenants if tenant.job}.values():
+    for job in cluster.jobs_on_nodes():
         if attempt := job.attempt:
             with cluster.editing(job):
                 undone = min(attempt.downtime, max(0.0, -step))

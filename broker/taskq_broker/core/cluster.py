@@ -3,18 +3,15 @@
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from math import inf
 
 from taskq_broker.core.changes import Archive, Changes
 from taskq_broker.core.job_events import JobBefore, job_events
 from taskq_broker.core.node_events import availability, equipment, report_events
 from taskq_broker.core.steps import Pace, Steps, step
-from taskq_broker.model import likeness
 from taskq_broker.model.bars import Bars
 from taskq_broker.model.beginnings import Beginnings
+from taskq_broker.model.demand import Demand
 from taskq_broker.model.dependencies import (
-    TOO_EARLY,
-    UNLINKED,
     DependencyGraph,
     Edge,
     Standing,
@@ -31,7 +28,7 @@ from taskq_broker.model.pauses import Pauses
 from taskq_broker.model.policy import Policy
 from taskq_broker.model.services import Services
 from taskq_broker.model.submissions import Submission, Template
-from taskq_broker.model.suspects import Suspects, exclusions
+from taskq_broker.model.suspects import Suspects
 from taskq_broker.model.tally import Tally
 from taskq_broker.scheduler.forecast.forecaster import Forecaster
 from taskq_broker.scheduler.run_times import RunTimes
@@ -43,18 +40,17 @@ from taskq_protocol.messages.events import Event, NodeRemoved
 from taskq_protocol.messages.jobs import JobState
 from taskq_protocol.messages.notices import Occasion
 from taskq_protocol.messages.relays import relay_node
-from taskq_protocol.messages.specs import GpuExclusion, JobSpec
+from taskq_protocol.messages.specs import JobSpec
 from taskq_protocol.messages.whereabouts import Heads
 from taskq_protocol.values.ids import JobId
 
 # An agent that was started together with the broker is connected by then.
 _YOUNG_SECONDS = 5.0
-_JOBS_A_READ = 1000
-# A job that comes later than this after its like failed on a GPU may well have been mended.
-_SAME_BATCH_SECONDS = 5.0
 
 
 class Cluster:
+    """It has none of the ledger's jobs until `adopting.resume`."""
+
     def __init__(
         self,
         archive: Archive,
@@ -79,7 +75,7 @@ class Cluster:
         self.head_records: tuple[HeadRecord, ...] = ()
         self.now = now
         self.clock = clock or SteadyClock(now.wall)
-        self.paused: str | None = None  # why no job is started for now
+        self.paused: str | None = None  # by the server, and why
         self.queues_ending = 0  # those of revoked users
         self.pruned_up_to: dict[tuple[int, float | None], int] = {}  # by number and time of ending
 
@@ -105,7 +101,7 @@ class Cluster:
         self.pace = pace or Pace()
         self.cascades: deque[Steps[object]] = deque()  # left over from earlier rounds
         self.prunings = 0
-        self._loading: dict[int, Submission] = {}
+        self.loading: dict[int, Submission] = {}  # with only some of their jobs yet
 
         self.changes = Changes()
         # Starts, ends and idle spells that owners may want word of: the job, and since when.
@@ -115,8 +111,7 @@ class Cluster:
         self._started = now
         self._epoch = epoch
         self._keys_made = 0
-        self._saved_reservation, self._next_saving = archive.reservation(), now.monotonic
-        self._resume()
+        self.saved_reservation, self._next_saving = archive.reservation(), now.monotonic
 
     @property
     def is_young(self) -> bool:
@@ -125,6 +120,13 @@ class Cluster:
     @property
     def awaits_nodes(self) -> bool:
         return self.is_young and not any(node.connected for node in self.nodes.values())
+
+    @property
+    def standstill(self) -> str | None:
+        """Why there is no scheduling pass for now."""
+        if self.paused or not self.queues_ending:
+            return self.paused
+        return "the jobs of a revoked user are being cancelled"
 
     def note_heads_accounts(self) -> None:
         self._heads_accounts = {it for each in self.members.values() for it in each.system_accounts}
@@ -159,28 +161,19 @@ class Cluster:
         job = submission.jobs.get(id.task) if submission else self.archive.job(id)
         return Tally.of(job) if job else None
 
+    def look_up(self, number: int) -> Submission | None:
+        """Without its jobs, if it has left memory. None if it has been pruned."""
+        return self.submissions.get(number) or self.archive.submission(number, with_jobs=False)
+
+    def jobs_on_nodes(self) -> Iterable[Job]:
+        tenants = (tenant for node in self.nodes.values() for tenant in node.tenants.values())
+        return {tenant.job.id: tenant.job for tenant in tenants if tenant.job}.values()
+
+    def demand_of(self, job: Job) -> Demand:
+        return self.submissions[job.number].demand_of(job)
+
     def spec_of(self, job: Job) -> JobSpec:
         return self.submissions[job.number].spec_of(job)
-
-    def load(self, number: int) -> Steps[Submission | None]:
-        """A submission, in memory at least until the next commit. None if it has been pruned.
-
-        Those who load one share the work, so none can change it while another is reading it.
-        """
-        while number not in self.submissions:
-            if number not in self._loading:
-                if not (stored := self.archive.submission(number, with_jobs=False)):
-                    return None
-                self._loading[number] = stored
-            submission = self._loading[number]
-            last = next(reversed(submission.jobs), None)
-            jobs = self.archive.jobs(number, (), -2 if last is None else last, _JOBS_A_READ)
-            submission.jobs.update((job.task, job) for job in jobs)
-            if len(jobs) < _JOBS_A_READ:
-                self.adopt(self._loading.pop(number))
-            elif self.pace.due(len(jobs)):
-                yield
-        return self.submissions[number]
 
     @contextmanager
     def keeping(self, submission: Submission) -> Iterator[None]:
@@ -207,32 +200,7 @@ class Cluster:
             return Verdict.of_any(map(self.verdict, submission.alternatives))
         return self.verdict(edge)
 
-    # Entering and leaving memory
-
-    def _resume(self) -> None:
-        scheduler = self.scheduler
-        scheduler.fair_share.usage = self.archive.usage()
-        scheduler.budgets.spent = self.archive.spending()
-        scheduler.fair_share.skew = self.clock.skew
-        for name in self.nodes:
-            scheduler.node_resized(name)
-        for submission in self.archive.live_submissions():
-            self.adopt(submission, submission.edges())
-        for user in (each for each in self.submissions.values() if each.needs):
-            self._relink_services(user)
-        waiting = (each for each in self.submissions.values() if each.tally.pending)
-        unmet = (edge for each in waiting for edges in each.unmet.values() for edge in edges)
-        # The last broker may have stopped in the middle of a cascade.
-        failed = (edge.target for edge in unmet if self.verdict(edge) is Verdict.NEVER)
-        self.graph.moved += dict.fromkeys(failed)
-        for demand, queue in scheduler.backlog.queues.items():
-            scheduler.learn(demand, len(queue))
-        if self._saved_reservation:
-            scheduler.resume_reservation(self._saved_reservation)
-
-    def _relink_services(self, user: Submission) -> None:
-        """One may have been loaded after its user."""
-        self.graph.moved += map(JobId, user.needs)
+    # Committing
 
     def save_scheduler(self) -> None:
         """It moves on with each job of a sweep, so it is written at most once a second."""
@@ -240,112 +208,12 @@ class Cluster:
             return
         reservation = self.scheduler.plan.reservation
         saved = reservation.saved() if reservation else None
-        if saved != self._saved_reservation:
-            self._saved_reservation, self._next_saving = saved, self.now.monotonic + 1
+        if saved != self.saved_reservation:
+            self.saved_reservation, self._next_saving = saved, self.now.monotonic + 1
             self.changes.reservation = saved
         if learned := self.scheduler.run_times.take_unsaved():
             self.changes.run_times |= learned
             self._next_saving = self.now.monotonic + 1
-
-    def adopt(self, submission: Submission, edges: Iterable[Edge] | None = None) -> None:
-        """Without `edges`, any `aftercorr` is spelled out later, in steps."""
-        self.confine(submission)
-        self._take_in(submission)
-        if not submission.live:
-            self.changes.updated[submission.number] = submission  # so that it leaves again
-        if submission.template.edges:
-            self.link(submission, edges or submission.template.edges)
-        self._await_begin(submission)
-        self.scheduler.backlog.enter_all(submission, submission.jobs.values())
-        self._meet_services(submission)
-        for job in (job for job in submission.jobs.values() if job.attempts or job.withdrawn):
-            self.scheduler.charge(submission, job, job.attempt, 1)
-            if job.retry_at is not None:
-                self.pauses.follow(job, self.now)
-            if job.attempt and job.attempt.stop_put_off:
-                self.stops_put_off[job.id] = self.now.monotonic
-            for attempt in (*job.attempts, *job.withdrawn):
-                for placement in attempt.placements:
-                    if not placement.released:
-                        self.occupy(job, attempt, placement)
-        self.namesakes.note(submission)
-        self.scheduler.needs_pass = True
-
-    def adopt_unlinked(self, submission: Submission) -> None:
-        """As `adopt`, for a new one. It enters the graph and the queue later, in steps."""
-        self._take_in(submission)
-        submission.unmet[None] = {UNLINKED: None}
-        self.graph.unlinked.append(submission.number)
-        self._await_begin(submission)
-        self._meet_services(submission)
-        self.namesakes.note(submission)
-
-    def _take_in(self, submission: Submission) -> None:
-        self.submissions[submission.number] = submission
-        if earlier := self.submissions.get(submission.number - 1):
-            likeness.share(submission, earlier)
-        self._apply_experience(submission)
-        self.unfinished_by_user[submission.user] += submission.tally.unfinished
-
-    def _meet_services(self, submission: Submission) -> None:
-        for job in submission.jobs.values() if submission.concerns_services else ():
-            self.services.note(submission, job, matters=True)
-
-    def regroup(
-        self, submission: Submission, keeps: frozenset[int], beside: tuple[str, ...]
-    ) -> None:
-        """Services have changed what its jobs demand."""
-        waiting = [job for job in submission.jobs.values() if job.waiting]
-        self.scheduler.backlog.leave_all(submission, waiting)
-        submission.adjust(keeps=keeps, beside=beside)
-        self.scheduler.backlog.enter_all(submission, waiting)
-        self.services.changed[submission.number] = submission
-        self.scheduler.reconsider()
-
-    def link(self, submission: Submission, edges: Iterable[Edge]) -> None:
-        """Its jobs must be out of the queue."""
-        for edge in edges:
-            if not edge.is_for_each_task:
-                self.graph.link(submission.number, [edge])
-            if edge.is_for_each_task or self.verdict_for(submission, edge) is not Verdict.MET:
-                submission.unmet.setdefault(edge.task, {})[edge] = None
-        if any(edge.is_for_each_task for edge in submission.unmet_for(None)):
-            self.graph.unlinked.append(submission.number)
-
-    def _await_begin(self, submission: Submission) -> None:
-        if begin := submission.template.begin:
-            submission.unmet.setdefault(None, {})[TOO_EARLY] = None
-            self.beginnings.set(submission.number, begin.at)
-
-    def confine(self, submission: Submission) -> None:
-        """A node's word must not be enough to run a privileged job beside the broker."""
-        voucher = submission.template.vouched_by
-        is_doubted = voucher and self.is_privileged(submission.user)
-        submission.adjust(doubted=voucher if is_doubted else None)
-
-    def reconsider(self, submission: Submission) -> None:
-        """The GPUs or nodes that are barred to its work have changed."""
-        waiting = [job for job in submission.jobs.values() if job.waiting]
-        self.scheduler.backlog.leave_all(submission, waiting)
-        bars = self.bars.on(submission.user, submission.number)
-        submission.adjust(shunned=self._barred_gpus(submission), bars=bars)
-        self.scheduler.backlog.enter_all(submission, waiting)
-        self.scheduler.needs_pass = True
-
-    def _apply_experience(self, submission: Submission) -> None:
-        submission.adjust(
-            shunned=self._barred_gpus(submission, self.now.monotonic - _SAME_BATCH_SECONDS),
-            bars=self.bars.on(submission.user, submission.number),
-            is_familiar=self.scheduler.run_times.knows(submission),
-        )
-
-    def _barred_gpus(self, submission: Submission, since: float = -inf) -> tuple[GpuExclusion, ...]:
-        if not self.suspects.closed:
-            return ()
-        closed = (each for each in self.suspects.closed.values() if each.since >= since)
-        return exclusions(
-            (each.gpu for each in closed if submission.work in each.barred), self.nodes
-        )
 
     def committed(self) -> None:
         """The changes are on disk, so what has finished can leave memory."""
@@ -359,7 +227,7 @@ class Cluster:
                 self.scheduler.backlog.forget(submission)
                 self.beginnings.set(submission.number, None)
         for number in self.changes.pruned:
-            self._loading.pop(number, None)
+            self.loading.pop(number, None)
         self.prunings += bool(self.changes.pruned)
         self.changes = Changes()
 

@@ -9,16 +9,15 @@ from collections.abc import Callable, Collection, Iterable
 from functools import partial
 from typing import get_args
 
-from taskq_broker.core import blocking, time_limits
+from taskq_broker.core import adopting, blocking, checks, time_limits
 from taskq_broker.core.auditing import Audit
-from taskq_broker.core.changing import NOTES_SHOWN, apply_to_each, look_up
+from taskq_broker.core.changing import NOTES_SHOWN, apply_to_each
 from taskq_broker.core.cluster import Cluster
 from taskq_broker.core.project_moves import ProjectMove, projects_if_known
 from taskq_broker.core.revoked_users import predates_revocation
 from taskq_broker.core.steps import Steps
 from taskq_broker.model.jobs import Job
 from taskq_broker.model.submissions import Submission
-from taskq_protocol import limits
 from taskq_protocol.messages.reasons import EndReason
 from taskq_protocol.messages.specs import DependencyKind
 from taskq_protocol.values.ids import JobId
@@ -92,12 +91,12 @@ class Followers:
     def _visit(self, number: int) -> Steps[bool]:
         """Whether any of its jobs is now to run."""
         cluster = self._cluster
-        if not (outline := look_up(cluster, number)) or outline.spec.terminal_host:
+        if not (outline := cluster.look_up(number)) or outline.spec.terminal_host:
             return False
         everyone, tasks = self._reached(outline)
         if not (everyone or tasks or outline.tally.cancelled):
             return False
-        if not (submission := (yield from cluster.load(number))):
+        if not (submission := (yield from adopting.load(cluster, number))):
             return False
         with cluster.keeping(submission):
             theirs = yield from projects_if_known(cluster, submission.user)
@@ -154,7 +153,7 @@ class Followers:
             if self._downstream:
                 self._notes[number] = f"job {number} cannot run again: {obstacle}"
             return False
-        if no_room := lack_of_room(cluster, submission, sum(job.ended for job in jobs)):
+        if no_room := checks.lack_of_room(cluster, submission.user, sum(job.ended for job in jobs)):
             self._notes[number] = f"job {number} stays {jobs[0].state}: {no_room}"
             return False
         if self._notes.get(number, "").startswith(f"job {number} cannot"):
@@ -197,9 +196,3 @@ def own_obstacle(cluster: Cluster, submission: Submission, job: Job) -> str | No
     """As `blocking.obstacle`, without the dependencies that all tasks share."""
     own = () if job.task is None else submission.unmet.get(job.task, ())
     return blocking.obstacle_among(cluster, own)
-
-
-def lack_of_room(cluster: Cluster, submission: Submission, count: int) -> str | None:
-    most = limits.PENDING_JOBS_A_USER
-    full = cluster.unfinished_by_user[submission.user] + count > most
-    return f"a user may have at most {most:,} unfinished jobs" if full else None

@@ -2,9 +2,9 @@
 
 from msgspec.structs import replace
 
+from taskq_broker.core import adjusting
 from taskq_broker.core.administering import keys_of, set_member
 from taskq_broker.core.cluster import Cluster
-from taskq_broker.core.reconfiguring import confine_anew
 from taskq_broker.model.callers import Caller
 from taskq_broker.model.demand import ANY_NODE
 from taskq_broker.model.heads import HeadRecord
@@ -57,5 +57,5 @@ def _place(cluster: Cluster, request: JoinAsHead, member: Member, head: HeadReco
     if placed != member:
         set_member(cluster, request.key, placed)
         cluster.note_heads_accounts()
-        confine_anew(cluster)
+        adjusting.confine_anew(cluster)
         cluster.scheduler.reconsider()

@@ -79,7 +79,7 @@ def time_to_start(cluster: Cluster, job: Job, attempt: Attempt) -> float:
     """The seconds left in which it can start, and be gone for the bookings that it is ahead of."""
     if not attempt.before_bookings:
         return inf
-    demand = cluster.submissions[job.number].demand_of(job)
+    demand = cluster.demand_of(job)
     bookings = filter(None, map(cluster.bookings.get, attempt.before_bookings))
     starts = (booked.last_start(each, cluster.nodes[each.node], demand) for each in bookings)
     return min(starts, default=inf) - cluster.now.wall

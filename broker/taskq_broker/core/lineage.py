@@ -87,8 +87,7 @@ def _named_by(
         id = parse_id(origin.job)
     except InvalidInput:
         return None
-    submission = cluster.submissions.get(id.number)
-    submission = submission or cluster.archive.submission(id.number, with_jobs=False)
+    submission = cluster.look_up(id.number)
     if submission is None or submission.user != caller.user:
         return None
     job = submission.jobs.get(id.task) or cluster.archive.job(id)

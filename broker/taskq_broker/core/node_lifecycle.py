@@ -2,7 +2,15 @@
 
 from msgspec.structs import replace
 
-from taskq_broker.core import attempts, clock_jumps, services, silence, stopping, time_limits
+from taskq_broker.core import (
+    adjusting,
+    attempts,
+    clock_jumps,
+    services,
+    silence,
+    stopping,
+    time_limits,
+)
 from taskq_broker.core.cluster import Cluster
 from taskq_broker.core.launching import launch_order
 from taskq_broker.core.node_events import READINGS, is_only_readings
@@ -111,7 +119,7 @@ def _follow_bars(cluster: Cluster, node: str, bars: tuple[Bar, ...]) -> None:
     for each in cluster.submissions.values() if users else ():
         had = each.circumstances.bars
         if each.user in users and had != cluster.bars.on(each.user, each.number):
-            cluster.reconsider(each)
+            adjusting.bar_anew(cluster, each)
 
 
 def _never_started(node: Node, sync: Sync, key: str) -> bool:

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from taskq_broker.core.changes import stored_jobs
-from taskq_broker.core.changing import is_beyond_voucher, is_guarded, look_up, submitted_elsewhere
+from taskq_broker.core.changing import is_beyond_voucher, is_guarded, submitted_elsewhere
 from taskq_broker.core.cluster import Cluster
 from taskq_broker.core.selection import select, unknown_job
 from taskq_broker.core.steps import Steps
@@ -29,7 +29,7 @@ def recall(cluster: Cluster, caller: Caller, request: Recall) -> Steps[RecalledP
         if size > _PAGE_BYTES:
             page.more = True
             break
-        if (submission := look_up(cluster, number)) and submission.user == caller.user:
+        if (submission := cluster.look_up(number)) and submission.user == caller.user:
             _check_trust(cluster, caller, submission)
             page.jobs.append((yield from _recalled(cluster, submission, named[number])))
             size += len(codec.pack(page.jobs[-1]))

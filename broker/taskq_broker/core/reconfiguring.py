@@ -5,6 +5,7 @@ Most keys are read from `cluster.settings` where they are used. This brings the 
 
 from msgspec.structs import replace
 
+from taskq_broker.core import adjusting
 from taskq_broker.core.cluster import Cluster
 from taskq_broker.model.policy import Policy
 from taskq_protocol.host.config import Config
@@ -34,15 +35,5 @@ def reconfigure(cluster: Cluster, settings: Config) -> None:
     cluster.scheduler.set_policy(Policy(settings))
     cluster.services.next_look = cluster.now.monotonic
     if cluster.config.admins != before.admins:
-        confine_anew(cluster)
+        adjusting.confine_anew(cluster)
     cluster.scheduler.reconsider()
-
-
-def confine_anew(cluster: Cluster) -> None:
-    """What a node queued for a new administrator may no longer run beside the broker."""
-    backlog = cluster.scheduler.backlog
-    for submission in (each for each in cluster.submissions.values() if each.template.vouched_by):
-        waiting = [job for job in submission.jobs.values() if job.waiting]
-        backlog.leave_all(submission, waiting)
-        cluster.confine(submission)
-        backlog.enter_all(submission, waiting)

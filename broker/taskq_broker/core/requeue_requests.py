@@ -6,7 +6,7 @@ A job that asks for this itself is not stopped until the program that asked has 
 from collections.abc import Sequence
 from functools import partial
 
-from taskq_broker.core import blocking, stopping
+from taskq_broker.core import blocking, checks, stopping
 from taskq_broker.core.auditing import Audit
 from taskq_broker.core.changing import (
     apply_by_submission,
@@ -17,7 +17,7 @@ from taskq_broker.core.changing import (
     state_of,
 )
 from taskq_broker.core.cluster import Cluster
-from taskq_broker.core.followers import Followers, lack_of_room
+from taskq_broker.core.followers import Followers
 from taskq_broker.core.lineage import calling_job
 from taskq_broker.core.project_moves import ProjectMove, projects_if_known
 from taskq_broker.core.revoked_users import is_revoked
@@ -93,7 +93,7 @@ def _excuse(cluster: Cluster, caller: Caller, job: Job) -> str | None:
         return "may not be requeued"
     if job.ended:
         hindrance = blocking.obstacle(cluster, submission, job.task)
-        hindrance = hindrance or lack_of_room(cluster, submission, 1)
+        hindrance = hindrance or checks.lack_of_room(cluster, submission.user, 1)
         return hindrance and f"cannot run: {hindrance}"
     if job.waiting or job.cancelled_by:
         return state_of(job)

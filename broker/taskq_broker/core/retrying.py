@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from graphlib import TopologicalSorter
 
-from taskq_broker.core import blocking, lineage, membership, stopping
+from taskq_broker.core import blocking, checks, lineage, membership, stopping
 from taskq_broker.core.auditing import Audit
 from taskq_broker.core.changing import (
     NOTES_SHOWN,
@@ -12,12 +12,11 @@ from taskq_broker.core.changing import (
     check_voucher,
     choose,
     is_guarded,
-    look_up,
     require,
     state_of,
 )
 from taskq_broker.core.cluster import Cluster
-from taskq_broker.core.followers import Followers, lack_of_room, own_obstacle
+from taskq_broker.core.followers import Followers, own_obstacle
 from taskq_broker.core.project_moves import note_on_move
 from taskq_broker.core.revising import Reviser, check_rights
 from taskq_broker.core.revoked_users import is_revoked
@@ -80,7 +79,7 @@ class _Retry:
         """A job cannot wait again until those that it depends on do."""
         numbers, above = dict.fromkeys(id.number for id in chosen), dict[int, set[int]]()
         for number in numbers:
-            submission = look_up(self._cluster, number)
+            submission = self._cluster.look_up(number)
             edges = submission.template.edges if submission else ()
             if submission:
                 check_rights(self._cluster, self._caller, submission, self._changes)
@@ -160,7 +159,7 @@ class _Retry:
             if ended := [str(each) for each in submission.needs if not cluster.services.job(each)]:
                 self.hint = f"name its service too: `taskq retry {' '.join(ended)} {job.id}`"
             return f"cannot run: {obstacle}"
-        no_room = lack_of_room(cluster, submission, 1)
+        no_room = checks.lack_of_room(cluster, submission.user, 1)
         return no_room and f"must wait: {no_room}"
 
     def _revise(self, reviser: Reviser, job: Job) -> str | None:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from taskq_broker.core import checks, time_limits
+from taskq_broker.core import adjusting, checks, time_limits
 from taskq_broker.core.changing import is_beyond_voucher, submitted_elsewhere
 from taskq_broker.core.cluster import Cluster
 from taskq_broker.core.requeueing import check_time_limit
@@ -123,7 +123,7 @@ class Reviser:
             for attempt in job.attempts if plan.after.cwd != plan.before.cwd else ():
                 attempt.cwd = attempt.cwd or plan.before.cwd
         if submission.work != work:
-            cluster.reconsider(submission)
+            adjusting.bar_anew(cluster, submission)
 
     def tidy(self) -> None:
         """Forgets the revisions that no task has any longer, and notes what the tasks now ask."""

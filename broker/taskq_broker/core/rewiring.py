@@ -4,8 +4,7 @@ from collections.abc import Collection
 
 from msgspec.structs import replace
 
-from taskq_broker.core import checks
-from taskq_broker.core.changing import look_up
+from taskq_broker.core import adopting, checks
 from taskq_broker.core.cluster import Cluster
 from taskq_broker.core.steps import Steps
 from taskq_broker.model.dependencies import TOO_EARLY, Edge, Verdict, describe_failure
@@ -27,7 +26,7 @@ def refuse_cycle(
     for number in reached:
         if number in numbers:
             raise _cycle(number, waited_for_by)
-        submission = look_up(cluster, number)
+        submission = cluster.look_up(number)
         above = submission.template.edges if submission else ()
         for target in (edge.target.number for edge in above):
             if target not in waited_for_by:
@@ -76,16 +75,14 @@ def rewire(
     cluster: Cluster, submission: Submission, edges: tuple[Edge, ...], *, singleton: bool
 ) -> None:
     """The edges of an `aftercorr` are linked later, in steps."""
-    backlog, jobs = cluster.scheduler.backlog, submission.jobs.values()
-    backlog.leave_all(submission, jobs)
-    for edge in submission.edges():
-        cluster.graph.unlink(submission.number, edge)
-    submission.unmet = {None: {TOO_EARLY: None}} if submission.template.begin else {}
-    cluster.revise(submission, replace(submission.template, edges=edges, singleton=singleton))
-    if singleton:
-        cluster.namesakes.changed.add((submission.user, submission.spec.name))
-    cluster.link(submission, edges)
-    backlog.enter_all(submission, jobs)
+    with cluster.scheduler.backlog.without(submission, submission.jobs.values()):
+        for edge in submission.edges():
+            cluster.graph.unlink(submission.number, edge)
+        submission.unmet = {None: {TOO_EARLY: None}} if submission.template.begin else {}
+        cluster.revise(submission, replace(submission.template, edges=edges, singleton=singleton))
+        if singleton:
+            cluster.namesakes.changed.add((submission.user, submission.spec.name))
+        adopting.link(cluster, submission, edges)
     # One of them may have failed since it was checked.
     unmet = (edge.target for edge in submission.unmet_for(None) if edge.target in cluster.graph)
     cluster.graph.moved += dict[JobId, None].fromkeys(unmet)

@@ -34,7 +34,7 @@ def schedule(cluster: Cluster) -> None:
     idled_services.stop_them(cluster)
     _settle(cluster)
     singletons.settle(cluster)
-    if not cluster.paused and not cluster.queues_ending:
+    if not cluster.standstill:
         run_pass(cluster.scheduler, _Dispatcher(cluster))
         cluster.save_scheduler()
         if cluster.services.changed:  # one may have been preempted, and its users must stop too

@@ -22,8 +22,7 @@ class _TaskNumbers:
         if (array := cluster.archive.number_before(first)) is None:
             return []
         if array not in self._indices:
-            found = cluster.submissions.get(array)
-            found = found or cluster.archive.submission(array, with_jobs=False)
+            found = cluster.look_up(array)
             self._indices[array] = found.template.numbered[:-1] if found else ()
         tasks = self._indices[array][first - array - 1 : last - array]
         return [JobId(array, task) for task in tasks]

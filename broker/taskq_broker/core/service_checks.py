@@ -79,7 +79,7 @@ class ServiceChecks:
 
     def _check_target(self, user: str, id: JobId) -> None:
         cluster = self._cluster
-        target = self._find(id.number) or cluster.archive.submission(id.number, with_jobs=False)
+        target = self._new.get(id.number) or cluster.look_up(id.number)
         if not (target and target.spec.service):
             raise Refused(
                 f"--needs: job {id} is not a service",

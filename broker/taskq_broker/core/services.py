@@ -2,7 +2,7 @@
 
 from math import inf
 
-from taskq_broker.core import stopping
+from taskq_broker.core import adjusting, stopping
 from taskq_broker.core.cluster import Cluster
 from taskq_broker.core.concluding import conclude, first_failure
 from taskq_broker.core.service_wording import out_of_reach, what_became_of
@@ -127,7 +127,7 @@ def _spread_keeping(cluster: Cluster, user: Submission) -> None:
             reached += ((each, True) for each in users if each)
         keeps = (submission.keeps | kept) - {submission.number}
         if keeps != submission.keeps:
-            cluster.regroup(submission, keeps, submission.circumstances.beside)
+            adjusting.regroup(cluster, submission, keeps, submission.circumstances.beside)
         elif submission is not user or len(reached) > 1:
             continue
         for edge in submission.template.edges:
@@ -139,7 +139,7 @@ def _confine(cluster: Cluster, user: Submission) -> None:
     """To the node of a service that listens only on loopback."""
     beside = cluster.services.confinement(user.needs)
     if beside != user.circumstances.beside:
-        cluster.regroup(user, user.keeps, beside)
+        adjusting.regroup(cluster, user, user.keeps, beside)
     shut_out: dict[int, bool] = {}
     for job in [job for job in user.jobs.values() if job.waiting] if beside else ():
         demand = user.unbarred_demand_of(job)

@@ -4,6 +4,7 @@ On a suspicion, only the work that failed is kept off it, so a broken job harms 
 With proof, it is set aside for all. Either way it is tried again after a while.
 """
 
+from taskq_broker.core import adjusting
 from taskq_broker.core.cluster import Cluster
 from taskq_broker.model.jobs import Job, Placement
 from taskq_broker.model.nodes import Node
@@ -86,7 +87,7 @@ def _rule(
         cluster.suspects.closed.pop(gpu, None)
     for submission in cluster.submissions.values() if changed else ():
         if submission.work in changed:
-            cluster.reconsider(submission)
+            adjusting.bar_anew(cluster, submission)
 
 
 def _set_aside(cluster: Cluster, node: Node, uuid: str, why: str | None) -> None:

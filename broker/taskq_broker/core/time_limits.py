@@ -129,10 +129,8 @@ def _exceeds(seconds: float, limits: Limits) -> bool:
 
 
 def _settled(spec: JobSpec, limits: Limits, caller: Caller, force: bool) -> Limit:
-    if not spec.time_limit:  # a node takes zero for no limit
-        return (
-            Limit(limits.default.seconds, "default") if limits.default else Limit(spec.time_limit)
-        )
+    if not spec.time_limit:  # a node takes zero for no limit, so the scheduler must too
+        return Limit(limits.default.seconds, "default") if limits.default else Limit(None)
     if not _exceeds(spec.time_limit, limits):
         return Limit(spec.time_limit)
     if caller.admin and force:

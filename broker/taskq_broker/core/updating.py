@@ -23,7 +23,6 @@ from taskq_broker.core.changing import (
     check_voucher,
     choose,
     give_priority,
-    look_up,
     require,
     state_of,
 )
@@ -114,7 +113,7 @@ class _Update:
         if not (cluster.namesakes.singletons or checks.has_singleton(self._amendment.dependencies)):
             return
         for id in chosen:
-            if id.task is None and (submission := look_up(cluster, id.number)):
+            if id.task is None and (submission := cluster.look_up(id.number)):
                 name = self._changes_for(submission).get("name", submission.spec.name)
                 singleton = self._is_singleton(submission) and not is_under_way(submission)
                 edges = self._edges_of(submission)
@@ -223,7 +222,7 @@ class _Update:
                 "is starting" if job.state == "pending" and not attempt.relayed else state_of(job)
             )
             return f"{doing}, so its {described(fixed)} cannot change"
-        if self._changes.get("time_limit", True) is None:
+        if not self._changes.get("time_limit", True):
             return "is running, so its time limit can be moved but not taken away"
         return None
 
@@ -336,9 +335,7 @@ class _Update:
 
 def _set_limit(cluster: Cluster, submission: Submission, limit: int | None) -> None:
     """From now on the broker keeps it, and counts the tasks that a relay already has."""
-    backlog, jobs = cluster.scheduler.backlog, submission.jobs.values()
-    backlog.leave_all(submission, jobs)
-    backlog.forget(submission)
-    cluster.revise(submission, replace(submission.template, limit=limit, relayed_limit=None))
-    backlog.enter_all(submission, jobs)
+    with cluster.scheduler.backlog.without(submission, submission.jobs.values()):
+        cluster.scheduler.backlog.forget(submission)
+        cluster.revise(submission, replace(submission.template, limit=limit, relayed_limit=None))
     cluster.scheduler.needs_pass = True

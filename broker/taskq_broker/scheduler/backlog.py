@@ -1,6 +1,7 @@
 """The jobs that could start if there were room, grouped by what they ask for."""
 
 from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
 
 from sortedcontainers import SortedList
 
@@ -108,6 +109,13 @@ class Backlog:
         else:
             for demand, entries in _by_demand(ready):
                 self.queues.remove_all(entries, demand)
+
+    @contextmanager
+    def without(self, submission: Submission, jobs: Collection[Job]) -> Iterator[None]:
+        """For a change to the submission that bears on these of its jobs."""
+        self.leave_all(submission, jobs)
+        yield
+        self.enter_all(submission, jobs)
 
     def forget(self, submission: Submission) -> None:
         self._throttles.pop(submission.number, None)

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable
 from contextlib import suppress
 
-from taskq_broker.core import blocking, revoked_users, silence, singletons
+from taskq_broker.core import adopting, blocking, revoked_users, silence, singletons
 from taskq_broker.core.after_restore import on_restored, on_revoked_since
 from taskq_broker.core.changes import Changes
 from taskq_broker.core.cluster import Cluster
@@ -186,6 +186,7 @@ class Broker:
             clock=clock,
             directory=self._directory,
         )
+        adopting.resume(self.cluster)
         if self.handler.roster:
             self._take_heads(self.handler.roster)
         singletons.settle(self.cluster)  # questions may come before any pass

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 
+from taskq_broker.core import adjusting
 from taskq_broker.core.cluster import Cluster
 from taskq_broker.ledger.store import Ledger
 from taskq_broker.model.submissions import Submission
@@ -172,7 +173,7 @@ def _drop_uploads(cluster: Cluster, submissions: list[Submission]) -> None:
 
 def _drop_snapshot(cluster: Cluster, submission: Submission) -> None:
     """On a node where it ran, or else on one where it could have. A relay's host stands for it."""
-    cluster.confine(submission)
+    adjusting.confine(cluster, submission)
     jobs = list(submission.jobs.values())
     ran_on = {each.node for job in jobs for attempt in job.attempts for each in attempt.placements}
     demand = submission.demand_of(jobs[0])

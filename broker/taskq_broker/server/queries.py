@@ -48,8 +48,7 @@ class JobReader:
         return named_by(self._cluster, text)
 
     def submission(self, id: JobId) -> Submission:
-        found = self._cluster.submissions.get(id.number)
-        found = found or self._ledger.submission(id.number, with_jobs=False)
+        found = self._cluster.look_up(id.number)
         if found is None:
             raise unknown_job(self._cluster, id)
         return found

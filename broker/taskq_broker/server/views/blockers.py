@@ -18,7 +18,7 @@ def current_holdup(cluster: Cluster) -> Holdup | None:
     """Without a pass, as while the ledger is in trouble, a reservation may outlast its job."""
     scheduler, reservation = cluster.scheduler, cluster.scheduler.plan.reservation
     if reservation and reservation.entry in scheduler.backlog.queues.get(reservation.demand, ()):
-        return None if cluster.paused else Holdup(scheduler, reservation)
+        return None if cluster.standstill else Holdup(scheduler, reservation)
     return None
 
 

@@ -98,7 +98,7 @@ class JobViews:
             self._say_why(info, submission, example)
         if tally.state == "pending" or stands_still:
             self._say_when(info, submission, example)
-        elif tally.state == "running" and not self._cluster.paused:
+        elif tally.state == "running" and not self._cluster.standstill:
             info.expected_end = moment_or_none(self._cluster.forecaster.end_of_all(submission))
             info.estimated = info.expected_end is not None
         if tally.state == "failed":
@@ -199,7 +199,7 @@ class JobViews:
             return  # nothing tells how long a pull or a prolog will take
         elif any(map(self._cluster.services.is_loading, submission.needs)):
             return  # nor a service
-        elif job.state == "pending" and not info.expected_start and not self._cluster.paused:
+        elif job.state == "pending" and not info.expected_start and not self._cluster.standstill:
             info.expected_start = moment_or_none(forecaster.start(submission, job))
             info.estimated = info.expected_start is not None
 
@@ -220,8 +220,8 @@ class JobViews:
             return Explanation(WaitReason.DEPENDENCY, f"waits for {', '.join(waits)}")
         if job.between_attempts:
             return self._between_attempts(submission, job)
-        if self._cluster.paused:
-            return Explanation(WaitReason.RESOURCES, f"no job starts: {self._cluster.paused}")
+        if self._cluster.standstill:
+            return Explanation(WaitReason.RESOURCES, f"no job starts: {self._cluster.standstill}")
         if self._cluster.scheduler.backlog.is_throttled(submission, job):
             limit = counted(submission.template.limit or 0, "task")
             return Explanation(WaitReason.LIMIT, f"array {job.number} runs at most {limit} at once")

@@ -73,8 +73,7 @@ def usage_page(cluster: Cluster, ledger: Ledger, request: ShowUsage) -> Steps[Us
 
 
 def _under_way(cluster: Cluster) -> Iterator[tuple[Heading, GpuTime]]:
-    tenants = (tenant for node in cluster.nodes.values() for tenant in node.tenants.values())
-    for job in {tenant.job.id: tenant.job for tenant in tenants if tenant.job}.values():
+    for job in cluster.jobs_on_nodes():
         if attempt := job.attempt:
             user, project = cluster.submissions[job.number].user, cluster.spec_of(job).project
             yield from itemised_time(user, project, attempt, cluster.nodes, cluster.now.wall)
