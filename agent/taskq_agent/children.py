@@ -164,6 +164,4 @@ def _spawn_in_group(
 
 
 def reap() -> None:
-    with suppress(ChildProcessError):
-        while os.waitpid(-1, os.WNOHANG)[0]:
-            pass
+    processes.reap()

@@ -14,12 +14,14 @@ from typing import Any, NamedTuple
 
 from taskq_agent.shortages import is_shortage
 
-COPIER_NAME, USHER_NAME, HOST_NAME = "log-copier", "exec-usher", "taskq-shell"
+KEEPER_NAME, COPIER_NAME, HOLDER_NAME = "taskq-keeper", "log-copier", "image-holder"
+USHER_NAME, HOST_NAME = "exec-usher", "taskq-shell"
 STEWARD_NAME, STEP_NAME = "job-steward", "job-step"
 STUCK_SECONDS = 5.0  # after SIGKILL, until one that is `stuck` is no longer waited for
 
 _RLIMIT_LOCKS = 10
 _PID_BITS = 22
+_MOST_BYTES = 1 << 20
 _OF_STUCK = (b"State:", b"ShdPnd:", b"SigPnd:")
 
 
@@ -63,17 +65,36 @@ def read_status(pid: int) -> Status | None:
     """None if it is gone. Raises OSError if there is no descriptor or memory to tell with."""
     try:
         with open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
-            fields = file.read(4096).rpartition(b")")[2].split()
+            fields = stat_fields(file.read(4096))
     except OSError as error:
         if is_shortage(error):
             raise
         return None
     if not fields:
         return None
-    # A zombie with threads is a program whose main thread has exited, and it runs on.
-    dead = fields[0] in b"ZX" and int(fields[17]) <= 1
     parent, group, session = map(int, fields[1:4])
-    return Status(Process(pid, int(fields[19])), parent, group, session, dead)
+    return Status(Process(pid, int(fields[19])), parent, group, session, is_dead(fields))
+
+
+def stat_fields(stat: bytes) -> list[bytes]:
+    """Those after the name, which may hold anything."""
+    return stat.rpartition(b")")[2].split()
+
+
+def is_dead(fields: list[bytes]) -> bool:
+    """A zombie with threads is a program whose main thread has exited, and it runs on."""
+    return fields[0] in b"ZX" and int(fields[17]) <= 1
+
+
+def read_file(pid: int, name: str) -> bytes:
+    """Empty if the process is gone, or hides it."""
+    with suppress(OSError), open(f"/proc/{pid}/{name}", "rb") as file:
+        return file.read(_MOST_BYTES)
+    return b""
+
+
+def name_of(pid: int) -> str:
+    return os.fsdecode(read_file(pid, "comm")).strip()
 
 
 def start(program: str, command: Sequence[str], **options: Any) -> int:
@@ -91,9 +112,36 @@ def child(pid: int) -> Process:
     return Process(pid, 0)
 
 
+class Reaped(NamedTuple):
+    statuses: dict[int, int]  # by pid, as `waitpid` gives them
+    has_more: bool  # some child runs on
+
+
+def reap() -> Reaped:
+    """All of our children that have ended. It never waits."""
+    statuses = {}
+    try:
+        while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+            statuses[ended[0]] = ended[1]
+    except ChildProcessError:
+        return Reaped(statuses, has_more=False)
+    return Reaped(statuses, has_more=True)
+
+
 def everything() -> list[Status]:
     statuses = (read_status(int(name)) for name in os.listdir("/proc") if name.isdigit())
     return [status for status in statuses if status and not status.dead]
+
+
+def beneath() -> list[Status]:
+    """The descendants of this process."""
+    return descendants([os.getpid()], everything())
+
+
+def signal_each(statuses: Iterable[Status], *numbers: int) -> None:
+    for status in statuses:
+        for number in numbers:
+            status.process.signal(number)
 
 
 def descendants(roots: Iterable[int], table: Iterable[Status]) -> list[Status]:
@@ -132,6 +180,4 @@ def mark_of(process: Process) -> int:
 def bears_mark(pid: int, ancestor: Process) -> bool:
     """Anyone may read this file, while psutil's `rlimit` needs rights that even root may lack."""
     wanted = [b"locks", b"%d" % mark_of(ancestor)]
-    with suppress(OSError), open(f"/proc/{pid}/limits", "rb") as file:
-        return any(line.split()[2:4] == wanted for line in file)
-    return False
+    return any(line.split()[2:4] == wanted for line in read_file(pid, "limits").splitlines())

@@ -6,10 +6,9 @@ the screen are listed as computing, while a simulator that renders with EGL is n
 
 import os
 import re
-from contextlib import suppress
 from enum import Enum, auto
-from pathlib import Path
 
+from taskq_agent import processes
 from taskq_agent.gpus.readings import ProcessReading, Reading
 
 _DESKTOP = re.compile(
@@ -95,12 +94,8 @@ def _program(pid: int) -> str:
 
     psutil would split a lone path at its spaces, and so lose the program's name.
     """
-    with suppress(OSError):
-        program, *arguments = os.fsdecode(Path(f"/proc/{pid}/cmdline").read_bytes()).split("\0")
-        script = arguments[0] if arguments else ""
-        if program.startswith("/usr/bin/python") and script.startswith(
-            ("/usr/bin/", "/usr/share/")
-        ):
-            return script  # one of the desktop's own applets
-        return program.partition(" -")[0]  # browsers rewrite theirs as a single word
-    return ""
+    program, *arguments = os.fsdecode(processes.read_file(pid, "cmdline")).split("\0")
+    script = arguments[0] if arguments else ""
+    if program.startswith("/usr/bin/python") and script.startswith(("/usr/bin/", "/usr/share/")):
+        return script  # one of the desktop's own applets
+    return program.partition(" -")[0]  # browsers rewrite theirs as a single word

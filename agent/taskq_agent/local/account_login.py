@@ -1,11 +1,10 @@
 """The login environment, for a job that brings none of its own. Part of the keeper process."""
 
-import os
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
+from taskq_agent import processes
 from taskq_agent.local.programs import LaunchFailure
 from taskq_agent.local.termination import Termination
 from taskq_agent.shell_text import conda_functions
@@ -50,8 +49,6 @@ class AccountLogin:
 
 def _end_what_it_left() -> None:
     """An `ssh-agent`, say, which would pass for the job's, or else for the next job's."""
-    with suppress(ChildProcessError):
-        os.waitpid(-1, os.WNOHANG)  # most often it raises, which spares a look at every process
+    if processes.reap().has_more:  # most often not, which spares a look at every process
         Termination(0, 0.0, None).finish()
-        while os.waitpid(-1, os.WNOHANG)[0]:
-            pass
+        processes.reap()

@@ -11,12 +11,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import NoReturn
 
+from taskq_agent.descriptors import PIPE_BYTES
 from taskq_agent.local.forks import rename_fork
 from taskq_agent.local.log_writer import PIECE_BYTES, LogWriter
 from taskq_agent.processes import COPIER_NAME
 from taskq_protocol.host.spawning import close_all_but
-
-_PIPE_BYTES = 1 << 20  # no pipe holds more
 
 Pipes = dict[int, Callable[[bytes], None]]  # each with what takes its bytes
 
@@ -37,7 +36,7 @@ def run(pipes: Pipes, writer: LogWriter, keeper: socket.socket, kept: list[int])
 def drain(pipe: int, write: Callable[[bytes], None]) -> None:
     """What is in the pipe now. Something outside the job may hold it, and write on."""
     with suppress(BlockingIOError):
-        for _ in range(_PIPE_BYTES // PIECE_BYTES):
+        for _ in range(PIPE_BYTES // PIECE_BYTES):
             if data := os.read(pipe, PIECE_BYTES):
                 write(data)
             if len(data) < PIECE_BYTES:

@@ -27,7 +27,7 @@ _SURVIVED = {signal.SIGUSR1, signal.SIGIO, signal.SIGTERM, signal.SIGINT, signal
 def main(arguments: list[str]) -> None:
     cgroups, *account = arguments
     close_all_but(0, 1, 2)
-    set_process_name("taskq-keeper")
+    set_process_name(processes.KEEPER_NAME)
     adopt_orphans()
     processes.mark_descendants()
     _take_signals()

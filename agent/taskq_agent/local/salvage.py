@@ -64,7 +64,7 @@ def _keeper_above(command: Process) -> Process | None:
 def _keeper_with(record: str) -> Process | None:
     record = os.path.realpath(record)
     for each in psutil.process_iter(["name"]):
-        if each.info["name"] == "taskq-keeper" and record in _open_paths(each.pid):
+        if each.info["name"] == processes.KEEPER_NAME and record in _open_paths(each.pid):
             return processes.child(each.pid)
     return None
 

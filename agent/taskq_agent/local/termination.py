@@ -15,7 +15,7 @@ from taskq_agent.processes import Status
 
 _KILL_AGAIN_SECONDS = 0.1
 _FILTER_SECONDS = 60.0
-_SYSTEMD_NAMES = (b"systemd\n", b"systemd-shutdow\n")
+_SYSTEMD_NAMES = ("systemd", "systemd-shutdow")
 
 
 class Stopper(Protocol):
@@ -122,16 +122,14 @@ class Termination:
 
 
 def job_processes(log: JobLog | None) -> list[Status]:
-    table = processes.descendants([os.getpid()], processes.everything())
     copier = log and log.copier
-    return [each for each in table if each.process.pid != copier]
+    return [each for each in processes.beneath() if each.process.pid != copier]
 
 
 def is_from_systemd(received: signal.struct_siginfo | None) -> bool:
     """Whether it is the SIGTERM that systemd sends to every process of what it stops."""
     if received and received.si_signo == signal.SIGTERM:
-        with suppress(OSError), open(f"/proc/{received.si_pid}/comm", "rb") as name:
-            return name.read() in _SYSTEMD_NAMES
+        return processes.name_of(received.si_pid) in _SYSTEMD_NAMES
     return False
 
 

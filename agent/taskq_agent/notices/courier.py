@@ -99,7 +99,7 @@ def _send(letter: int, account: Account, home: list[str], seconds: float) -> byt
         try:
             status = sender.wait(seconds)
         except subprocess.TimeoutExpired:
-            _kill_descendants()
+            processes.signal_each(processes.beneath(), signal.SIGKILL)
             return _failure(f"it took more than {seconds:g}s, and was killed")
         problem = os.pread(said.fileno(), limits.PROBLEM_LENGTH, 0).decode(errors="replace").strip()
     return _failure(problem or CUT_SHORT) if status else _SENT
@@ -107,14 +107,7 @@ def _send(letter: int, account: Account, home: list[str], seconds: float) -> byt
 
 def _end_leftovers(deadline: float) -> None:
     """They have the rest of the time, since `sendmail` leaves its work to a daemon of its own."""
-    with suppress(ChildProcessError):
-        while time.monotonic() < deadline + processes.STUCK_SECONDS:
-            if time.monotonic() >= deadline:
-                _kill_descendants()
-            if not os.waitpid(-1, os.WNOHANG)[0]:
-                time.sleep(_POLL_SECONDS)
-
-
-def _kill_descendants() -> None:
-    for status in processes.descendants([os.getpid()], processes.everything()):
-        status.process.signal(signal.SIGKILL)
+    while processes.reap().has_more and time.monotonic() < deadline + processes.STUCK_SECONDS:
+        if time.monotonic() >= deadline:
+            processes.signal_each(processes.beneath(), signal.SIGKILL)
+        time.sleep(_POLL_SECONDS)

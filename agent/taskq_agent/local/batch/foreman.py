@@ -46,7 +46,7 @@ class Foreman:
         try:
             self._start_tasks()
         except BaseException:
-            signal_all(_beneath, signal.SIGKILL)
+            signal_all(processes.beneath, signal.SIGKILL)
             raise
         self._pipes.start()
         while self._reap():
@@ -69,7 +69,7 @@ class Foreman:
     def _advance(self) -> float:
         """Returns when to do so again."""
         if (now := time.monotonic()) >= self._kill_at:
-            signal_all(_beneath, signal.SIGKILL)
+            signal_all(processes.beneath, signal.SIGKILL)
             return now + _KILL_AGAIN_SECONDS
         if self._dismissal:
             return min(self._dismissal.advance(self._kill_at), self._kill_at)
@@ -98,7 +98,7 @@ class Foreman:
                 with suppress(termios.error):
                     termios.tcsetwinsize(self._pipes.terminal, (order.rows, order.columns))
             case SignalTasks():
-                signal_all(_beneath, order.signal)
+                signal_all(processes.beneath, order.signal)
             case EndTasks():
                 self._end(order)
             case None:
@@ -115,26 +115,19 @@ class Foreman:
             what = f"STEP {job.facts.number}.{self._order.number}"
             self._pipes.post(cancellation(what, job, timed_out=order.timed_out))
         if not order.at_once:
-            self._dismissal = Dismissal(_beneath)
+            self._dismissal = Dismissal(processes.beneath)
             self._dismissal.advance(self._kill_at)
             if self._pipes.terminal is not None:  # a shell ignores SIGTERM
-                signal_all(_beneath, signal.SIGHUP)
+                signal_all(processes.beneath, signal.SIGHUP)
 
     def _reap(self) -> bool:
         """Returns whether any process is left."""
         ended: dict[int, list[int]] = {}
-        remain = True
-        try:
-            while (reaped := os.waitpid(-1, os.WNOHANG))[0]:
-                if (task := self._running.pop(reaped[0], None)) is not None:
-                    ended.setdefault(reaped[1], []).append(task)
-        except ChildProcessError:
-            remain = False
+        reaped = processes.reap()
+        for pid, status in reaped.statuses.items():
+            if (task := self._running.pop(pid, None)) is not None:
+                ended.setdefault(status, []).append(task)
         for status, tasks in ended.items():
             code, node = os.waitstatus_to_exitcode(status), self._tasks.job.node.name
             self._pipes.post(TasksEnded(node, sorted(tasks), code, os.WCOREDUMP(status)), tasks)
-        return remain
-
-
-def _beneath() -> list[processes.Status]:
-    return processes.descendants([os.getpid()], processes.everything())
+        return reaped.has_more

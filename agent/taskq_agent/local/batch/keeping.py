@@ -5,7 +5,7 @@ import os
 import signal
 import socket
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import closing
 from functools import partial
 from typing import Any
 
@@ -138,7 +138,7 @@ class BatchAttempt:
         elif to == "all":  # srun would give its tasks a second one
             own = (each for each in processes.everything() if each.group == self._script.pid)
             for each in own if self._script.alive else ():
-                if _name_of(each) != _SRUN:
+                if processes.name_of(each.process.pid) != _SRUN:
                     each.process.signal(number)
 
     def warning(self, text: str, scan: Scan) -> Forewarning | SlurmWarning:
@@ -162,7 +162,7 @@ class BatchAttempt:
             for each in table
             if each.process != self._steward
             and (with_tasks or each.process not in ours)
-            and _name_of(each) not in left_out
+            and processes.name_of(each.process.pid) not in left_out
         ]
 
     def _tell(self, **fields: Any) -> None:
@@ -172,9 +172,3 @@ class BatchAttempt:
     def _close_doors(self) -> None:
         while self._doors:
             self._doors.pop().close()
-
-
-def _name_of(status: Status) -> str:
-    with suppress(OSError), open(f"/proc/{status.process.pid}/comm", "rb") as file:
-        return os.fsdecode(file.read()).strip()
-    return ""

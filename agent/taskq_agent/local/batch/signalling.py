@@ -24,8 +24,7 @@ def signal_all(scan: Scan, number: int) -> None:
             for each in family:
                 each.process.signal(number)
     else:
-        for status in scan():
-            status.process.signal(number)
+        processes.signal_each(scan(), number)
 
 
 class Dismissal:

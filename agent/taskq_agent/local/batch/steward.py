@@ -82,23 +82,18 @@ class Steward:
                     self._keeper = None
 
     def _take_signals(self) -> None:
-        came = self._signals.take()
         # From systemd, or from an agent in the keeper's place. The tasks have had theirs.
-        if signal.SIGTERM in came and self._code is None:
+        if signal.SIGTERM in self._signals.take() and self._code is None:
             self._code = 128 + signal.SIGTERM
-        has_failed = False
-        with suppress(ChildProcessError):
-            while signal.SIGCHLD in came and (reaped := os.waitpid(-1, os.WNOHANG))[0]:
-                self._forks.discard(reaped[0])
-                has_failed |= reaped[1] != 0
-        if has_failed:
+        statuses = processes.reap().statuses
+        self._forks -= statuses.keys()
+        if any(statuses.values()):
             self._kill_strays()
 
     def _kill_strays(self) -> None:
         """What a foreman that was killed has left would stay on GPUs that other steps get."""
         table = [each for each in processes.everything() if each.process.pid not in self._forks]
-        for each in processes.descendants([os.getpid()], table):
-            each.process.signal(signal.SIGKILL)
+        processes.signal_each(processes.descendants([os.getpid()], table), signal.SIGKILL)
 
     def _end(self, code: int = 128 + signal.SIGTERM, cause: str | None = None) -> None:
         if self._code is None:

@@ -108,7 +108,7 @@ def hold(plan: Plan, variables: Mapping[str, str], node: str, keeper: socket.soc
         os.chdir("/")
         os.umask(0o022)
         signal.pthread_sigmask(signal.SIG_SETMASK, ())
-        rename_fork("image-holder")
+        rename_fork(processes.HOLDER_NAME)
         adopt_orphans()
         Holder(plan, variables, node, line).run()
     finally:

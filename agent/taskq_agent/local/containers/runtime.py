@@ -6,7 +6,6 @@ import signal
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 
 from taskq_agent import processes
 from taskq_agent.local.containers.line import Call, Line
@@ -69,10 +68,7 @@ class Runtime(ABC):
 
 def end_helpers() -> None:
     """Kills all that the runtime has started. None of it serves another job."""
-    while family := processes.descendants([os.getpid()], processes.everything()):
-        for each in family:
-            each.process.signal(signal.SIGKILL)
+    while family := processes.beneath():
+        processes.signal_each(family, signal.SIGKILL)
         time.sleep(0.01)
-    with suppress(ChildProcessError):
-        while os.waitpid(-1, os.WNOHANG)[0]:
-            pass
+    processes.reap()

@@ -12,14 +12,21 @@ from functools import cached_property
 from typing import NamedTuple
 
 from taskq_agent import processes
-from taskq_agent.processes import COPIER_NAME, HOST_NAME, USHER_NAME, Process, Status
+from taskq_agent.processes import (
+    COPIER_NAME,
+    HOLDER_NAME,
+    HOST_NAME,
+    USHER_NAME,
+    Process,
+    Status,
+    read_file,
+)
 from taskq_protocol.values.scripts import is_shell
 
 Scan = Callable[[], Iterable[Status]]
 
-_OUR_FORKS = (COPIER_NAME, USHER_NAME, "image-holder")
+_OUR_FORKS = (COPIER_NAME, USHER_NAME, HOLDER_NAME)
 _EXITING, _FORKED_ONLY = 0x4, 0x40  # among the kernel's flags of a process
-_MOST_BYTES = 1 << 20
 _WAITS = (b"do_wait", b"sigsuspend", b"sigtimedwait")
 
 
@@ -37,10 +44,10 @@ class Vitals(NamedTuple):
 
 def vitals(process: Process) -> Vitals | None:
     """None if it is gone."""
-    fields = _read(process.pid, "stat").rpartition(b")")[2].split()
+    fields = processes.stat_fields(read_file(process.pid, "stat"))
     if not fields or int(fields[19]) != process.start:
         return None
-    dead = fields[0] in b"ZX" and int(fields[17]) <= 1
+    dead = processes.is_dead(fields)
     ticks = int(fields[11]) + int(fields[12])
     return Vitals(int(fields[6]), fields[0] == b"S", ticks, int(fields[49]) if dead else None)
 
@@ -72,11 +79,11 @@ class Member:
 
     @cached_property
     def name(self) -> str:
-        return os.fsdecode(_read(self._pid, "comm")).strip()
+        return processes.name_of(self._pid)
 
     @cached_property
     def command_line(self) -> bytes:
-        return _read(self._pid, "cmdline")
+        return read_file(self._pid, "cmdline")
 
     @cached_property
     def program(self) -> str:
@@ -87,7 +94,7 @@ class Member:
     @cached_property
     def variables(self) -> dict[bytes, bytes]:
         """As it was started with them."""
-        entries = (entry.partition(b"=") for entry in _read(self._pid, "environ").split(b"\0"))
+        entries = (entry.partition(b"=") for entry in read_file(self._pid, "environ").split(b"\0"))
         return {name: value for name, _, value in entries}
 
     @cached_property
@@ -101,7 +108,7 @@ class Member:
         is_file = os.path.isfile(f"/proc/{self._pid}/fd/255")
         # That of `--setup` is given the job's command, whose traps are not its own.
         own = self.command_line.partition(b"\0--setup\0")[0]
-        return own + (_read(self._pid, "fd/255") if is_file else b"")
+        return own + (read_file(self._pid, "fd/255") if is_file else b"")
 
     @cached_property
     def is_fork(self) -> bool:
@@ -123,7 +130,7 @@ class Member:
 
     @cached_property
     def _sleeps_in(self) -> bytes:
-        return _read(self._pid, "wchan")
+        return read_file(self._pid, "wchan")
 
     @property
     def is_in_reach(self) -> bool:
@@ -178,7 +185,7 @@ class Member:
 
     @cached_property
     def _masks(self) -> dict[bytes, int]:
-        lines = (line.split() for line in _read(self._pid, "status").splitlines())
+        lines = (line.split() for line in read_file(self._pid, "status").splitlines())
         wanted = (b"SigCgt:", b"SigBlk:", b"SigIgn:")
         return {words[0]: int(words[1], 16) for words in lines if words and words[0] in wanted}
 
@@ -222,9 +229,3 @@ def unread_bytes(pid: int) -> int:
         finally:
             os.close(pipe)
     return 0
-
-
-def _read(pid: int, name: str) -> bytes:
-    with suppress(OSError), open(f"/proc/{pid}/{name}", "rb") as file:
-        return file.read(_MOST_BYTES)
-    return b""

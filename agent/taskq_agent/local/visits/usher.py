@@ -44,7 +44,7 @@ class Usher:
             elif self._visit and self._visit in readable:
                 self._obey(self._visit)
             if self._kill_at is not None and time.monotonic() >= self._kill_at:
-                _signal_all(signal.SIGKILL)
+                processes.signal_each(processes.beneath(), signal.SIGKILL)
             if not self._reap() and (self._dismissal or not self._visit):
                 break
         return 0
@@ -79,26 +79,16 @@ class Usher:
     def _hang_up(self, seconds: float) -> None:
         kill_at = time.monotonic() + seconds
         self._kill_at = min(kill_at, self._kill_at or kill_at)
-        _signal_all(signal.SIGHUP, signal.SIGCONT)
+        processes.signal_each(processes.beneath(), signal.SIGHUP, signal.SIGCONT)
 
     def _reap(self) -> bool:
         """Returns whether any is left. What a command leaves behind runs until the job ends."""
-        try:
-            while (reaped := os.waitpid(-1, os.WNOHANG))[0]:
-                if reaped[0] == self._command and self._visit:
-                    status = os.waitstatus_to_exitcode(reaped[1])
-                    self._visit.tell(
-                        status=status,
-                        with_the_job=self._dismissal == signal.SIGTERM,
-                        with_the_keeper=self._dismissal == _KEEPER_DIED,
-                    )
-                    self._visit = None
-        except ChildProcessError:
-            return False
-        return True
-
-
-def _signal_all(*numbers: int) -> None:
-    for each in processes.descendants([os.getpid()], processes.everything()):
-        for number in numbers:
-            each.process.signal(number)
+        reaped = processes.reap()
+        if self._visit and self._command in reaped.statuses:
+            self._visit.tell(
+                status=os.waitstatus_to_exitcode(reaped.statuses[self._command]),
+                with_the_job=self._dismissal == signal.SIGTERM,
+                with_the_keeper=self._dismissal == _KEEPER_DIED,
+            )
+            self._visit = None
+        return reaped.has_more
