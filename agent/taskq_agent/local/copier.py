@@ -9,7 +9,6 @@ import select
 import socket
 from collections.abc import Callable
 from contextlib import suppress
-from typing import NoReturn
 
 from taskq_agent.descriptors import PIPE_BYTES
 from taskq_agent.local.forks import rename_fork
@@ -20,17 +19,12 @@ from taskq_protocol.host.spawning import close_all_but
 Pipes = dict[int, Callable[[bytes], None]]  # each with what takes its bytes
 
 
-def run(pipes: Pipes, writer: LogWriter, keeper: socket.socket, kept: list[int]) -> NoReturn:
+def run(pipes: Pipes, writer: LogWriter, keeper: socket.socket, kept: list[int]) -> None:
     """Until no pipe has a writer, or the keeper says that the job has no process."""
-    status = 1
-    try:
-        close_all_but(*pipes, keeper.fileno(), *kept)
-        os.setsid()
-        rename_fork(COPIER_NAME)
-        _copy(pipes, writer, keeper)
-        status = 0
-    finally:
-        os._exit(status)
+    close_all_but(*pipes, keeper.fileno(), *kept)
+    os.setsid()
+    rename_fork(COPIER_NAME)
+    _copy(pipes, writer, keeper)
 
 
 def drain(pipe: int, write: Callable[[bytes], None]) -> None:

@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from taskq_agent.local.devices.naming import needs_numbers
 from taskq_agent.local.dossier import Dossier
+from taskq_agent.local.forks import Adjustments
 from taskq_agent.local.programs import find_program, spawn
-from taskq_agent.local.visits.interior import Interior, Steps
+from taskq_agent.local.visits.interior import Interior
 from taskq_agent.local.visits.reception import Reception
 from taskq_protocol.values.job_variables import VISIBLE_DEVICES
 
@@ -30,7 +31,7 @@ class Venue(Protocol):
     def command(self) -> list[str]:
         """With its program found."""
 
-    def spawn(self, streams: Sequence[int], steps: Steps) -> int: ...
+    def spawn(self, streams: Sequence[int], adjustments: Adjustments) -> int: ...
 
 
 class OnTheNode:
@@ -52,8 +53,8 @@ class OnTheNode:
     def command(self) -> list[str]:
         return [self._program, *self._claim["command"][1:]]
 
-    def spawn(self, streams: Sequence[int], steps: Steps) -> int:
-        return spawn(self._program, self._claim["command"], self._environment, streams, steps)
+    def spawn(self, streams: Sequence[int], adjustments: Adjustments) -> int:
+        return spawn(self._program, self._claim["command"], self._environment, streams, adjustments)
 
 
 class InAnImage:
@@ -79,8 +80,8 @@ class InAnImage:
     def command(self) -> list[str]:
         return self._container.command
 
-    def spawn(self, streams: Sequence[int], steps: Steps) -> int:
-        return self._container.spawn(streams, steps)
+    def spawn(self, streams: Sequence[int], adjustments: Adjustments) -> int:
+        return self._container.spawn(streams, adjustments)
 
 
 class Command:
@@ -96,15 +97,15 @@ class Command:
     def open(self, environment: dict[str, str]) -> None:
         self.venue.open(environment, runs_command=True)
 
-    def start(self, streams: Sequence[int], steps: Steps, reception: Reception) -> int:
-        return self.venue.spawn(streams, steps)
+    def start(self, streams: Sequence[int], adjustments: Adjustments, reception: Reception) -> int:
+        return self.venue.spawn(streams, adjustments)
 
 
 class Shell(Command):
     """A host, which runs the command once someone has attached."""
 
-    def start(self, streams: Sequence[int], steps: Steps, reception: Reception) -> int:
-        return reception.start_host(self.venue.command, streams[1], steps)
+    def start(self, streams: Sequence[int], adjustments: Adjustments, reception: Reception) -> int:
+        return reception.start_host(self.venue.command, streams[1], adjustments)
 
 
 class Script(Command):
@@ -117,9 +118,9 @@ class Script(Command):
     def variables(self, environment: dict[str, str], folder: str | None) -> dict[str, str]:
         return self._batch.prepare(environment, folder, self._touch)
 
-    def start(self, streams: Sequence[int], steps: Steps, reception: Reception) -> int:
-        self._batch.start_steward(self.venue.interior, streams[-1], steps)
-        self._batch.on_script(pid := self.venue.spawn(streams, steps))
+    def start(self, streams: Sequence[int], adjustments: Adjustments, reception: Reception) -> int:
+        self._batch.start_steward(self.venue.interior, streams[-1], adjustments)
+        self._batch.on_script(pid := self.venue.spawn(streams, adjustments))
         return pid
 
 
@@ -129,8 +130,8 @@ class LoneSteward(Script):
     def open(self, environment: dict[str, str]) -> None:
         self.venue.open(environment, runs_command=False)
 
-    def start(self, streams: Sequence[int], steps: Steps, reception: Reception) -> int:
-        return self._batch.start_steward(self.venue.interior, streams[-1], steps)
+    def start(self, streams: Sequence[int], adjustments: Adjustments, reception: Reception) -> int:
+        return self._batch.start_steward(self.venue.interior, streams[-1], adjustments)
 
 
 def first_process(

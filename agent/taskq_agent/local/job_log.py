@@ -15,6 +15,7 @@ from functools import partial
 from typing import Any
 
 from taskq_agent.local import copier
+from taskq_agent.local.forks import fork
 from taskq_agent.local.log_writer import LogFile, LogWriter
 from taskq_agent.local.programs import LaunchFailure
 from taskq_agent.local.reserve import check_room
@@ -178,12 +179,11 @@ class JobLog:
 
     def _start_copier(self) -> None:
         ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        kept = [file.descriptor for file in self._open_files]
+        kept += [folder] if isinstance(folder := self._files.logs, int) else []
         with theirs:
-            if not (pid := os.fork()):
-                kept = [file.descriptor for file in self._open_files]
-                kept += [folder] if isinstance(folder := self._files.logs, int) else []
-                copier.run(self._pipes, self._writer, theirs, kept)
-        self.copier, self._reports = pid, ours
+            self.copier = fork(lambda: copier.run(self._pipes, self._writer, theirs, kept))
+        self._reports = ours
 
     def _read_reports(self) -> None:
         writer = self._writer

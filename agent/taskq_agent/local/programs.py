@@ -4,11 +4,12 @@ import errno
 import os
 import signal
 import subprocess
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
 from taskq_agent import processes
+from taskq_agent.local.forks import Adjustments
 from taskq_agent.shortages import is_shortage
 from taskq_protocol.values import scripts
 
@@ -37,7 +38,7 @@ def spawn(
     command: list[str],
     environment: dict[str, str],
     streams: Sequence[int],
-    adjustments: Sequence[Callable[[], object]],
+    adjustments: Adjustments,
 ) -> int:
     """Starts `command` in the current folder and a new session, and returns its pid.
 

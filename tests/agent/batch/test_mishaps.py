@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from taskq_agent import processes
 from taskq_agent.local.batch.lead import Lead
 from taskq_agent.local.batch.signalling import signal_all
-from taskq_agent.local.visits.visit import Visit
+from taskq_agent.local.json_line import JsonLine
 from taskq_protocol.errors import Refused
 from taskq_protocol.messages.steps import Busy, Placed, Share
 from taskq_protocol.wire import steps
@@ -35,7 +35,7 @@ def test_a_process_that_leaves_the_scan_is_not_left_stopped():
 @pytest.mark.parametrize("returns", [True, False])
 def test_a_step_waits_for_a_node_until_it_answers_or_the_job_ends(returns):
     near, far = socket.socketpair()
-    steward, ours = (Visit(it.detach()) for it in socket.socketpair(type=socket.SOCK_SEQPACKET))
+    steward, ours = JsonLine.pair()
     with ThreadPoolExecutor() as pool, socket.socket() as door, near, far:
         door.bind(("127.0.0.1", 0))
         second = replace(NODES[1], address="127.0.0.1", port=door.getsockname()[1])

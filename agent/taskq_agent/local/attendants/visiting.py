@@ -15,7 +15,7 @@ from typing import Any
 
 from taskq_agent.descriptors import PIPE_BYTES
 from taskq_agent.local.attendants.assignment import Assignment
-from taskq_agent.local.visits.visit import Visit
+from taskq_agent.local.json_line import JsonLine
 from taskq_protocol.errors import Refused, StreamBroken, TaskqError
 from taskq_protocol.messages.visits import (
     Consumed,
@@ -30,9 +30,9 @@ from taskq_protocol.messages.visits import (
 from taskq_protocol.wire.streams import PIECE_BYTES, Stream
 
 
-def ask(assignment: Assignment, **request: Any) -> tuple[Visit, dict[str, Any]]:
+def ask(assignment: Assignment, **request: Any) -> tuple[JsonLine, dict[str, Any]]:
     """The line into the job, and its first answer."""
-    visit, job = Visit(assignment.descriptors[0]), assignment.attend.job
+    visit, job = JsonLine(assignment.descriptors[0]), assignment.attend.job
     visit.tell(**request)
     answer = visit.hear() or {"refusal": "it has just ended, or its keeper has died"}
     if why := answer.get("refusal"):
@@ -41,7 +41,7 @@ def ask(assignment: Assignment, **request: Any) -> tuple[Visit, dict[str, Any]]:
 
 
 class Copying:
-    def __init__(self, stream: Stream, visit: Visit, descriptors: list[int]) -> None:
+    def __init__(self, stream: Stream, visit: JsonLine, descriptors: list[int]) -> None:
         """The descriptors are for the program's input, its output, and perhaps its errors."""
         self._stream, self._visit = stream, visit
         self._input, *self._outputs = descriptors

@@ -9,7 +9,7 @@ from taskq_agent.local.batch.job import BatchJob
 from taskq_agent.local.batch.lead import Lead, call_rank
 from taskq_agent.local.batch.remarks import COMPLETING
 from taskq_agent.local.batch.tasks import Site
-from taskq_agent.local.visits.visit import Visit
+from taskq_agent.local.json_line import JsonLine
 from taskq_protocol.errors import Refused, TaskqError
 from taskq_protocol.messages.steps import (
     Describe,
@@ -25,9 +25,10 @@ from taskq_protocol.wire.steps import bridge
 from taskq_protocol.wire.streams import Stream
 
 
-def answer(site: Site, steward: Visit, admitted: Pass, *, is_ending: bool) -> int:
+def answer(
+    site: Site, steward: JsonLine, connection: socket.socket, admitted: Pass, *, is_ending: bool
+) -> int:
     job = site.job
-    connection = socket.socket(fileno=steward.hear()["descriptors"][0])
     connection.settimeout(PASS_SECONDS)
     with suppress(TaskqError), Stream(connection, admitted) as stream:
         request = stream.receive(Request)  # a lead may be minutes in reaching its other nodes
@@ -45,7 +46,7 @@ def answer(site: Site, steward: Visit, admitted: Pass, *, is_ending: bool) -> in
     return 0
 
 
-def _serve(site: Site, steward: Visit, stream: Stream, request: Request) -> None:
+def _serve(site: Site, steward: JsonLine, stream: Stream, request: Request) -> None:
     job = site.job
     match request:
         case StartTasks():

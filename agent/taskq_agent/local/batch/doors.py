@@ -44,8 +44,8 @@ def _listen(address: str, port: int) -> socket.socket:
 class Doors:
     """A stranger costs no process, and the oldest gives way to the next."""
 
-    def __init__(self, descriptors: list[int], secret: str) -> None:
-        self._listeners = [socket.socket(fileno=each) for each in descriptors]
+    def __init__(self, listeners: list[socket.socket], secret: str) -> None:
+        self._listeners = listeners
         self._secret = secret
         self._strangers: dict[socket.socket, bytes] = {}  # with the challenge and all said since
         for listener in self._listeners:

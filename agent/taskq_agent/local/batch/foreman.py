@@ -15,9 +15,8 @@ from taskq_agent.local.batch.plumbing import Pipes
 from taskq_agent.local.batch.remarks import cancellation
 from taskq_agent.local.batch.signalling import Dismissal, signal_all
 from taskq_agent.local.batch.tasks import Site, Tasks
-from taskq_agent.local.batch.waiting import readable
-from taskq_agent.local.visits.interior import Signals
-from taskq_agent.local.visits.visit import Visit
+from taskq_agent.local.json_line import JsonLine
+from taskq_agent.local.waiting import Signals, readable
 from taskq_protocol.errors import TaskqError
 from taskq_protocol.host.spawning import adopt_orphans
 from taskq_protocol.messages.steps import Aborted, EndTasks, SignalTasks, StartTasks, TasksEnded
@@ -30,8 +29,8 @@ _KILL_AGAIN_SECONDS = 0.05
 
 
 class Foreman:
-    def __init__(self, site: Site, steward: Visit, lead: Stream, order: StartTasks) -> None:
-        self._steward: Visit | None = steward
+    def __init__(self, site: Site, steward: JsonLine, lead: Stream, order: StartTasks) -> None:
+        self._steward: JsonLine | None = steward
         self._lead: Stream | None = lead
         self._order, self._tasks = order, Tasks(site, order)
         self._pipes = Pipes(lead, self._tasks, order.step.plumbing, order.step.cwd)

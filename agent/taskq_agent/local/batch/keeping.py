@@ -5,7 +5,6 @@ import os
 import signal
 import socket
 from collections.abc import Callable
-from contextlib import closing
 from functools import partial
 from typing import Any
 
@@ -21,11 +20,12 @@ from taskq_agent.local.batch.script_copy import with_copy
 from taskq_agent.local.batch.signalling import Dismissal, SlurmWarning
 from taskq_agent.local.batch.steward import Steward
 from taskq_agent.local.batch.tasks import Site
+from taskq_agent.local.forks import Adjustments, fork_with_line
+from taskq_agent.local.json_line import JsonLine
 from taskq_agent.local.programs import LaunchFailure
 from taskq_agent.local.signals.family import Scan, family_of
 from taskq_agent.local.signals.forewarning import Forewarning
-from taskq_agent.local.visits.interior import Interior, Steps, fork_inside
-from taskq_agent.local.visits.visit import Visit
+from taskq_agent.local.visits.interior import Interior
 from taskq_agent.processes import NO_PROCESS, STEP_NAME, STEWARD_NAME, Status
 from taskq_protocol.host.spawning import own_command
 from taskq_protocol.messages.batch import Batch
@@ -52,7 +52,7 @@ class BatchAttempt:
         self.runs_script = self._job.has_script and not self._job.rank
         self._doors: list[socket.socket] = []
         self._launchers: str | None = None
-        self._line: Visit | None = None
+        self._line: JsonLine | None = None
         self._steward = self._script = NO_PROCESS
         self._is_ending = False
 
@@ -91,19 +91,15 @@ class BatchAttempt:
             variables |= {LAUNCHERS: self._launchers} if restoring else {}
         return variables
 
-    def start_steward(self, interior: Interior, errors: int, steps: Steps) -> int:
+    def start_steward(self, interior: Interior, errors: int, adjustments: Adjustments) -> int:
         site = Site(self._job, interior, self._launchers, self._claim.get("gpu_numbers"))
         try:
-            ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-            self._line = Visit(ours.detach())
-            self._line.tell([door.fileno() for door in self._doors])
-            with closing(Visit(theirs.detach())) as keeper:
-                pid = fork_inside(
-                    STEWARD_NAME,
-                    [*steps, partial(os.dup2, errors, 2)],
-                    keeper.fileno(),
-                    lambda: Steward(site, keeper).run(),
-                )
+            pid, self._line = fork_with_line(
+                STEWARD_NAME,
+                [*adjustments, partial(os.dup2, errors, 2)],
+                [door.fileno() for door in self._doors],
+                lambda keeper: Steward(site, keeper, self._doors).run(),
+            )
         except OSError as error:
             raise LaunchFailure.of(error, "cannot start a process", "shortage") from None
         self._steward = processes.child(pid)

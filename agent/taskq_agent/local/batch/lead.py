@@ -17,8 +17,8 @@ import msgspec
 from taskq_agent.local.batch.job import BatchJob
 from taskq_agent.local.batch.layout import Layout
 from taskq_agent.local.batch.remarks import COMPLETING
-from taskq_agent.local.batch.waiting import readable
-from taskq_agent.local.visits.visit import Visit
+from taskq_agent.local.json_line import JsonLine
+from taskq_agent.local.waiting import readable
 from taskq_protocol.errors import Refused, StreamBroken, TaskqError
 from taskq_protocol.messages import steps as said
 from taskq_protocol.messages.steps import EndTasks, Share, StartStep, TasksEnded
@@ -53,9 +53,9 @@ class _Bell:
 
 
 class Lead:
-    def __init__(self, job: BatchJob, steward: Visit, srun: Stream, step: StartStep) -> None:
+    def __init__(self, job: BatchJob, steward: JsonLine, srun: Stream, step: StartStep) -> None:
         self._job, self._srun, self._step = job, srun, step
-        self._steward: Visit | None = steward
+        self._steward: JsonLine | None = steward
         self._foremen: dict[int, Stream] = {}  # by rank
         self._consumed: dict[int, int] = {}  # of the input, by those that are still at work
         self._credited = 0

@@ -7,7 +7,7 @@ import os
 import resource
 import signal
 import socket
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,9 +19,9 @@ from taskq_agent.local.batch.doors import Doors
 from taskq_agent.local.batch.layout import Layout
 from taskq_agent.local.batch.remarks import cancellation
 from taskq_agent.local.batch.tasks import Site
-from taskq_agent.local.batch.waiting import readable
-from taskq_agent.local.visits.interior import Signals, fork_inside
-from taskq_agent.local.visits.visit import Visit
+from taskq_agent.local.forks import fork_with_line
+from taskq_agent.local.json_line import JsonLine
+from taskq_agent.local.waiting import Signals, readable
 from taskq_agent.processes import STEP_NAME
 from taskq_protocol.host.spawning import adopt_orphans
 from taskq_protocol.messages.steps import Shape, Share
@@ -39,13 +39,13 @@ class _Step:
 
 
 class Steward:
-    def __init__(self, site: Site, keeper: Visit) -> None:
+    def __init__(self, site: Site, keeper: JsonLine, doors: list[socket.socket]) -> None:
         self._site, self._job = site, site.job
-        self._keeper: Visit | None = keeper
+        self._keeper: JsonLine | None = keeper
         self._signals = Signals(*_TAKEN)
-        self._doors = Doors(keeper.hear()["descriptors"], self._job.facts.secret)
+        self._doors = Doors(doors, self._job.facts.secret)
         self._forks: set[int] = set()
-        self._calls: dict[Visit, _Step | None] = {}  # in the order of their coming
+        self._calls: dict[JsonLine, _Step | None] = {}  # in the order of their coming
         self._steps_begun = 0
         self._code: int | None = None  # once the job is ending
 
@@ -105,7 +105,7 @@ class Steward:
                 with suppress(OSError):
                     os.write(2, cancellation(what, self._job, timed_out=cause == "timeout"))
 
-    def _hear(self, call: Visit) -> None:
+    def _hear(self, call: JsonLine) -> None:
         message: dict[str, Any] = call.hear()
         match message:
             case {"shape": fields}:
@@ -128,7 +128,7 @@ class Steward:
         for call in self._calls if self._code is None else ():
             self._place(call)
 
-    def _place(self, call: Visit) -> bool:
+    def _place(self, call: JsonLine) -> bool:
         step = self._calls[call]
         if step is None or step.number is not None:
             return False
@@ -140,18 +140,15 @@ class Steward:
         return bool(shares)
 
     def _fork_for(self, connection: socket.socket, admitted: Pass) -> None:
-        ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-        call, is_ending = Visit(ours.detach()), self._code is not None
-        call.tell([connection.fileno()])
+        site, is_ending = self._site, self._code is not None
         signal.pthread_sigmask(signal.SIG_BLOCK, _TAKEN)
         try:
-            with closing(Visit(theirs.detach())) as steward:
-                pid = fork_inside(
-                    STEP_NAME,
-                    [lambda: signal.set_wakeup_fd(-1)],
-                    steward.fileno(),
-                    lambda: answer(self._site, steward, admitted, is_ending=is_ending),
-                )
+            pid, call = fork_with_line(
+                STEP_NAME,
+                [lambda: signal.set_wakeup_fd(-1)],
+                [connection.fileno()],
+                lambda steward: answer(site, steward, connection, admitted, is_ending=is_ending),
+            )
         finally:
             signal.pthread_sigmask(signal.SIG_UNBLOCK, _TAKEN)
         self._forks.add(pid)

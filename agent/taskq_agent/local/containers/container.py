@@ -16,6 +16,7 @@ from taskq_agent.local.containers.holder import hold
 from taskq_agent.local.containers.mounts import mounts_of, seal_surroundings
 from taskq_agent.local.containers.plan import Plan
 from taskq_agent.local.containers.variables import merged
+from taskq_agent.local.forks import Adjustments, fork
 from taskq_agent.local.programs import LaunchFailure, find_program, spawn
 from taskq_agent.local.visits.interior import Interior
 from taskq_protocol.host.namespaces import ENTRANCE_VARIABLE, Entrance
@@ -23,7 +24,6 @@ from taskq_protocol.host.spawning import adopt_orphans
 from taskq_protocol.values.images import IMAGES_SHELL
 
 T = TypeVar("T")
-Adjustments = Sequence[Callable[[], object]]
 
 _LOOK_SECONDS = 0.1
 _SLOW_START_SECONDS = 3.0
@@ -157,15 +157,14 @@ class Container:
 
 def _start_holder(plan: Plan, variables: dict[str, str], node: str) -> socket.socket:
     ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+
+    def start_and_leave() -> None:
+        fork(lambda: hold(plan, variables, node, theirs))
+
     adopt_orphans(False)
     try:
         with theirs:
-            if not (parent := os.fork()):
-                try:
-                    if not os.fork():
-                        hold(plan, variables, node, theirs)
-                finally:
-                    os._exit(0)
+            parent = fork(start_and_leave)
         os.waitpid(parent, 0)
     finally:
         adopt_orphans()
@@ -176,12 +175,7 @@ def _in_a_fork(call: Callable[[], dict[str, Any]]) -> dict[str, Any]:
     reading, writing = os.pipe()
     with open(reading) as answer:
         with open(writing, "w") as file:
-            if not (pid := os.fork()):
-                try:
-                    file.write(json.dumps(call()))
-                    file.flush()
-                finally:
-                    os._exit(0)
+            pid = fork(lambda: print(json.dumps(call()), file=file, flush=True))
         text = answer.read()
     return dict(json.loads(text)) if os.waitpid(pid, 0)[1] == 0 and text else {}
 

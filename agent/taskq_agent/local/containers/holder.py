@@ -10,7 +10,6 @@ import socket
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import NoReturn
 
 from taskq_agent import processes
 from taskq_agent.local.containers.apptainer import Apptainer
@@ -98,18 +97,15 @@ def _mounts_of(pid: int) -> str | None:
     return None
 
 
-def hold(plan: Plan, variables: Mapping[str, str], node: str, keeper: socket.socket) -> NoReturn:
+def hold(plan: Plan, variables: Mapping[str, str], node: str, keeper: socket.socket) -> None:
     """In a new fork of the keeper."""
-    try:
-        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-        line = Line(socket.socket(fileno=os.dup2(keeper.detach(), 3, inheritable=False)))
-        close_all_but(0, 1, 2, 3)
-        os.setsid()
-        os.chdir("/")
-        os.umask(0o022)
-        signal.pthread_sigmask(signal.SIG_SETMASK, ())
-        rename_fork(processes.HOLDER_NAME)
-        adopt_orphans()
-        Holder(plan, variables, node, line).run()
-    finally:
-        os._exit(0)
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+    line = Line(socket.socket(fileno=os.dup2(keeper.detach(), 3, inheritable=False)))
+    close_all_but(0, 1, 2, 3)
+    os.setsid()
+    os.chdir("/")
+    os.umask(0o022)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    rename_fork(processes.HOLDER_NAME)
+    adopt_orphans()
+    Holder(plan, variables, node, line).run()

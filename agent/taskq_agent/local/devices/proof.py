@@ -13,6 +13,7 @@ from taskq_agent.lines import MESSAGE_BYTES
 from taskq_agent.local.devices import device_filter
 from taskq_agent.local.devices.cases import Case, Outcome, Verdict, impossible, refuted
 from taskq_agent.local.devices.sight import Sight, look
+from taskq_agent.local.forks import fork
 from taskq_protocol.host.spawning import end_with_parent, set_process_name
 from taskq_protocol.values.job_variables import DEVICE_ORDER, VISIBLE_DEVICES
 from taskq_protocol.values.units import counted
@@ -72,14 +73,14 @@ def _instead(seen: list[str], case: Case) -> str:
 def _start_looking(devices: str) -> Callable[[], Sight]:
     """In a fork, since the libraries read the variable and open the GPUs only once."""
     answer, theirs = os.pipe()
-    if not (pid := os.fork()):
-        try:
-            _give_up_administration()
-            end_with_parent(signal.SIGKILL)
-            os.environ[VISIBLE_DEVICES] = devices
-            os.write(theirs, pack(look()))
-        finally:
-            os._exit(0)
+
+    def tell_the_sight() -> None:
+        _give_up_administration()
+        end_with_parent(signal.SIGKILL)
+        os.environ[VISIBLE_DEVICES] = devices
+        os.write(theirs, pack(look()))
+
+    pid = fork(tell_the_sight)
     os.close(theirs)
 
     def result() -> Sight:

@@ -14,6 +14,7 @@ from collections.abc import Callable
 from functools import partial
 
 from taskq_agent.account import Account
+from taskq_agent.local.forks import fork
 from taskq_agent.local.reserve import check_room
 from taskq_agent.local.terms import LAUNCH_SECONDS
 from taskq_agent.local.user_files import Files
@@ -63,9 +64,7 @@ def main(arguments: list[str]) -> None:
 def _start_processes() -> None:
     """As many at once as a keeper: itself, its watchdog and the job."""
     threading.Thread(target=threading.Event().wait, daemon=True).start()
-    if not (pid := os.fork()):
-        os._exit(0)
-    os.waitpid(pid, 0)
+    os.waitpid(fork(lambda: 0), 0)
 
 
 def _write_spool(spool: str, make: bool) -> None:

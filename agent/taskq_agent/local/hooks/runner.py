@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from taskq_agent import processes
+from taskq_agent.lines import MESSAGE_BYTES
 from taskq_agent.local.hooks import receipts
 from taskq_agent.local.hooks.receipts import Receipt, began, ended
 from taskq_agent.local.site_text import SiteShell, describe_status, plain_lines
@@ -23,7 +24,6 @@ PROLOG, EPILOG = "prolog", "epilog"
 STOP = b"stop"
 GRACE_SECONDS = 5.0
 
-_TASK_BYTES = 192 << 10
 _KEPT_BYTES = 8 << 10
 
 
@@ -48,7 +48,7 @@ def main(arguments: list[str]) -> None:
     set_process_name("taskq-hook")
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
     with socket.socket(fileno=0) as agent:
-        if message := agent.recv(_TASK_BYTES):
+        if message := agent.recv(MESSAGE_BYTES):
             task = Task(*json.loads(message))
             verdict = _prolog(task, agent) if task.hook == PROLOG else _epilog(task)
             with suppress(OSError):

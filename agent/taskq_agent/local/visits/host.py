@@ -14,8 +14,9 @@ import time
 from contextlib import suppress
 from typing import Any
 
-from taskq_agent.local.visits.interior import Interior, Signals, open_terminal
-from taskq_agent.local.visits.visit import Visit
+from taskq_agent.local.json_line import JsonLine
+from taskq_agent.local.visits.interior import Interior, open_terminal
+from taskq_agent.local.waiting import Signals
 from taskq_protocol.host.spawning import shell_status
 
 _RECENT_BYTES = 256 << 10
@@ -35,7 +36,7 @@ _ONLY_ONCE = rb"""(?x) \x05 | \x1bZ
 class _Viewer:
     """The attendant of whoever is attached. It writes their keys to the terminal itself."""
 
-    def __init__(self, visit: Visit, pipe: int, position: int) -> None:
+    def __init__(self, visit: JsonLine, pipe: int, position: int) -> None:
         self.visit, self.pipe, self.position = visit, pipe, position
         self.moved_at = time.monotonic()
         os.set_blocking(pipe, False)
@@ -54,11 +55,13 @@ class _Viewer:
 class Host:
     """Positions count all that the shell has written. Only its `_recent` end is kept."""
 
-    def __init__(self, keeper: Visit, interior: Interior, command: list[str], keep: float) -> None:
-        self._keeper: Visit | None = keeper
+    def __init__(
+        self, keeper: JsonLine, interior: Interior, command: list[str], keep: float
+    ) -> None:
+        self._keeper: JsonLine | None = keeper
         self._interior, self._command, self._keep = interior, command, keep
         self._signals = Signals(signal.SIGCHLD, signal.SIGTERM)
-        self._callers: list[Visit] = []  # who have yet to say where they left off
+        self._callers: list[JsonLine] = []  # who have yet to say where they left off
         self._viewer: _Viewer | None = None
         self._shell = self._terminal = self._turn = self._written = 0
         self._recent = bytearray()
@@ -96,13 +99,13 @@ class Host:
             self._change_viewer(None)
         if self._keeper and self._keeper in readable:
             message = self._keeper.hear()
-            self._callers += map(Visit, message.get("descriptors", ()))
+            self._callers += map(JsonLine, message.get("descriptors", ()))
             self._keeper = self._keeper if message else None
         for caller in [each for each in self._callers if each in readable]:
             self._callers.remove(caller)
             self._admit(caller)
 
-    def _admit(self, visit: Visit) -> None:
+    def _admit(self, visit: JsonLine) -> None:
         request = visit.hear()
         # One who was taken over while their link was down must not take it back unasked.
         if not request or request["turn"] not in (None, self._turn):

@@ -4,20 +4,15 @@ import errno
 import fcntl
 import os
 import pwd
-import select
 import signal
 import termios
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
-
-from taskq_agent.local.forks import rename_fork
-from taskq_protocol.host.spawning import close_all_but
 
 if TYPE_CHECKING:
     from taskq_protocol.host.namespaces import Entrance
 
-Steps = Sequence[Callable[[], object]]
 
 _NOT_RUNNABLE, _NOT_FOUND = 126, 127
 _IUTF8 = 0o40000
@@ -96,22 +91,6 @@ def _become(command: list[str], environment: dict[str, str]) -> NoReturn:
     os.execve(_SH, [_SH, "-c", 'exec "$@"', "sh", *command], environment)  # a script with no #!
 
 
-def fork_inside(name: str, steps: Steps, kept: int, run: Callable[[], int]) -> int:
-    """The fork has no descriptor of the keeper's but `kept`, and so no lock on a GPU."""
-    if pid := os.fork():
-        return pid
-    status = 1
-    try:
-        rename_fork(name)
-        for step in steps:
-            step()
-        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-        close_all_but(0, 1, 2, kept)
-        status = run()
-    finally:
-        os._exit(status)
-
-
 def open_terminal(window: dict[str, Any]) -> tuple[int, int]:
     """Our end, and the command's."""
     ours, theirs = os.openpty()
@@ -120,20 +99,3 @@ def open_terminal(window: dict[str, Any]) -> tuple[int, int]:
     termios.tcsetattr(theirs, termios.TCSANOW, settings)
     termios.tcsetwinsize(ours, (window["rows"], window["columns"]))
     return ours, theirs
-
-
-class Signals:
-    """A descriptor that is readable once one of them has come."""
-
-    def __init__(self, *numbers: int) -> None:
-        self._reading, writing = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
-        signal.set_wakeup_fd(writing, warn_on_full_buffer=False)
-        for number in numbers:
-            signal.signal(number, lambda *_: None)
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, numbers)
-
-    def fileno(self) -> int:
-        return self._reading
-
-    def take(self) -> set[int]:
-        return set(os.read(self._reading, 4096)) if select.select([self], [], [], 0)[0] else set()

@@ -1,21 +1,21 @@
 """A keeper's side of the visits to its attempt."""
 
 import os
-import select
 import signal
-import socket
 from contextlib import closing
 from functools import partial
 
+from taskq_agent.local import surroundings
 from taskq_agent.local.confinement import Confinement
 from taskq_agent.local.dossier import Dossier
+from taskq_agent.local.forks import Adjustments, fork_inside, fork_with_line
+from taskq_agent.local.json_line import JsonLine
 from taskq_agent.local.programs import LaunchFailure
-from taskq_agent.local.surroundings import adjustments
 from taskq_agent.local.visits.after_setup import AfterSetup
 from taskq_agent.local.visits.host import Host
-from taskq_agent.local.visits.interior import Interior, Steps, fork_inside
+from taskq_agent.local.visits.interior import Interior
 from taskq_agent.local.visits.usher import Usher
-from taskq_agent.local.visits.visit import Visit
+from taskq_agent.local.waiting import readable
 from taskq_agent.processes import HOST_NAME, USHER_NAME, Process, child
 
 _BEFORE_SETUP = "the job's --setup has not finished, so this runs without it"
@@ -28,34 +28,32 @@ class Reception:
         self._dossier, self._confinement = dossier, confinement
         self._interior, self._setup = interior, setup
         self._ushers: list[Process] = []
-        self._host: Visit | None = None
+        self._host: JsonLine | None = None
         self._is_closed = False
 
-    def start_host(self, command: list[str], log: int, steps: Steps) -> int:
+    def start_host(self, command: list[str], log: int, adjustments: Adjustments) -> int:
         """In the place of the job's command, which it runs once someone has attached."""
         keep = self._dossier.execution["keep_detached"]
         try:
-            ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-            self._host = Visit(ours.detach())
-            with closing(Visit(theirs.detach())) as keeper:
-                return fork_inside(
-                    HOST_NAME,
-                    [*steps, partial(os.dup2, log, 2)],
-                    keeper.fileno(),
-                    lambda: Host(keeper, self._interior, command, keep).run(),
-                )
+            pid, self._host = fork_with_line(
+                HOST_NAME,
+                [*adjustments, partial(os.dup2, log, 2)],
+                (),
+                lambda keeper: Host(keeper, self._interior, command, keep).run(),
+            )
         except OSError as error:
             raise LaunchFailure.of(error, "cannot start a process", "shortage") from None
+        return pid
 
     def tend(self) -> None:
         self._setup.listen()
         for purpose, descriptor in self._dossier.take_visits():
-            with closing(Visit(descriptor)) as visit:
+            with closing(JsonLine(descriptor)) as visit:
                 try:
                     self._admit(purpose, visit)
                 except (OSError, LaunchFailure) as error:
                     visit.tell(refusal=f"cannot start a process: {error}")
-        while self._host and select.select([self._host], [], [], 0)[0]:
+        while self._host and readable([self._host], 0):
             if message := self._host.hear():
                 self._dossier.restate("detached", until=message["until"])
             else:
@@ -73,7 +71,7 @@ class Reception:
             self._host.close()
             self._host = None
 
-    def _admit(self, purpose: str, visit: Visit) -> None:
+    def _admit(self, purpose: str, visit: JsonLine) -> None:
         if self._is_closed:
             visit.tell(refusal="its command has ended")
         elif purpose == "exec":
@@ -83,18 +81,18 @@ class Reception:
         else:
             visit.tell(refusal="its shell is tied to the terminal that started it")
 
-    def _start_usher(self, visit: Visit) -> None:
+    def _start_usher(self, visit: JsonLine) -> None:
         keeper, interior = os.getpid(), self._interior
         if variables := self._setup.variables:
             interior = interior._replace(environment=variables, folder=variables.get("PWD"))
         elif self._setup.is_awaited:
             interior = interior._replace(remark=_BEFORE_SETUP)
-        steps = adjustments(self._dossier.execution.get("conditions"))
+        own = surroundings.adjustments(self._dossier.execution.get("conditions"))
         with self._confinement.passed_on(self._dossier.claim) as more:
             pid = fork_inside(
                 USHER_NAME,
-                steps + more,
-                visit.fileno(),
+                own + more,
+                [visit.fileno()],
                 lambda: Usher(visit, interior, keeper).run(),
             )
         self._ushers = [*(each for each in self._ushers if each.alive), child(pid)]

@@ -11,8 +11,9 @@ from contextlib import suppress
 from typing import Any
 
 from taskq_agent import processes
-from taskq_agent.local.visits.interior import Interior, Signals, open_terminal
-from taskq_agent.local.visits.visit import Visit
+from taskq_agent.local.json_line import JsonLine
+from taskq_agent.local.visits.interior import Interior, open_terminal
+from taskq_agent.local.waiting import Signals
 from taskq_protocol.host.spawning import adopt_orphans, end_with_parent
 
 # From SIGHUP to SIGKILL. A job's end does not wait as long as it takes to notice.
@@ -23,8 +24,8 @@ _KEEPER_DIED = signal.SIGHUP
 
 
 class Usher:
-    def __init__(self, visit: Visit, interior: Interior, keeper: int) -> None:
-        self._visit: Visit | None = visit
+    def __init__(self, visit: JsonLine, interior: Interior, keeper: int) -> None:
+        self._visit: JsonLine | None = visit
         self._interior, self._keeper = interior, keeper
         self._signals = Signals(signal.SIGCHLD, signal.SIGTERM, _KEEPER_DIED)
         self._command: int | None = None
@@ -49,7 +50,7 @@ class Usher:
                 break
         return 0
 
-    def _obey(self, visit: Visit) -> None:
+    def _obey(self, visit: JsonLine) -> None:
         match message := visit.hear():
             case {"command": _}:
                 try:
@@ -64,7 +65,7 @@ class Usher:
                 self._visit = None
                 self._hang_up(_HANG_UP_SECONDS)
 
-    def _start(self, visit: Visit, request: dict[str, Any]) -> None:
+    def _start(self, visit: JsonLine, request: dict[str, Any]) -> None:
         if window := request["window"]:
             terminal, its = open_terminal(window)
             ours, theirs = [terminal] * 2, [its] * 3

@@ -1,4 +1,4 @@
-"""The line between an attendant and the process that serves it inside a job."""
+"""A line between a fork of the keeper and its parent, or an attendant. Keepers use this."""
 
 import json
 import os
@@ -6,25 +6,33 @@ import socket
 from array import array
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, Self
 
-MESSAGE_BYTES = 192 << 10
+from taskq_agent.lines import MESSAGE_BYTES
 
 _MOST_DESCRIPTORS = 3
 
 
-class Visit:
+class JsonLine:
     def __init__(self, descriptor: int) -> None:
         self._socket = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET, 0, descriptor)
+
+    @classmethod
+    def pair(cls) -> tuple[Self, Self]:
+        ours, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+        return cls(ours.detach()), cls(theirs.detach())
 
     def fileno(self) -> int:
         return self._socket.fileno()
 
-    def tell(self, descriptors: Sequence[int] = (), /, **fields: Any) -> None:
-        """It never waits. That the other end has gone shows in `hear`."""
+    def tell(self, descriptors: Sequence[int] = (), /, **fields: Any) -> bool:
+        """Returns whether that fits one message. It never waits, and `hear` shows a hang-up."""
+        if len(message := json.dumps(fields).encode()) > MESSAGE_BYTES:
+            return False
         rights = socket.SOL_SOCKET, socket.SCM_RIGHTS, array("i", descriptors)
         with suppress(OSError):  # `socket.send_fds` drops its flags
-            self._socket.sendmsg([json.dumps(fields).encode()], [rights], socket.MSG_DONTWAIT)
+            self._socket.sendmsg([message], [rights], socket.MSG_DONTWAIT)
+        return True
 
     def hear(self) -> dict[str, Any]:
         """Its fields, with `descriptors`. It is empty once the other end has gone."""
