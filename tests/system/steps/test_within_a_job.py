@@ -249,3 +249,9 @@ def test_setup_changes_nothing_of_how_its_script_is_run(cluster, work):
 
 def test_script_that_finds_its_folder_starts_in_the_one_that_setup_chose(sbatch):
     assert lines(sbatch("", ': "$(dirname "$0")"; pwd', setup="cd /usr")) == ["/usr"]
+
+
+def test_step_with_too_many_tasks_is_refused_and_the_next_one_runs(sbatch):
+    refusal, last = lines(sbatch("", "srun --overcommit -n 60000 true; srun echo next"))
+    assert "so many tasks in one step" in refusal
+    assert last == "next"

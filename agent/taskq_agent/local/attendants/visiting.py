@@ -33,7 +33,8 @@ from taskq_protocol.wire.streams import PIECE_BYTES, Stream
 def ask(assignment: Assignment, **request: Any) -> tuple[JsonLine, dict[str, Any]]:
     """The line into the job, and its first answer."""
     visit, job = JsonLine(assignment.descriptors[0]), assignment.attend.job
-    visit.tell(**request)
+    if not visit.tell(**request):
+        raise Refused("the command is too long")
     answer = visit.hear() or {"refusal": "it has just ended, or its keeper has died"}
     if why := answer.get("refusal"):
         raise Refused(f"cannot enter job {job}: {why}", f"see `taskq show {job}`")

@@ -27,6 +27,7 @@ from taskq_protocol.wire.steps import PATIENCE_SECONDS, call_here, call_node
 from taskq_protocol.wire.streams import Stream
 
 _BUSY = "Requested nodes are busy"
+_TOO_LARGE = "taskq cannot start so many tasks in one step; split it"
 _AGAIN_SECONDS = 1.0
 
 
@@ -78,7 +79,8 @@ class Lead:
         steward, patience = self._steward, self._step.patience
         assert steward is not None
         Layout(self._job, self._step.shape)
-        steward.tell(shape=msgspec.to_builtins(self._step.shape))
+        if not steward.tell(shape=msgspec.to_builtins(self._step.shape)):
+            raise Refused(_TOO_LARGE)
         until = math.inf
         while time.monotonic() < until:
             ready = readable([steward, self._srun], until)
@@ -91,6 +93,8 @@ class Lead:
                     self._srun.send(said.Busy(_BUSY))
                 case {"busy": _}:
                     until = time.monotonic() + (patience or 0)
+                case {"too_large": _}:
+                    raise Refused(_TOO_LARGE)
                 case {}:
                     raise Refused(COMPLETING)
         raise Refused(_BUSY)

@@ -136,7 +136,8 @@ class Steward:
         if shares := step.layout.beside([share for each in holders for share in each.shares]):
             step.number, step.shares = self._steps_begun, shares
             self._steps_begun += 1
-            call.tell(number=step.number, shares=msgspec.to_builtins(shares))
+            if not call.tell(number=step.number, shares=msgspec.to_builtins(shares)):
+                call.tell(too_large=True)
         return bool(shares)
 
     def _fork_for(self, connection: socket.socket, admitted: Pass) -> None:
