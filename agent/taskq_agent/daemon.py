@@ -8,7 +8,6 @@ import zmq
 
 from taskq_agent import children, farewells
 from taskq_agent.answering import answer
-from taskq_agent.copies import mark_place, refuse_a_copy
 from taskq_agent.local.attendants.starting import Attendants
 from taskq_agent.local.cgroups import Cgroups
 from taskq_agent.local.devices.logins import open_gpus_to_logins
@@ -21,6 +20,7 @@ from taskq_agent.session.following import Following, destination_of
 from taskq_agent.session.reporter import BrokerFrame, Reporter
 from taskq_agent.settings import Settings
 from taskq_agent.state import Identity, check_name, load_identity
+from taskq_agent.state_copies import mark_place, refuse_a_copy
 from taskq_agent.systemd_tools import is_going_down
 from taskq_protocol import __version__
 from taskq_protocol.errors import ConfigError, Refused

@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from taskq_agent.copies import place_of
+from taskq_agent.state_copies import place_of
 from taskq_protocol.errors import ConfigError, InvalidInput
 from taskq_protocol.host.clock import boot_id
 from taskq_protocol.host.files import write_durably

@@ -16,13 +16,13 @@ from taskq_protocol.values.units import parse_duration
 OWN_KEYS = ("poll_interval", "result_timeout", "resources", "resources.*")
 
 
-class Settings(NamedTuple):
+class OwnOptions(NamedTuple):
     poll_interval: float
     result_timeout: float  # how late a shared disk or the accounting may show a result
     resources: dict[str, int]
 
     @classmethod
-    def read(cls, options: Options) -> "Settings":
+    def read(cls, options: Options) -> "OwnOptions":
         resources = {}
         for path, count in options.items():
             section, _, name = path.partition(".")
@@ -57,8 +57,8 @@ class Definition(Struct, frozen=True, kw_only=True):
         return relay_node(self.owner, self.spec.name)
 
     @property
-    def settings(self) -> Settings:
-        return Settings.read(self.spec.options)
+    def settings(self) -> OwnOptions:
+        return OwnOptions.read(self.spec.options)
 
     @property
     def profile(self) -> RelayProfile:

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from taskq_agent.account import Account
 from taskq_agent.loop import Loop
 from taskq_agent.relays.calls import Check
-from taskq_agent.relays.definition import CheckResult, Definition, Settings
+from taskq_agent.relays.definition import CheckResult, Definition, OwnOptions
 from taskq_agent.relays.executor import RelayExecutor
 from taskq_agent.relays.store import Store, discard, load_definition, stored_folders
 from taskq_agent.relays.workers import Worker
@@ -82,7 +82,7 @@ class Relays:
     def add(self, user: str, question: OpenRelay, reply: Callable[[object], None]) -> None:
         spec = question.spec
         account = self._checker(user, spec.shared)
-        Settings.read(spec.options)
+        OwnOptions.read(spec.options)
         owner = None if spec.shared else user
         draft = Definition(id=os.urandom(4).hex(), owner=owner, spec=spec)
         draft = self._as_successor(draft)

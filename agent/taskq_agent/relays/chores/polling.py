@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from taskq_agent.relays.calls import Poll, RemoteStatus
 from taskq_agent.relays.chores.chore import Attempts, Chore
-from taskq_agent.relays.definition import Definition, Settings
+from taskq_agent.relays.definition import Definition, OwnOptions
 from taskq_agent.relays.workers import IDLE_SECONDS, PendingCall
 from taskq_protocol.errors import TaskqError
 
@@ -23,7 +23,7 @@ class Polling(Chore):
     def needed(self) -> bool:
         return any(each.submitted for each in self._attempts.values())
 
-    def expect_news(self, settings: Settings) -> None:
+    def expect_news(self, settings: OwnOptions) -> None:
         self._pause = min(_FIRST_PAUSE, settings.poll_interval)
         if not self.trouble:
             self.not_before = min(self.not_before, time.monotonic() + self._pause)
