@@ -150,3 +150,11 @@ def test_an_array_whose_tasks_were_all_preempted_says_why_it_waits():
     assert waiting.expected_start
     bench.end(ordinary)
     assert info(bench, array).reason is None
+
+
+def test_a_held_array_is_released_by_its_own_id_and_not_its_first_tasks():
+    bench = cluster_of(0)
+    array = bench.submit(gpus=1, array=ArraySpec(indices=[0, 1]))
+    bench.hold(array)
+    assert info(bench, array).message == "held until `taskq release 1`"
+    assert info(bench, array, 0).message == "held until `taskq release 1_0`"

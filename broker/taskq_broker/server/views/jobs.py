@@ -32,6 +32,7 @@ from taskq_protocol.values.moments import moment_or_none
 from taskq_protocol.values.units import counted, format_duration
 
 _DEPENDENCIES_NAMED = _GPUS_NAMED = 3
+_HELD = "held until `taskq release {}`"
 _BLOCKERS_LISTED = 32
 
 
@@ -96,6 +97,8 @@ class JobViews:
         stands_still = example.state == "pending" and not (tally.running or example.attempt)
         if example.state == tally.state or stands_still:
             self._say_why(info, submission, example)
+        if info.reason == WaitReason.HELD:
+            info.message = _HELD.format(submission.number)
         if tally.state == "pending" or stands_still:
             self._say_when(info, submission, example)
         elif tally.state == "running" and not self._cluster.standstill:
@@ -205,7 +208,7 @@ class JobViews:
 
     def _why_waiting(self, submission: Submission, job: Job) -> Explanation:
         if job.held:
-            return Explanation(WaitReason.HELD, f"held until `taskq release {job.id}`")
+            return Explanation(WaitReason.HELD, _HELD.format(job.id))
         if submission.blocks(job):
             edges = list(islice(submission.unmet_for(job.task), _DEPENDENCIES_NAMED))
             if edges == [TOO_EARLY] and (begin := submission.template.begin):
