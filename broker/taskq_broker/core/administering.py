@@ -5,6 +5,7 @@ from typing import get_args
 from taskq_broker.core import booked_room, node_lifecycle, revoked_users, sick_gpus
 from taskq_broker.core.cluster import Cluster
 from taskq_broker.core.event_wording import describe_revocation, describe_target
+from taskq_broker.core.node_wording import unknown_node
 from taskq_broker.model.demand import ANY_NODE
 from taskq_broker.model.members import Member, Revocation
 from taskq_broker.model.suspects import GpuId
@@ -104,7 +105,7 @@ def revoke(
 def on_drain(cluster: Cluster, user: str, request: Drain) -> Done:
     node = cluster.nodes.get(request.node)
     if node is None or node.relay:
-        raise Refused(f"there is no node named {request.node}", "see `taskq nodes`")
+        raise unknown_node(request.node)
     record, gpu = node.record, request.gpu
     uuids = [each.uuid for each in node.report.gpus if each.index == gpu]  # with MIG, several
     if gpu is not None and not uuids:

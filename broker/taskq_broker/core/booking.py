@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from taskq_broker.core import booked_room
 from taskq_broker.core.cluster import Cluster
 from taskq_broker.core.membership import check_user, projects_of
+from taskq_broker.core.node_wording import unknown_node
 from taskq_broker.core.steps import Steps
 from taskq_broker.core.time_limits import limits_for
 from taskq_broker.model.bookings import Booking
@@ -137,7 +138,7 @@ def _node(cluster: Cluster, request: Book) -> Node:
     if node is None or node.relay:
         if any(each.relay and each.shown_name == request.node for each in cluster.nodes.values()):
             raise Refused(f"{request.node} is a relay, whose own scheduler shares out its room")
-        raise Refused(f"there is no node named {request.node}", "see `taskq nodes`")
+        raise unknown_node(request.node)
     indices = sorted({gpu.index for gpu in node.report.gpus})
     if missing := [index for index in request.gpus or () if index not in indices]:
         has = f"its GPUs are {','.join(map(str, indices))}" if indices else "it has none"

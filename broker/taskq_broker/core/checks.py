@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from taskq_broker.core.cluster import Cluster
+from taskq_broker.core.node_wording import driver_awaited
 from taskq_broker.core.relay_requests import check_relays
 from taskq_broker.core.requeueing import check_time_limit
 from taskq_broker.core.selection import select
@@ -187,7 +188,7 @@ def _check_possible(cluster: Cluster, spec: JobSpec, demand: Demand) -> None:
         here = "a shell runs on the node that you are on, unless --on names another; "
         refusal.hint = f"{here * (spec.keep_detached is None)}see `taskq nodes`"
     if demand.gpus and any(node.report.probing for node in cluster.nodes.values()):
-        raise NotReady("the GPU driver has not answered yet", "see `taskq nodes`")
+        raise driver_awaited()
     if cluster.awaits_nodes:
         raise NotReady(refusal.message, refusal.hint)
     raise refusal

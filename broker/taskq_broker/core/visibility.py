@@ -3,8 +3,9 @@
 from msgspec.structs import replace
 
 from taskq_broker.core.cluster import Cluster
+from taskq_broker.core.node_wording import driver_awaited
 from taskq_broker.model.callers import Caller
-from taskq_protocol.errors import NotReady, Refused
+from taskq_protocol.errors import Refused
 from taskq_protocol.messages.nodes import GpuInfo
 from taskq_protocol.messages.requests import Submit
 from taskq_protocol.messages.specs import GpuExclusion, JobSpec
@@ -20,7 +21,7 @@ def kept_to_visible_gpus(cluster: Cluster, caller: Caller, request: Submit) -> J
     machines = [node for node in cluster.nodes.values() if not node.relay]
     own = [node for node in machines if caller.is_on(node)]
     if cluster.awaits_nodes or any(node.report.probing for node in own):
-        raise NotReady("the GPU driver has not answered yet", "see `taskq nodes`")
+        raise driver_awaited()
     entries = [entry.strip() for entry in devices.split(",")]
     hidden: list[GpuExclusion] = []
     for node in own:

@@ -79,7 +79,7 @@ COUNT_JOBS = """
     SELECT (SELECT count(*) FROM jobs),
         coalesce(sum(pending + running + succeeded + failed + cancelled), 0) FROM submissions
 """
-# What a ledger has that a backup of it may lack. The first release's tables have these columns.
+# What a ledger has that a backup of it may lack. Every version has these columns.
 PROGRESS = [
     f"SELECT number, submitted_at, ended_at, {TALLY_COLUMNS} FROM submissions ORDER BY number",
     """

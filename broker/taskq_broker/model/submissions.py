@@ -276,7 +276,7 @@ class Submission:
         self._usual_demand = self._other_demands = None
 
     def _overflows(self, params: dict[str, str]) -> bool:
-        """Only what the last release admitted can."""
+        """Only what release 0.1 admitted can."""
         longest, words = max(map(len, params.values())), self.spec.command
         if longest * sum(word.count("{") for word in words) <= _MOST_FILLED:
             return False

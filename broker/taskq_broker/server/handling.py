@@ -10,6 +10,7 @@ from taskq_broker.core.batches import on_submit_many
 from taskq_broker.core.booking import on_book, on_unbook
 from taskq_broker.core.cluster import Cluster
 from taskq_broker.core.head_agents import on_join_as_head
+from taskq_broker.core.node_wording import driver_awaited
 from taskq_broker.core.recalling import recall
 from taskq_broker.core.requeue_requests import on_requeue, on_stop_for_requeue
 from taskq_broker.core.signalling import on_signal
@@ -270,7 +271,7 @@ class RequestHandler:
         machines = [node for _, node in sorted(cluster.nodes.items()) if not node.relay]
         unknown = (it.connected and it.report.probing and not it.report.gpus for it in machines)
         if query.gpus_known and any(unknown):
-            raise NotReady("the GPU driver has not answered yet", "see `taskq nodes`")
+            raise driver_awaited()
         shown = (*machines, *relays.relays_of(cluster, caller.user))
         nodes = [node_view(cluster, node, caller) for node in shown]
         for node in nodes:

@@ -17,7 +17,7 @@ from taskq_protocol.messages.requests import ReadEvents
 _PAGE_EVENTS = 500
 
 
-class _Follower(NamedTuple):
+class _Reader(NamedTuple):
     call: OpenCall
     cursor: int
     deadline: float
@@ -28,19 +28,19 @@ class History:
 
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
-        self._followers: dict[Recipient, _Follower] = {}
+        self._readers: dict[Recipient, _Reader] = {}
         self._counts: Counter[str] = Counter()
 
     @property
     def next_deadline(self) -> float:
-        return min((each.deadline for each in self._followers.values()), default=float("inf"))
+        return min((each.deadline for each in self._readers.values()), default=float("inf"))
 
     def read(self, cluster: Cluster, call: OpenCall, request: ReadEvents) -> None:
         self._remove(call.recipient)
         latest = self._ledger.last_id("events")
         cursor = self._start(cluster, request, latest)
         if cursor == latest and request.seconds:
-            self._add(_Follower(call, cursor, cluster.now.monotonic + request.seconds))
+            self._add(_Reader(call, cursor, cluster.now.monotonic + request.seconds))
             return
         found = list(self._ledger.owned_events(cursor, _PAGE_EVENTS))
         views = (event_view(cluster, call.caller, stored, owner) for stored, owner in found)
@@ -49,13 +49,13 @@ class History:
 
     def wake(self, cluster: Cluster) -> None:
         """They are only told that there is more, and ask for it in their users' share of time."""
-        if not self._followers:
+        if not self._readers:
             return
         try:
             latest = self._ledger.last_id("events")
         except FAILURES:  # each is refused when it next asks
             latest = None
-        for call, cursor, deadline in list(self._followers.values()):
+        for call, cursor, deadline in list(self._readers.values()):
             if latest != cursor or cluster.now.monotonic >= deadline:
                 self._remove(call.recipient)
                 if not is_revoked(cluster, call.caller):
@@ -73,13 +73,13 @@ class History:
             )
         return request.after
 
-    def _add(self, follower: _Follower) -> None:
-        user = follower.call.caller.user
+    def _add(self, reader: _Reader) -> None:
+        user = reader.call.caller.user
         if self._counts[user] >= limits.FOLLOWERS_A_USER:
             raise NotReady(f"a user may follow events {limits.FOLLOWERS_A_USER} times at once")
         self._counts[user] += 1
-        self._followers[follower.call.recipient] = follower
+        self._readers[reader.call.recipient] = reader
 
     def _remove(self, recipient: Recipient) -> None:
-        if follower := self._followers.pop(recipient, None):
-            self._counts[follower.call.caller.user] -= 1
+        if reader := self._readers.pop(recipient, None):
+            self._counts[reader.call.caller.user] -= 1

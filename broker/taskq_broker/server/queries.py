@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from taskq_broker.core.cluster import Cluster
 from taskq_broker.core.membership import check_project
+from taskq_broker.core.node_wording import unknown_node
 from taskq_broker.core.selection import named_by, unknown_job
 from taskq_broker.ledger.store import Ledger
 from taskq_broker.model.callers import Caller
@@ -18,7 +19,6 @@ from taskq_broker.server.views.attempts import whole_result
 from taskq_broker.server.views.jobs import JobViews, telling_state
 from taskq_broker.server.views.notices import notice_views
 from taskq_broker.server.views.privacy import PublicViews, sees_all_of
-from taskq_protocol.errors import Refused
 from taskq_protocol.messages.jobs import JobInfo
 from taskq_protocol.messages.requests import JobFilter, JobPage, ListJobs
 from taskq_protocol.values.ids import JobId, parse_id
@@ -112,7 +112,7 @@ class JobReader:
 
     def _search(self, request: ListJobs, only: JobFilter) -> Iterator[JobInfo | Passed]:
         if only.node is not None and not self._is_a_node(only.node):
-            raise Refused(f"there is no node named {only.node}", "see `taskq nodes`")
+            raise unknown_node(only.node)
         for each in Search(self._ledger, request, only, self.submission, self._sees_all_of):
             if isinstance(each, Passed):
                 yield each

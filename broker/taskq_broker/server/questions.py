@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from taskq_broker.core.cluster import Cluster
+from taskq_broker.core.node_wording import unknown_node
 from taskq_broker.model.callers import Caller
 from taskq_broker.model.nodes import Node
 from taskq_broker.scheduler.relaying import distrust
@@ -46,7 +47,7 @@ def agent_for(cluster: Cluster, caller: Caller, name: str | None = None) -> Node
         if node:
             raise kind(f"the agent of {node.name} is unreachable", "see `taskq nodes`")
         if name:
-            raise kind(f"there is no node named {name}", "see `taskq nodes`")
+            raise unknown_node(name, kind)
         raise kind("no agent runs on your machine", "name a node with --node")
     doubted = caller.vouched_by not in (None, node.name) and cluster.is_privileged(caller.user)
     if doubted and node.report.beside_broker:

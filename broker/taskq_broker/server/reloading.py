@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 from taskq_broker.core import reconfiguring
 from taskq_broker.core.cluster import Cluster
+from taskq_broker.core.node_wording import unknown_node
 from taskq_broker.model.callers import Caller
 from taskq_broker.server.automatic_backups import AutomaticBackups
 from taskq_broker.server.identities import Accounts
@@ -44,7 +45,7 @@ class Settings:
 def question_for(cluster: Cluster, caller: Caller, request: ReloadNode) -> AgentQuestion:
     node = agent_for(cluster, caller, request.node)
     if node.relay:
-        raise Refused(f"there is no node named {request.node}", "see `taskq nodes`")
+        raise unknown_node(request.node)
     if features.RELOAD not in node.report.features:
         raise Refused("its agent is too old to reload", "upgrade or restart it")
 

@@ -10,7 +10,7 @@ from taskq_broker.model.dependencies import Edge
 from taskq_broker.model.jobs import Job
 from taskq_broker.model.submissions import Submission
 from taskq_broker.scheduler.forecast.ends import SOON, length, likely_end, run_time
-from taskq_broker.scheduler.forecast.pace import Pace
+from taskq_broker.scheduler.forecast.extrapolating import Extrapolation
 from taskq_broker.scheduler.forecast.play import Play
 from taskq_broker.scheduler.ordering import QueueEntry
 from taskq_broker.scheduler.state import Scheduler
@@ -55,17 +55,17 @@ class Estimates:
         return max(end, self.play.last_ends.get(submission.number, 0.0))
 
     @cached_property
-    def _pace(self) -> Pace:
-        return Pace(self._scheduler, self.play)
+    def _beyond(self) -> Extrapolation:
+        return Extrapolation(self._scheduler, self.play)
 
     def _extrapolated(self, submission: Submission, job: Job) -> float:
         entry, demand, now = QueueEntry.of(job), submission.demand_of(job), self._cluster.now
-        if not (width := self._pace.width_allowed(demand)):
+        if not (width := self._beyond.width_allowed(demand)):
             return inf
         queue = self._scheduler.backlog.queues.get(demand)
         if queue and entry in queue:
             place = max(0, queue.bisect_left(entry) - self.play.taken[demand])
-            return self._pace.turn_of(entry, demand, place)
+            return self._beyond.turn_of(entry, demand, place)
         shared = own = 0.0
         if job.retry_at is not None:
             own = now.wall + self._cluster.pauses.left(job.id, now)
@@ -77,7 +77,7 @@ class Estimates:
                 own = self._met(reversed(submission.unmet.get(job.task, {})))
         width = min(width, submission.template.limit or width)
         rounds = self._place_in_array(submission, job) // width
-        first = max(shared, self._pace.turn_of(entry, demand))
+        first = max(shared, self._beyond.turn_of(entry, demand))
         return max(own, first + rounds * length(job, run_time(self._scheduler, job)))
 
     def _place_in_array(self, submission: Submission, job: Job) -> int:

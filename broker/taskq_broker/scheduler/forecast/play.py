@@ -17,7 +17,7 @@ from taskq_broker.scheduler.forecast.ends import length, likely_end, run_time
 from taskq_broker.scheduler.forecast.machines import Machines, add
 from taskq_broker.scheduler.forecast.releases import Releases
 from taskq_broker.scheduler.forecast.runs import Places, Run, Runs
-from taskq_broker.scheduler.forecast.spending import Spending
+from taskq_broker.scheduler.forecast.spending import PlayedBudgets
 from taskq_broker.scheduler.forecast.vacancies import STEPS_A_JOB, Kept, Vacancies
 from taskq_broker.scheduler.ordering import QueueEntry, Queues
 from taskq_broker.scheduler.run_times import RunTime
@@ -43,7 +43,7 @@ class Play:
         self.steps = 0
 
         self._fair_share = copy.deepcopy(scheduler.fair_share)
-        self.spending = Spending(scheduler)
+        self.spending = PlayedBudgets(scheduler)
         self._releases = Releases(scheduler)
         self._pauses = deque(islice(self._cluster.pauses, _MOST_PAUSES))
         self._beginnings = deque(islice(self._cluster.beginnings, _MOST_PAUSES))

@@ -14,7 +14,7 @@ from taskq_broker.scheduler.state import Scheduler
 from taskq_protocol.values.ids import JobId
 
 
-class Spending:
+class PlayedBudgets:
     """A job is charged as the scheduler would when it starts, and settles up when it ends."""
 
     def __init__(self, scheduler: Scheduler) -> None:

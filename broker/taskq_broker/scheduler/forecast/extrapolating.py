@@ -39,7 +39,7 @@ class _Supply:
         return self._times[last] + (work - self._done[last]) / (self._rates[last] or 1)
 
 
-class Pace:
+class Extrapolation:
     """Work is in seconds of all the machines that could do it, and users share those equally.
 
     Jobs with GPUs and jobs without are taken not to be in each other's way.
