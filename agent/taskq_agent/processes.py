@@ -13,6 +13,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from taskq_agent.shortages import is_shortage
+from taskq_protocol.host.proc import stat_fields
 
 KEEPER_NAME, COPIER_NAME, HOLDER_NAME = "taskq-keeper", "log-copier", "image-holder"
 USHER_NAME, HOST_NAME = "exec-usher", "taskq-shell"
@@ -64,8 +65,7 @@ class Status(NamedTuple):
 def read_status(pid: int) -> Status | None:
     """None if it is gone. Raises OSError if there is no descriptor or memory to tell with."""
     try:
-        with open(f"/proc/{pid}/stat", "rb", buffering=0) as file:
-            fields = stat_fields(file.read(4096))
+        fields = stat_fields(pid)
     except OSError as error:
         if is_shortage(error):
             raise
@@ -74,11 +74,6 @@ def read_status(pid: int) -> Status | None:
         return None
     parent, group, session = map(int, fields[1:4])
     return Status(Process(pid, int(fields[19])), parent, group, session, is_dead(fields))
-
-
-def stat_fields(stat: bytes) -> list[bytes]:
-    """Those after the name, which may hold anything."""
-    return stat.rpartition(b")")[2].split()
 
 
 def is_dead(fields: list[bytes]) -> bool:

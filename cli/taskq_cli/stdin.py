@@ -10,6 +10,7 @@ import stat
 from contextlib import suppress
 
 from taskq_protocol import limits
+from taskq_protocol.host.proc import parent_of
 
 _SHELLS = r"-?(ba|da|k|z|c|tc|fi|a)?sh"
 _WRAPPERS = {"timeout", "time", "nohup", "sudo", "strace", "uv", "uvx", "poetry", "pipx"}
@@ -63,8 +64,7 @@ def _caller() -> tuple[int, str]:
     pid = os.getppid()
     with suppress(OSError):
         while (name := os.path.basename(os.readlink(f"/proc/{pid}/exe"))) in _WRAPPERS:
-            with open(f"/proc/{pid}/stat", "rb") as status:
-                pid = int(status.read().rpartition(b")")[2].split()[1])
+            pid = parent_of(pid)
         return pid, name
     return pid, ""
 

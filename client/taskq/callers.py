@@ -5,8 +5,9 @@ import signal
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 from typing import NamedTuple
+
+from taskq_protocol.host.proc import stat_fields
 
 # Of /proc/PID/stat, counted from after the name.
 _PARENT, _SESSION, _STARTED, _IGNORED_SIGNALS = 1, 3, 19, 30
@@ -26,7 +27,7 @@ def callers(brokers_clock: Callable[[], float]) -> list[Caller]:
     pid, session, line = os.getpid(), os.getsid(0), []
     with suppress(OSError):  # it has gone, or is hidden from us
         while pid:
-            fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
+            fields = stat_fields(pid)
             if int(fields[_SESSION]) != session:
                 break
             ticks = int(fields[_STARTED])

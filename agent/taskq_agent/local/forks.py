@@ -5,8 +5,8 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing, suppress
 
-from taskq_agent import processes
 from taskq_agent.local.json_line import JsonLine
+from taskq_protocol.host.proc import stat_fields
 from taskq_protocol.host.spawning import close_all_but, set_process_name
 
 # What a child does to itself first, such as entering the job's cgroup.
@@ -59,7 +59,7 @@ def fork_with_line(
 def rename_fork(name: str) -> None:
     """Its arguments too, or `pkill -f taskq` would take it with the keeper, and harm the job."""
     set_process_name(name)
-    with suppress(OSError, ValueError), open("/proc/self/stat", "rb") as file:
-        start, end = map(int, processes.stat_fields(file.read())[_ARGUMENTS_FIELD:][:2])
+    with suppress(OSError, ValueError):
+        start, end = map(int, stat_fields()[_ARGUMENTS_FIELD:][:2])
         if end - start > len(name):
             ctypes.memmove(start, name.encode().ljust(end - start, b"\0"), end - start)

@@ -15,10 +15,11 @@ from taskq_cli.slurm.errors import Failure, error, say
 from taskq_cli.slurm.getopt import Given, Options
 from taskq_cli.slurm.steps.allocating import Allocation, allocated
 from taskq_cli.slurm.steps.options import Settings
-from taskq_cli.slurm.steps.requesting import own_variables, patience_of
+from taskq_cli.slurm.steps.requesting import patience_of
 from taskq_cli.slurm.steps.shaping import value_of
 from taskq_cli.slurm.submitting import DECLARED, sbatch_options
 from taskq_cli.slurm.version import answers_about_itself
+from taskq_protocol.host.proc import first_variables
 from taskq_protocol.host.spawning import own_command, shell_status
 from taskq_protocol.messages.reasons import EndReason
 from taskq_protocol.slurm.launcher_folder import ENTRY, first_on, make_launchers
@@ -112,7 +113,7 @@ def _run(
     last_signal: int | None,
     is_over: Event,
 ) -> int:
-    variables = allocation.variables(own_variables())
+    variables = allocation.variables(first_variables())
     with ExitStack() as undo:
         launchers = make_launchers(undo.enter_context(TemporaryDirectory()), own_command(ENTRY))
         variables["PATH"] = first_on(variables.get("PATH", STANDARD_PATH), launchers)

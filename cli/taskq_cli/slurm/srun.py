@@ -8,9 +8,10 @@ from taskq_cli.slurm.steps import options
 from taskq_cli.slurm.steps.files import Files
 from taskq_cli.slurm.steps.finding import by_a_tether, enclosing_job, ways_to
 from taskq_cli.slurm.steps.options import Settings
-from taskq_cli.slurm.steps.requesting import from_away, own_variables, patience_of, step_request
+from taskq_cli.slurm.steps.requesting import from_away, patience_of, step_request
 from taskq_cli.slurm.steps.session import Session
 from taskq_cli.slurm.version import answers_about_itself
+from taskq_protocol.host.proc import first_variables
 from taskq_protocol.host.spawning import set_process_name
 from taskq_protocol.messages.steps import StartStep
 
@@ -34,7 +35,7 @@ def run(arguments: list[str]) -> int:
         return 0
     if not command:
         raise Failure("srun: fatal: No command given to execute.", bare=True)
-    variables = own_variables()
+    variables = first_variables()
     id = typed.get("jobid") or enclosing_job(variables)
     if id is None:
         return _in_a_new_job(typed, command, variables)

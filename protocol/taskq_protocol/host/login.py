@@ -10,6 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import BinaryIO
 
+from taskq_protocol.host.proc import variables_in
 from taskq_protocol.values.job_variables import RESERVED, STANDARD_PATH
 from taskq_protocol.values.temporary import new_name
 
@@ -42,9 +43,8 @@ def login_variables(
                 os.rmdir(folder)
     except (OSError, KeyError) as error:
         raise LoginFailed(f"cannot start your login shell: {error}") from None
-    entries = (os.fsdecode(each).partition("=") for each in data.split(b"\0"))
     left_out = RESERVED | _OF_THAT_SHELL
-    return {name: value for name, _, value in entries if name and name not in left_out}
+    return {name: value for name, value in variables_in(data).items() if name not in left_out}
 
 
 def _before_the_profile() -> dict[str, str]:

@@ -20,6 +20,7 @@ from taskq_agent.local.forks import Adjustments, fork
 from taskq_agent.local.programs import LaunchFailure, find_program, spawn
 from taskq_agent.local.visits.interior import Interior
 from taskq_protocol.host.namespaces import ENTRANCE_VARIABLE, Entrance
+from taskq_protocol.host.proc import first_variables
 from taskq_protocol.host.spawning import adopt_orphans
 from taskq_protocol.values.images import IMAGES_SHELL
 
@@ -182,11 +183,9 @@ def _in_a_fork(call: Callable[[], dict[str, Any]]) -> dict[str, Any]:
 
 def _variables_of(pid: int) -> dict[str, str]:
     try:
-        with open(f"/proc/{pid}/environ", "rb") as file:
-            entries = (os.fsdecode(each).partition("=") for each in file.read().split(b"\0"))
+        return first_variables(pid)
     except OSError as error:
         raise LaunchFailure.of(error, "cannot read the variables of its image") from None
-    return {name: value for name, _, value in entries if name}
 
 
 def _check_tools_of_snapshots(variables: dict[str, str]) -> None:

@@ -21,6 +21,7 @@ from taskq_agent.processes import (
     Status,
     read_file,
 )
+from taskq_protocol.host.proc import stat_fields
 from taskq_protocol.values.scripts import is_shell
 
 Scan = Callable[[], Iterable[Status]]
@@ -44,7 +45,10 @@ class Vitals(NamedTuple):
 
 def vitals(process: Process) -> Vitals | None:
     """None if it is gone."""
-    fields = processes.stat_fields(read_file(process.pid, "stat"))
+    try:
+        fields = stat_fields(process.pid)
+    except OSError:
+        return None
     if not fields or int(fields[19]) != process.start:
         return None
     dead = processes.is_dead(fields)

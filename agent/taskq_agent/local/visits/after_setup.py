@@ -6,6 +6,7 @@ A file would put the job's secrets on disk, and /proc loses them when a program 
 import os
 from contextlib import suppress
 
+from taskq_protocol.host.proc import variables_in
 from taskq_protocol.values.job_variables import RESULT
 
 _NAME = ".taskq-variables"
@@ -40,8 +41,8 @@ class AfterSetup:
             while self._pipe is not None:
                 self._heard += os.read(self._pipe, _PIECE_BYTES)
                 if self._heard.endswith(b"\0\0") or len(self._heard) > _MOST_BYTES:
-                    entries = (os.fsdecode(it).partition("=") for it in self._heard.split(b"\0"))
-                    self.variables = {name: it for name, _, it in entries if name not in ("", "_")}
+                    self.variables = variables_in(self._heard)
+                    self.variables.pop("_", None)
                     self.close()
 
     def close(self) -> None:

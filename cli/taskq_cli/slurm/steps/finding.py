@@ -3,14 +3,13 @@
 import os
 from collections.abc import Iterator
 from contextlib import closing, suppress
-from pathlib import Path
 
 from taskq import Client
 from taskq.connection import Connection
 from taskq.streams import open_stream
 from taskq_cli.slurm.errors import Failure, say
-from taskq_cli.slurm.steps.requesting import own_variables
 from taskq_protocol.errors import Refused
+from taskq_protocol.host.proc import first_variables, parent_of
 from taskq_protocol.slurm.allocations import BATCH_JOB
 from taskq_protocol.values.job_variables import ATTEMPT_KEY
 from taskq_protocol.wire.steps import call_here
@@ -64,6 +63,6 @@ def _inherited(name: str, variables: dict[str, str]) -> str | None:
     pid = os.getpid()
     with suppress(OSError):
         while name not in variables:
-            pid = int(Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[1])
-            variables = own_variables(pid)
+            pid = parent_of(pid)
+            variables = first_variables(pid)
     return variables.get(name)

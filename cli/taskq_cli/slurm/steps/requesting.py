@@ -31,13 +31,6 @@ _LIMITS = {
 }
 
 
-def own_variables(pid: int | str = "self") -> dict[str, str]:
-    """As the process was started with them: in the C locale, Python adds LC_CTYPE to its own."""
-    entries = Path(f"/proc/{pid}/environ").read_bytes().split(b"\0")
-    pairs = (os.fsdecode(entry).partition("=") for entry in entries)
-    return {name: value for name, _, value in pairs if name}
-
-
 def step_request(
     job: int,
     settings: Settings,
