@@ -1,9 +1,10 @@
 """Times, sizes and lists of tasks, as Slurm prints them."""
 
 import os
-from collections.abc import Iterable
 from datetime import date, datetime
-from itertools import groupby, pairwise
+from itertools import pairwise
+
+from taskq_protocol.slurm.amounts import ranges
 
 _UNITS = "KMGTP"
 _STEPPED_FROM = 11  # so many tasks at even steps are written as 0-100:10
@@ -56,12 +57,6 @@ def task_list(tasks: list[int]) -> str:
     if len(tasks) >= _STEPPED_FROM and len(steps) == 1 and steps != {1}:
         return f"{tasks[0]}-{tasks[-1]}:{steps.pop()}"
     return ranges(tasks)
-
-
-def ranges(numbers: Iterable[int]) -> str:
-    """As 0-2,5."""
-    runs = ([n for _, n in run] for _, run in groupby(enumerate(numbers), lambda it: it[1] - it[0]))
-    return ",".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs)
 
 
 def pairs(values: dict[str, object]) -> str:

@@ -1,6 +1,8 @@
-"""Time limits and sizes as Slurm writes them. Each reader raises ValueError for anything else."""
+"""Limits, sizes and ranges as Slurm writes them. A reader raises ValueError for anything else."""
 
 import re
+from collections.abc import Iterable
+from itertools import groupby
 
 _MIB_IN = {"K": 2**-10, "M": 1, "G": 2**10, "T": 2**20}
 
@@ -29,3 +31,9 @@ def count(text: str) -> int:
     if not (found := re.fullmatch(r"([0-9]{1,12})([kmg]?)", text.lower())):
         raise ValueError(text)
     return int(found[1]) << 10 * " kmg".index(found[2] or " ")
+
+
+def ranges(numbers: Iterable[int]) -> str:
+    """As 0-2,5."""
+    runs = ([n for _, n in run] for _, run in groupby(enumerate(numbers), lambda it: it[1] - it[0]))
+    return ",".join(f"{run[0]}-{run[-1]}" if run[1:] else str(run[0]) for run in runs)

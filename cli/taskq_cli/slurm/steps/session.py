@@ -15,11 +15,11 @@ from taskq.text import printable
 from taskq_cli.slurm.errors import Failure, error
 from taskq_cli.slurm.steps.files import Files
 from taskq_cli.slurm.steps.options import Settings
-from taskq_cli.slurm.wording import ranges
 from taskq_protocol.errors import Refused, StreamBroken
 from taskq_protocol.messages import steps as said
 from taskq_protocol.messages.steps import Placed, StartStep, TasksEnded
 from taskq_protocol.messages.visits import Consumed, Errors, Interrupt
+from taskq_protocol.slurm.amounts import ranges
 from taskq_protocol.slurm.file_names import Names
 from taskq_protocol.wire.streams import Stream
 

@@ -19,6 +19,7 @@ from taskq_agent.relays.calls import OverLimit, Submit, index_of
 from taskq_agent.relays.definition import CheckResult, Definition
 from taskq_protocol.errors import Refused
 from taskq_protocol.messages.relays import Abilities, Options, RelayRequest
+from taskq_protocol.slurm.amounts import ranges
 from taskq_protocol.slurm.directives import sbatch_directives
 from taskq_protocol.slurm.file_names import default_output
 from taskq_protocol.slurm.sbatch import Sbatch, in_effect, sbatch_arguments
@@ -132,7 +133,7 @@ class Slurm(BatchBackend[Plan]):
         options = plan.options | self._log_options(batch, plan) | {"chdir": cwd}
         if batch.slots:
             limit = f"%{batch.limit}" if batch.limit else ""
-            options["array"] = sbatch_options.array_ranges(batch.slots) + limit
+            options["array"] = ranges(sorted(batch.slots)) + limit
         limits = {} if self.shell.host else submitters_limits(launch.conditions)
         group = None if self.shell.host else submitters_group(launch.group)
         # Slurm lists this file as the job's Command. So its name carries the mark, and it lies

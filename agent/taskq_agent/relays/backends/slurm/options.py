@@ -73,17 +73,6 @@ def merge(layers: Iterable[Sbatch], request: RelayRequest, time_limit: float | N
     return merged
 
 
-def array_ranges(slots: Iterable[int]) -> str:
-    """`0-3,7`."""
-    runs: list[list[int]] = []
-    for slot in sorted(slots):
-        if runs and runs[-1][1] == slot - 1:
-            runs[-1][1] = slot
-        else:
-            runs.append([slot, slot])
-    return ",".join(str(first) if first == last else f"{first}-{last}" for first, last in runs)
-
-
 def _overlay(merged: Sbatch, layer: Sbatch) -> None:
     for rivals in _RIVALS:
         for name in rivals if rivals & layer.keys() else ():
