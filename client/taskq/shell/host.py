@@ -14,6 +14,7 @@ from contextlib import suppress
 
 from taskq.shell import handover
 from taskq_protocol.host.namespaces import ENTRANCE_VARIABLE, Entrance
+from taskq_protocol.host.proc import first_variables
 from taskq_protocol.host.spawning import set_process_name, shell_status
 
 # A caller who was stopped with Ctrl-Z while they waited must not keep the GPUs.
@@ -44,9 +45,9 @@ def main(arguments: list[str]) -> None:
 
 
 def _start(command: list[str], terminal: int) -> "subprocess.Popen[bytes]":
-    environment = _environment()
-    place, withheld = json.loads(environment.pop(ENTRANCE_VARIABLE.encode(), b"[null, {}]"))
-    environment |= {os.fsencode(name): os.fsencode(value) for name, value in withheld.items()}
+    environment = first_variables()
+    place, withheld = json.loads(environment.pop(ENTRANCE_VARIABLE, "[null, {}]"))
+    environment |= withheld
 
     def settle() -> None:
         os.login_tty(terminal)
@@ -65,10 +66,3 @@ def _follow_caller(link: socket.socket, shell: "subprocess.Popen[bytes]") -> Non
     with suppress(subprocess.TimeoutExpired):
         shell.wait(_HANG_UP_SECONDS)
     os._exit(128 + signal.SIGHUP)
-
-
-def _environment() -> dict[bytes, bytes]:
-    """As the keeper gave it: in the C locale, Python adds LC_CTYPE to its own."""
-    with open("/proc/self/environ", "rb") as file:
-        entries = (entry.partition(b"=") for entry in file.read().split(b"\0") if entry)
-        return {name: value for name, _, value in entries}
