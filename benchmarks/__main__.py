@@ -3,7 +3,10 @@
 import os
 import platform
 import sys
+import traceback
 from importlib import import_module
+
+from benchmarks.measuring import seconds
 
 PARTS = (
     "throughput",
@@ -30,9 +33,21 @@ def main(names: list[str]) -> None:
         sys.exit(f"error: there is no part {min(unknown)}; the parts are {', '.join(PARTS)}")
     machine = f"{os.cpu_count()} cores, {platform.machine()}, Linux {platform.release()}"
     print(f"{machine}, Python {platform.python_version()}, load {os.getloadavg()[0]:.2f}")
-    for name in names or PARTS:
-        print(f"\n## {name}\n", flush=True)
-        import_module(f"benchmarks.{name}").run()
+    failed = [name for name in names or PARTS if not _run(name)]
+    if failed:
+        sys.exit(f"error: these parts failed: {', '.join(failed)}")
+
+
+def _run(name: str) -> bool:
+    """A part that fails must not cost the long run its others."""
+    print(f"\n## {name}\n", flush=True)
+    try:
+        taken = seconds(import_module(f"benchmarks.{name}").run)
+    except Exception:
+        traceback.print_exc()
+        return False
+    print(f"This part took {taken:.0f} s.", flush=True)
+    return True
 
 
 main(sys.argv[1:])

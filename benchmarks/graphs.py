@@ -34,9 +34,9 @@ def _array(client: Client, size: int) -> Job:
 
 
 def _graph(client: Client, size: int) -> Job:
-    """A chain of half the jobs, a fan-out from its end, and a fan-in of all those."""
+    """A chain of a tenth of the jobs, a fan-out from its end, and a fan-in of all those."""
     drafts = [Draft([TRUE])]
-    while len(drafts) < size // 2:
+    while len(drafts) < size // 10:
         drafts.append(Draft([TRUE], after=drafts[-1]))
     fan = [Draft([TRUE], after=drafts[-1]) for _ in range(size - len(drafts) - 1)]
     drafts += [*fan, Draft([TRUE], after=fan)]

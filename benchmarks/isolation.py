@@ -5,9 +5,7 @@ from functools import partial
 
 from benchmarks import peers
 from benchmarks.peers import Peer
-from benchmarks.throughput import CONFIG, array, as_another_user, chain, compare
-
-ROUNDS = 11  # the difference is near the noise
+from benchmarks.throughput import CONFIG, ROUNDS, array, as_another_user, chain, compare
 
 
 def run() -> None:

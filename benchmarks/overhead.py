@@ -1,13 +1,16 @@
-"""The CPU time that each of taskq's processes spends on one /bin/true."""
+"""The CPU time that each of taskq's processes spends on one /bin/true, and the disk's share."""
 
+import os
 from collections import defaultdict
+from pathlib import Path
 
 from benchmarks import servers, throughput
-from benchmarks.measuring import cpu_seconds, table
+from benchmarks.measuring import cpu_seconds, medians, table
 from benchmarks.peers import TRUE
 from benchmarks.servers import Server
 
-_WARMING_JOBS = 50
+_WARMING_JOBS, _SYNCS = 50, 500
+_COMMIT = bytes(10 * 4096)  # about what one job of a chain adds to SQLite's log
 
 
 def run() -> None:
@@ -19,6 +22,17 @@ def run() -> None:
                 ["in a chain", *_costs(server, "chain", throughput.CHAIN)],
             ],
         )
+        print(f"A bare write and sync of a commit takes {1000 * _sync(server.folder):.2f} ms.")
+
+
+def _sync(folder: Path) -> float:
+    with open(folder / "synced", "wb", buffering=0) as file:
+
+        def commit() -> None:
+            os.pwrite(file.fileno(), _COMMIT, 0)
+            os.fdatasync(file.fileno())
+
+        return medians({"commit": commit}, _SYNCS)["commit"]
 
 
 def _costs(server: Server, shape: str, count: int) -> list[str]:
