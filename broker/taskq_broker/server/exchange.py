@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from taskq_protocol.host.spawning import own_command, set_process_name
 
-_PIECE_BYTES = 128 << 10
+_PIECE_BYTES = 64 << 10
 _STACK_BYTES = 256 << 10
 _NICENESS = 10
 

@@ -8,7 +8,7 @@ from taskq_protocol.host.clock import boot_id
 from taskq_protocol.messages.log_rests import LogRest
 
 _ENDING_BYTES = 4096
-_PIECE_BYTES = 256 << 10
+_PIECE_BYTES = 64 << 10
 
 
 def name_rest(file: int, path: str, start: int, end: int) -> LogRest:

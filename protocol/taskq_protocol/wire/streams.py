@@ -28,7 +28,7 @@ from taskq_protocol.wire.sockets import (
 
 T = TypeVar("T")
 
-PIECE_BYTES = 256 << 10
+PIECE_BYTES = 64 << 10  # malloc gives larger ones back to the kernel, and each then faults anew
 MESSAGE_BYTES = 8 << 20
 
 _BYTES = sodium.crypto_secretstream_xchacha20poly1305_TAG_MESSAGE
