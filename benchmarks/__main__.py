@@ -22,6 +22,7 @@ PARTS = (
     "footprint",
     "calls",
     "fetch",
+    "uploads",
     "logs",
     "polling",
     "standby",
