@@ -78,6 +78,8 @@ def with_options(
         own = inspect.signature(command).parameters.values()
         parameters = [each for each in own if each.kind is not each.VAR_KEYWORD]
         parameters += [_parameter(key, each) for key, each in options.items() if each.spelling]
+        # Typer would take the annotation of `**options` for that of --options.
+        command.__annotations__ = {each.name: each.annotation for each in (*parameters, *more)}
         command.__signature__ = inspect.Signature([*parameters, *more])  # type: ignore[attr-defined]
         return command
 

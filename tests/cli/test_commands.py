@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import re
 import signal
 from contextlib import suppress
 
@@ -33,6 +34,7 @@ def test_help_lists_every_command_within_80_columns(personal):
     overview, options = (personal.taskq(*words, "-h").stdout for words in ((), ("submit",)))
     assert all(f"\n  {name} " in overview for name in COMMANDS)
     assert max(map(len, (overview + options).splitlines())) <= 80
+    assert re.search(r"--options FILE +The same", options)
 
 
 def test_frequent_commands_import_only_what_they_need(personal):
