@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Mapping
 from datetime import date
 from functools import partial
-from typing import Annotated, Any, NamedTuple, TypedDict, get_type_hints
+from typing import Annotated, Any, NamedTuple, TypedDict
 
 from taskq import values
 from taskq.selection import Ids
@@ -377,8 +377,7 @@ class SubmitOptions(TypedDict, total=False):
 
 
 OPTIONS: dict[str, Option] = {
-    key: hint.__metadata__[0]
-    for key, hint in get_type_hints(SubmitOptions, include_extras=True).items()
+    key: hint.__metadata__[0] for key, hint in SubmitOptions.__annotations__.items()
 }
 
 
