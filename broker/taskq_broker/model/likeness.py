@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from taskq_broker.model.submissions import Submission
 
-_OFTEN_ALIKE = ("name", "cwd", "submitted_from", "conditions", "stated", "setup", "upload")
+_OFTEN_ALIKE = ("command", "name", "cwd", "submitted_from", "conditions", "stated", "setup")
 # Maps are equal in any order, which can matter. So only the empty ones are shared.
 _EMPTY: dict[str, Any] = {}
 
