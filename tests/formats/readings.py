@@ -14,17 +14,10 @@ from taskq_cli.output import to_json
 from taskq_protocol.host.home import Home
 from tests.harness.ledgers import in_postgresql
 
-# Of an unfinished job, these go by the time and by the nodes that are up.
-_WORKED_OUT = (
-    "message",
-    "expected_start",
-    "expected_end",
-    "estimated",
-    "blocked_by",
-    "blocking",
-    "warnings",
-    "usage",
-)
+# Of an unfinished job, these go by the nodes that are up, or move when the clock is set.
+_CHANGING = """
+    message warnings blocked_by blocking usage started_at expected_start expected_end estimated
+"""
 
 
 def from_the_broker(client):
@@ -33,14 +26,9 @@ def from_the_broker(client):
     for job in client.jobs(all=True):
         for id in filter(None, (job.array_id, job.id)):
             found[f"job {id}"] = _job(client.job(id).info())
-    for node in _plain(client.nodes()):
-        kept = ("kind", "cpus", "memory_total_mib", "resources", "driver", "version")
-        gpus = [[gpu[key] for key in ("uuid", "model", "memory_total_mib")] for gpu in node["gpus"]]
-        found[f"node {node['name']}"] = {key: node[key] for key in kept} | {"gpus": gpus}
     found |= {f"event {event.cursor}": _plain(event) for event in client.events()}
-    found["members"] = _plain(client.admin.members())
+    found["members"] = [it | {"expires_at": None} for it in _plain(client.admin.members())]
     found["bookings"] = [it | {"in_the_way": {}} for it in _plain(client.bookings())]
-    found["heads"] = sorted(head.address for head in client.heads())
     return found
 
 
@@ -58,12 +46,16 @@ def from_the_files(root, url):
             "run times": {user: list(it.items()) for user, it in ledger.run_times().items()},
             "reservation": ledger.reservation(),
             "revocations": ledger.revocations(),
-            "drained": {node.name: node.drained_gpus for node in ledger.nodes()},
+            "nodes": {node.name: node for node in ledger.nodes()},
             "irrevocable": irrevocable.load(path),
         }
     with taskq.Client(root / "laptop-of-alice") as laptop:
         found["default notices"] = laptop.notices.default()
     return msgspec.json.decode(msgspec.json.encode(found, order="deterministic"))
+
+
+def heads(client):
+    return sorted(head.address for head in client.heads())
 
 
 def timed_log(shell, id):
@@ -74,7 +66,7 @@ def _job(info):
     job = {key: value for key, value in _plain(info).items() if value is not None}
     if not info.ended:
         for each in (job, *job["attempts"]):
-            for key in _WORKED_OUT:
+            for key in _CHANGING.split():
                 each.pop(key, None)
     return job
 

@@ -50,13 +50,15 @@ def _record(sandbox, target, url):
     submit = partial(_submit, lab, ids)
     _finish_some(lab, submit)
     _administer(lab, url)
-    token = lab.client.admin.invite(uses=2, expires="99y")
+    token = lab.client.admin.invite(uses=2, expires="10y")
     _queue_some(lab, submit)
     if not url:  # it is large, and the same on any engine
         words = "--hold", "--clean-env", "--snapshot", "--on", "head", "sh", "code.sh"
         ids["snapshot"] = lab.shell.submit(*words, cwd=lab.work / "project")
     (lab.work / "project/code.sh").write_text("echo edited\n")
-    log = readings.timed_log(lab.shell, ids["timed"])
+    scene = {"url": url, "host": _host(lab), "ids": ids, "token": token}
+    scene["heads"] = readings.heads(lab.client)
+    scene["timed log"] = readings.timed_log(lab.shell, ids["timed"])
     _stop_the_agents_midway(lab, submit)
     write_json(target / "answers.json", readings.from_the_broker(lab.client))
     lab.broker.stop()
@@ -67,8 +69,7 @@ def _record(sandbox, target, url):
     paths = {path for home in homes for name in _STATE.split() for path in home.glob(name)}
     paths = {it for it in paths if it.name != _OF_THIS_MACHINE} | set(lab.work.rglob("*"))
     save_files(root, paths, target)
-    scene = {"root": str(root), "host": _host(lab), "url": url, "ids": ids}
-    write_json(target / "scene.json", scene | {"timed log": log, "token": token})
+    write_json(target / "scene.json", scene | {"root": str(root)})
 
 
 def _start(sandbox, url):

@@ -83,6 +83,7 @@ def test_lab_opens_whole_and_goes_on(sandbox, recording, request):
     check_logins(lab)
 
     lab.start_agents()
+    assert readings.heads(lab.client) == lab.recorded("scene.json")["heads"]
     check_what_only_the_node_knew(lab)
     check_files_of_ended_jobs(lab)
     check_the_queue_goes_on(lab)
