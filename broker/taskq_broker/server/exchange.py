@@ -1,55 +1,29 @@
 """The process that copies bytes between the two ends of each stream. It has no key to any."""
 
-import os
-import signal
 import socket
-import subprocess
 import threading
 from contextlib import suppress
 
-from taskq_protocol.host.spawning import own_command, set_process_name
+from taskq_broker.server.children import Child, become_child, orders
 
 _PIECE_BYTES = 64 << 10
 _STACK_BYTES = 256 << 10
-_NICENESS = 10
 
 
-class Exchange:
+class Exchange(Child):
     """The broker's handle on it. It ends with the broker, which alone could cut a stream."""
 
     def __init__(self) -> None:
-        self._line, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-        self._line.setblocking(False)
-        with theirs:
-            self._process = subprocess.Popen(
-                own_command(__name__),
-                stdin=theirs.fileno(),
-                stdout=subprocess.DEVNULL,
-                process_group=0,
-            )
-
-    @property
-    def is_alive(self) -> bool:
-        return self._process.poll() is None
+        super().__init__(__name__)
 
     def join(self, one: socket.socket, other: socket.socket) -> None:
-        socket.send_fds(self._line, [b"join"], [one.fileno(), other.fileno()])
-
-    def close(self) -> None:
-        self._line.close()
-        self._process.kill()
-        self._process.wait()
+        self.send(b"join", [one.fileno(), other.fileno()])
 
 
 def main(_arguments: list[str]) -> None:
-    set_process_name("taskq-exchange")
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
-    with suppress(OSError):
-        os.nice(_NICENESS)
+    become_child("taskq-exchange")
     threading.stack_size(_STACK_BYTES)
-    broker = socket.socket(fileno=0)
-    while (handed := socket.recv_fds(broker, 16, 2))[0]:
-        ends = [socket.socket(fileno=each) for each in handed[1]]
+    for _, ends in orders(most_bytes=16, most_sockets=2):
         try:
             threading.Thread(target=_carry, args=[ends], daemon=True).start()
         except RuntimeError:

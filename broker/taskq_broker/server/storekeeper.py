@@ -2,7 +2,6 @@
 
 import logging
 import os
-import signal
 import socket
 import threading
 import time
@@ -17,8 +16,8 @@ from msgspec import Struct
 
 from taskq_broker.ledger.errors import FAILURES, Unreachable
 from taskq_broker.ledger.upload_store import FileStores, KeptStores, UploadStore, store_name
+from taskq_broker.server.children import become_child, orders
 from taskq_protocol.errors import NotReady, Refused, TaskqError
-from taskq_protocol.host.spawning import set_process_name
 from taskq_protocol.messages.streams import PASS_SECONDS, Pass
 from taskq_protocol.messages.uploads import Get, Keep, Put, Stored, Upload, Wanted
 from taskq_protocol.wire import codec, zmtp
@@ -33,7 +32,6 @@ _BYTES_A_COMMIT = 16 << 20
 _AT_ONCE_A_USER = 4
 _STALL_SECONDS = 120.0
 _UNCLAIMED_SECONDS = 3600.0  # for an upload's job to be submitted
-_NICENESS = 10
 
 
 class Serve(Struct, tag=True):
@@ -49,21 +47,16 @@ class Sweep(Struct, tag=True):
 
 
 def main(arguments: list[str]) -> None:
-    set_process_name("taskq-store")
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
-    with suppress(OSError):
-        os.nice(_NICENESS)
+    become_child("taskq-store")
     os.umask(0o077)
     keeper = Storekeeper(_stores(*arguments))
     sweeps = SimpleQueue[Sweep]()
     threading.Thread(target=keeper.sweep_on, args=[sweeps], daemon=True).start()
-    broker = socket.socket(fileno=0)
-    orders: Any = Serve | Sweep
-    while (handed := socket.recv_fds(broker, _ORDER_BYTES, 1))[0]:
-        if isinstance(order := codec.unpack(handed[0], orders), Sweep):
+    kinds: Any = Serve | Sweep
+    for packed, ends in orders(_ORDER_BYTES, most_sockets=1):
+        if isinstance(order := codec.unpack(packed, kinds), Sweep):
             sweeps.put(order)
-        for descriptor in handed[1]:
-            end = socket.socket(fileno=descriptor)
+        for end in ends:
             threading.Thread(target=keeper.serve, args=[order, end], daemon=True).start()
 
 

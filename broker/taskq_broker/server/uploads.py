@@ -2,17 +2,16 @@
 
 import logging
 import socket
-import subprocess
 from collections.abc import Sequence
 
 from taskq_broker.core.cluster import Cluster
 from taskq_broker.ledger.store import Ledger
 from taskq_broker.model.callers import Caller
 from taskq_broker.server import storekeeper
+from taskq_broker.server.children import Child
 from taskq_broker.server.storekeeper import Serve, Sweep
 from taskq_broker.server.switchboard import Switchboard
 from taskq_protocol.errors import NotReady
-from taskq_protocol.host.spawning import own_command
 from taskq_protocol.messages.streams import Pass
 from taskq_protocol.wire import codec
 
@@ -24,7 +23,7 @@ _SWEEP_SECONDS = 3600.0
 class Uploads:
     def __init__(self, ledger: Ledger, switchboard: Switchboard) -> None:
         self._ledger, self._switchboard = ledger, switchboard
-        self._child: tuple[subprocess.Popen[bytes], socket.socket] | None = None
+        self._child: Child | None = None
         self._next_sweep = 0.0
 
     def open_store(self, cluster: Cluster, caller: Caller) -> Pass:
@@ -56,24 +55,12 @@ class Uploads:
 
     def close(self) -> None:
         if self._child:
-            (process, line), self._child = self._child, None
-            line.close()
-            process.kill()
-            process.wait()
+            self._child.close()
+            self._child = None
 
     def _send(self, order: Serve | Sweep, sockets: Sequence[int] = ()) -> None:
-        if self._child is None or self._child[0].poll() is not None:
+        if not (self._child and self._child.is_alive):
             self.close()
-            self._child = self._start()
-        socket.send_fds(self._child[1], [codec.pack(order)], sockets)
-
-    def _start(self) -> tuple[subprocess.Popen[bytes], socket.socket]:
-        where = filter(None, [str(self._ledger.path), self._ledger.url])
-        command = own_command(storekeeper.__name__, *where)
-        line, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
-        line.setblocking(False)
-        with theirs:
-            process = subprocess.Popen(
-                command, stdin=theirs.fileno(), stdout=subprocess.DEVNULL, process_group=0
-            )
-        return process, line
+            where = filter(None, [str(self._ledger.path), self._ledger.url])
+            self._child = Child(storekeeper.__name__, *where)
+        self._child.send(codec.pack(order), sockets)
