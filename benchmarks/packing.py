@@ -18,9 +18,10 @@ if __name__ == "__main__":
     sys.path[0] = str(Path(__file__).resolve().parents[1])
 
 from benchmarks.csv_files import BadFileError, Row, number, read
-from taskq_broker.core import node_lifecycle, stopping
-from taskq_broker.core.admission import on_submit
+from taskq_broker.core import stopping
 from taskq_broker.core.cluster import Cluster
+from taskq_broker.core.news import node_lifecycle
+from taskq_broker.core.requests.admission import on_submit
 from taskq_broker.core.scheduling import schedule
 from taskq_broker.ledger.migrations import migrate
 from taskq_broker.ledger.store import Ledger

@@ -11,9 +11,9 @@ from math import inf
 from pathlib import Path
 
 from benchmarks.traces import Job, Pool, Starts
-from taskq_broker.core import node_lifecycle
-from taskq_broker.core.admission import on_submit
 from taskq_broker.core.cluster import Cluster
+from taskq_broker.core.news import node_lifecycle
+from taskq_broker.core.requests.admission import on_submit
 from taskq_broker.core.scheduling import schedule
 from taskq_broker.ledger.migrations import migrate
 from taskq_broker.ledger.store import Ledger

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from taskq_broker.ledger.opening import open_database
 from taskq_broker.ledger.store import Ledger
 from taskq_broker.model.instant import Instant
-from taskq_broker.scheduler.fair_share import Usage
+from taskq_broker.scheduler.queue.fair_share import Usage
 from taskq_broker.server.broker import Broker
 from taskq_protocol.host.clock import SteadyClock, Uptime
 from taskq_protocol.host.config import Config

@@ -17,7 +17,7 @@ from taskq_broker.model.members import Member, Revocation
 from taskq_broker.model.nodes import NodeRecord
 from taskq_broker.model.notices import Notice
 from taskq_broker.model.submissions import Template
-from taskq_broker.scheduler.fair_share import Usage
+from taskq_broker.scheduler.queue.fair_share import Usage
 from taskq_broker.scheduler.reservation import SavedReservation
 from taskq_broker.scheduler.run_times import Kind, Runs
 from taskq_protocol.host.clock import SteadyClock

@@ -3,9 +3,10 @@
 from msgspec.structs import replace
 
 from taskq.submit.dependencies import parse_dependency
-from taskq_broker.core import adopting, node_lifecycle
-from taskq_broker.core.admission import on_submit
+from taskq_broker.core import adopting
 from taskq_broker.core.cluster import Cluster
+from taskq_broker.core.news import node_lifecycle
+from taskq_broker.core.requests.admission import on_submit
 from taskq_broker.model.callers import Caller
 from taskq_broker.model.instant import Instant
 from taskq_broker.server.queries import JobReader

@@ -4,9 +4,11 @@ import sqlite3
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from taskq_broker.core import administering, adopting, commands, node_lifecycle
-from taskq_broker.core.admission import on_submit
+from taskq_broker.core import adopting
 from taskq_broker.core.cluster import Cluster
+from taskq_broker.core.news import node_lifecycle
+from taskq_broker.core.requests import administering, commands
+from taskq_broker.core.requests.admission import on_submit
 from taskq_broker.core.scheduling import schedule
 from taskq_broker.core.steps import step
 from taskq_broker.ledger.migrations import migrate

@@ -3,7 +3,7 @@
 from contextlib import closing, suppress
 from random import Random
 
-from taskq_broker.core.booking import on_book
+from taskq_broker.core.requests.booking import on_book
 from taskq_broker.core.steps import step
 from taskq_broker.model.callers import Caller
 from taskq_protocol.errors import Refused

@@ -5,9 +5,9 @@ from collections import Counter
 import msgspec
 
 from taskq_broker.core import adopting
-from taskq_broker.core.reconfiguring import reconfigure
+from taskq_broker.core.requests.reconfiguring import reconfigure
+from taskq_broker.core.requests.updating import on_update
 from taskq_broker.core.steps import Unfinished, step
-from taskq_broker.core.updating import on_update
 from taskq_broker.model.callers import Caller
 from taskq_broker.model.instant import Instant
 from taskq_broker.server.views.jobs import JobViews

@@ -4,8 +4,8 @@ import re
 from collections import Counter
 from unittest import mock
 
-from taskq_broker.scheduler.families import Blocked
-from taskq_broker.scheduler.fleet import Fleet
+from taskq_broker.scheduler.queue.families import Blocked
+from taskq_broker.scheduler.room.fleet import Fleet
 from tests.simulation import oracle
 from tests.simulation.bench import GRACE
 

@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from taskq_broker.core import node_lifecycle
+from taskq_broker.core.news import node_lifecycle
 from taskq_protocol.messages.attempts import HandedBack, Launch
 from taskq_protocol.messages.nodes import Bar
 from taskq_protocol.messages.specs import ArraySpec

@@ -4,7 +4,8 @@ from collections import Counter
 
 import pytest
 
-from taskq_broker.core import commands, silence
+from taskq_broker.core.news import silence
+from taskq_broker.core.requests import commands
 from taskq_broker.ledger.backing_up import skip_ids
 from taskq_broker.model.callers import Caller
 from taskq_broker.server.queries import JobReader

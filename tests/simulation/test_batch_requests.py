@@ -2,9 +2,9 @@
 
 import pytest
 
-from taskq_broker.core.commands import on_release
-from taskq_broker.core.requeue_requests import on_requeue, on_stop_for_requeue
-from taskq_broker.core.signalling import on_signal
+from taskq_broker.core.requests.commands import on_release
+from taskq_broker.core.requests.requeue_requests import on_requeue, on_stop_for_requeue
+from taskq_broker.core.requests.signalling import on_signal
 from taskq_broker.model.callers import Caller
 from taskq_protocol import limits
 from taskq_protocol.errors import Refused

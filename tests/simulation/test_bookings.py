@@ -7,14 +7,15 @@ from random import Random
 import pytest
 from msgspec.structs import replace
 
-from taskq_broker.core import clock_jumps, updating
-from taskq_broker.core.booking import on_book, on_unbook
-from taskq_broker.core.reconfiguring import reconfigure
+from taskq_broker.core import clock_jumps
+from taskq_broker.core.requests import updating
+from taskq_broker.core.requests.booking import on_book, on_unbook
+from taskq_broker.core.requests.reconfiguring import reconfigure
 from taskq_broker.core.steps import step
 from taskq_broker.model.callers import Caller
 from taskq_broker.model.directory import Identity
 from taskq_broker.model.instant import Instant
-from taskq_broker.scheduler import booked
+from taskq_broker.scheduler.room import booked
 from taskq_broker.server.views.bookings import booking_list
 from taskq_broker.server.views.quotas import findings
 from taskq_protocol.errors import InvalidInput, Refused

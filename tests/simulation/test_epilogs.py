@@ -4,7 +4,8 @@ from contextlib import closing
 
 import pytest
 
-from taskq_broker.core import attempts, commands, node_lifecycle, silence
+from taskq_broker.core.news import attempts, node_lifecycle, silence
+from taskq_broker.core.requests import commands
 from taskq_broker.model.callers import Caller
 from taskq_protocol.messages.attempts import Outcome, Relayed, Sync
 from taskq_protocol.messages.requests import Cancel

@@ -3,7 +3,8 @@
 import pytest
 from msgspec.structs import replace
 
-from taskq_broker.core import commands, node_lifecycle
+from taskq_broker.core.news import node_lifecycle
+from taskq_broker.core.requests import commands
 from taskq_broker.model.callers import Caller
 from taskq_protocol.messages import events
 from taskq_protocol.messages.attempts import Ended, Outcome

@@ -2,7 +2,7 @@
 
 import pytest
 
-from taskq_broker.core import node_lifecycle
+from taskq_broker.core.news import node_lifecycle
 from taskq_protocol.errors import Refused
 from taskq_protocol.messages.attempts import Allocation, Held, Ready, Stop, Sync
 from tests.simulation.bench import GIB, Bench

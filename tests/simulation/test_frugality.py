@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 from msgspec.structs import replace
 
-from taskq_broker.core import node_lifecycle
+from taskq_broker.core.news import node_lifecycle
 from taskq_broker.model.instant import Instant
 from taskq_broker.server.broker import Broker
 from taskq_protocol.host.config import Config

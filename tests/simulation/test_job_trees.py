@@ -4,8 +4,8 @@ from itertools import count
 
 import pytest
 
-from taskq_broker.core import commands
-from taskq_broker.core.admission import on_submit
+from taskq_broker.core.requests import commands
+from taskq_broker.core.requests.admission import on_submit
 from taskq_broker.core.steps import Pace, Unfinished, step
 from taskq_broker.model.callers import Caller
 from taskq_protocol.errors import Refused

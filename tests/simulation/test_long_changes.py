@@ -4,7 +4,8 @@ from itertools import count
 
 import pytest
 
-from taskq_broker.core import blocking, commands
+from taskq_broker.core import blocking
+from taskq_broker.core.requests import commands
 from taskq_broker.core.revoked_users import end_queue
 from taskq_broker.core.steps import Pace, Unfinished, step
 from taskq_protocol.messages.requests import Cancel, Hold

@@ -3,7 +3,7 @@
 import pytest
 from msgspec.structs import replace
 
-from taskq_broker.core import node_lifecycle, waste
+from taskq_broker.core.news import node_lifecycle, waste
 from taskq_broker.model.instant import Instant
 from taskq_broker.server.notices.outbox import Outbox
 from taskq_broker.server.notices.routing import senders

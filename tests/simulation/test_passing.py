@@ -5,8 +5,9 @@ from unittest import mock
 
 import pytest
 
-from taskq_broker.core import adopting, clock_jumps, node_lifecycle
+from taskq_broker.core import adopting, clock_jumps
 from taskq_broker.core.cluster import Cluster
+from taskq_broker.core.news import node_lifecycle
 from taskq_broker.model.instant import Instant
 from taskq_broker.scheduler.run_times import RunTimes
 from taskq_broker.server.views.jobs import JobViews

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import pytest
 
-from taskq_broker.core.booking import on_book, on_unbook
+from taskq_broker.core.requests.booking import on_book, on_unbook
 from taskq_broker.core.steps import step
 from taskq_broker.model.callers import Caller
 from taskq_broker.model.months import Month

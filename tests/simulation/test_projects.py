@@ -6,8 +6,8 @@ from datetime import UTC, datetime
 
 import pytest
 
-from taskq_broker.core.requeue_requests import on_requeue
-from taskq_broker.core.retrying import on_retry
+from taskq_broker.core.requests.requeue_requests import on_requeue
+from taskq_broker.core.requests.retrying import on_retry
 from taskq_broker.model.callers import Caller
 from taskq_broker.server.views.jobs import JobViews
 from taskq_protocol.errors import Refused

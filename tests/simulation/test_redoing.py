@@ -3,12 +3,12 @@
 import pytest
 
 from taskq_broker.core import adopting, clock_jumps
-from taskq_broker.core.admission import on_submit
 from taskq_broker.core.cluster import Cluster
-from taskq_broker.core.recalling import recall
-from taskq_broker.core.retrying import on_retry
+from taskq_broker.core.requests.admission import on_submit
+from taskq_broker.core.requests.recalling import recall
+from taskq_broker.core.requests.retrying import on_retry
+from taskq_broker.core.requests.updating import on_update
 from taskq_broker.core.steps import step
-from taskq_broker.core.updating import on_update
 from taskq_broker.model.callers import Caller
 from taskq_broker.server.queries import JobReader
 from taskq_broker.server.views.jobs import JobViews

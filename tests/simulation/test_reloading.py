@@ -8,8 +8,8 @@ from contextlib import closing
 import pytest
 from msgspec import Struct
 
-from taskq_broker.core.admission import on_submit
-from taskq_broker.core.reconfiguring import FIXED, SECTIONS, reconfigure
+from taskq_broker.core.requests.admission import on_submit
+from taskq_broker.core.requests.reconfiguring import FIXED, SECTIONS, reconfigure
 from taskq_broker.ledger.opening import open_database
 from taskq_broker.ledger.store import Ledger
 from taskq_broker.model.callers import Caller

@@ -5,7 +5,7 @@ from unittest import mock
 import pytest
 from hypothesis import given, settings
 
-from taskq_broker.scheduler import room_search
+from taskq_broker.scheduler.passes import room_search
 from tests.simulation import rules
 from tests.simulation.scenarios import play, scenarios
 

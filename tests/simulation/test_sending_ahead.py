@@ -5,8 +5,9 @@ from contextlib import closing
 import pytest
 from msgspec.structs import replace
 
-from taskq_broker.core import commands, node_lifecycle
-from taskq_broker.core.admission import on_submit
+from taskq_broker.core.news import node_lifecycle
+from taskq_broker.core.requests import commands
+from taskq_broker.core.requests.admission import on_submit
 from taskq_broker.core.scheduling import schedule
 from taskq_broker.model.callers import Caller
 from taskq_broker.model.instant import Instant

@@ -5,11 +5,12 @@ import random
 import pytest
 from msgspec.structs import replace
 
-from taskq_broker.core import adopting, attempts, node_lifecycle, services
+from taskq_broker.core import adopting, services
 from taskq_broker.core.cluster import Cluster
-from taskq_broker.core.retrying import on_retry
+from taskq_broker.core.news import attempts, node_lifecycle
+from taskq_broker.core.requests.retrying import on_retry
+from taskq_broker.core.requests.updating import on_update
 from taskq_broker.core.scheduling import schedule
-from taskq_broker.core.updating import on_update
 from taskq_broker.model.callers import Caller
 from taskq_broker.server.views.jobs import JobViews
 from taskq_protocol.errors import Refused

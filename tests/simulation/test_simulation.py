@@ -7,12 +7,13 @@ import pytest
 from msgspec.structs import replace
 
 from taskq_agent.session.reporter import Reporter
-from taskq_broker.core import attempts, concluding, node_lifecycle, sick_gpus, silence, stopping
+from taskq_broker.core import concluding, stopping
+from taskq_broker.core.news import attempts, node_lifecycle, sick_gpus, silence
 from taskq_broker.ledger.store import Ledger
 from taskq_broker.model.jobs import Attempt
 from taskq_broker.model.nodes import Node
 from taskq_broker.model.submissions import Submission
-from taskq_broker.scheduler import fleet
+from taskq_broker.scheduler.room import fleet
 from taskq_broker.server import links
 from taskq_broker.server.broker import Broker
 from taskq_broker.server.calls import OpenCall

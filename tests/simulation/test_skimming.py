@@ -8,8 +8,8 @@ from unittest import mock
 import pytest
 
 from benchmarks.shapes import CASES, crowded, run_short_job
-from taskq_broker.core.commands import on_release
-from taskq_broker.scheduler import skimming
+from taskq_broker.core.requests.commands import on_release
+from taskq_broker.scheduler.passes import skimming
 from taskq_protocol.messages.requests import Release
 from tests.simulation.bench import GIB
 from tests.simulation.counting import calls

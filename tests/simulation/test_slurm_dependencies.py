@@ -6,10 +6,10 @@ import pytest
 
 from taskq.outstanding import _not_behind
 from taskq.submit.dependencies import parse_dependency
-from taskq_broker.core.recalling import recall
-from taskq_broker.core.retrying import on_retry
+from taskq_broker.core.requests.recalling import recall
+from taskq_broker.core.requests.retrying import on_retry
+from taskq_broker.core.requests.updating import on_update
 from taskq_broker.core.steps import step
-from taskq_broker.core.updating import on_update
 from taskq_protocol.errors import Refused
 from taskq_protocol.messages.amendments import Amendment
 from taskq_protocol.messages.requests import Recall, Retry, Update

@@ -6,13 +6,13 @@ from math import inf
 
 import pytest
 
-from taskq_broker.core import node_lifecycle
-from taskq_broker.core.admission import on_submit
-from taskq_broker.core.batches import on_submit_many
 from taskq_broker.core.launching import launch_order
-from taskq_broker.core.reconfiguring import reconfigure
-from taskq_broker.core.retrying import on_retry
-from taskq_broker.core.updating import on_update
+from taskq_broker.core.news import node_lifecycle
+from taskq_broker.core.requests.admission import on_submit
+from taskq_broker.core.requests.batches import on_submit_many
+from taskq_broker.core.requests.reconfiguring import reconfigure
+from taskq_broker.core.requests.retrying import on_retry
+from taskq_broker.core.requests.updating import on_update
 from taskq_broker.model.callers import Caller
 from taskq_broker.model.nodes import NodeRecord, RelayRecord
 from taskq_protocol.errors import Refused

@@ -1,7 +1,7 @@
 """Starting from a backup, which knows nothing of what ran after it was made."""
 
-from taskq_broker.core.administering import on_revoke, revoke
 from taskq_broker.core.cluster import Cluster
+from taskq_broker.core.requests.administering import on_revoke, revoke
 from taskq_protocol.messages import events
 from taskq_protocol.messages.administration import MemberKind, Revoke
 

@@ -9,8 +9,8 @@ from taskq_broker.core import stopping
 from taskq_broker.core.cluster import Cluster
 from taskq_broker.model.bookings import Booking
 from taskq_broker.model.jobs import Attempt, Job
-from taskq_broker.scheduler import booked
-from taskq_broker.scheduler.booking_wording import describe
+from taskq_broker.scheduler.reasons.booking_wording import describe
+from taskq_broker.scheduler.room import booked
 from taskq_protocol.errors import Refused
 from taskq_protocol.values.units import format_duration
 

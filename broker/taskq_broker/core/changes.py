@@ -16,7 +16,7 @@ from taskq_broker.model.notices import Notice
 from taskq_broker.model.submissions import Submission
 from taskq_broker.model.tally import Tally
 from taskq_broker.scheduler.budgets import Spending
-from taskq_broker.scheduler.fair_share import Usage
+from taskq_broker.scheduler.queue.fair_share import Usage
 from taskq_broker.scheduler.reservation import SavedReservation
 from taskq_broker.scheduler.run_times import History
 from taskq_protocol.host.clock import SteadyClock

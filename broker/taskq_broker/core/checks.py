@@ -14,7 +14,7 @@ from taskq_broker.model.dependencies import Edge
 from taskq_broker.model.returning import why_confined
 from taskq_broker.model.submissions import Submission
 from taskq_broker.scheduler.allowance_wording import never_allowed
-from taskq_broker.scheduler.refusing import impossibility
+from taskq_broker.scheduler.reasons.refusing import impossibility
 from taskq_broker.scheduler.relaying import named_relays
 from taskq_protocol import limits
 from taskq_protocol.errors import NotReady, Refused

@@ -12,8 +12,8 @@ from taskq_broker.core.launching import (
 from taskq_broker.model.demand import Demand
 from taskq_broker.model.jobs import Attempt, Job, Placement
 from taskq_broker.model.nodes import Node
-from taskq_broker.scheduler import booked
-from taskq_broker.scheduler.placing import Spot
+from taskq_broker.scheduler.room import booked
+from taskq_broker.scheduler.room.placing import Spot
 from taskq_protocol.messages.attempts import Allocation
 from taskq_protocol.messages.features import LEASE
 from taskq_protocol.slurm import hostlists

@@ -13,7 +13,7 @@ from taskq_broker.core.relay_requests import relay_request
 from taskq_broker.model.jobs import Attempt, Job, Placement, Use
 from taskq_broker.model.nodes import Node
 from taskq_broker.model.submissions import Submission
-from taskq_broker.scheduler import booked
+from taskq_broker.scheduler.room import booked
 from taskq_protocol.messages.attempts import ContainerFacts, Launch
 from taskq_protocol.messages.batch_facts import BatchFacts, BatchNode
 from taskq_protocol.messages.specs import JobSpec

@@ -8,18 +8,18 @@ from taskq_broker.core import (
     booked_room,
     dispatching,
     idled_services,
-    requeue_requests,
     services,
-    sick_gpus,
     singletons,
     stopping,
 )
 from taskq_broker.core.cluster import Cluster
+from taskq_broker.core.news import sick_gpus
+from taskq_broker.core.requests import requeue_requests
 from taskq_broker.model.demand import Demand
 from taskq_broker.model.jobs import Job
 from taskq_broker.model.nodes import Node, Tenant
-from taskq_broker.scheduler.passes import run_pass
-from taskq_broker.scheduler.placing import Spot
+from taskq_broker.scheduler.passes.one_pass import run_pass
+from taskq_broker.scheduler.room.placing import Spot
 
 
 def schedule(cluster: Cluster) -> None:

@@ -24,7 +24,7 @@ from taskq_broker.model.nodes import NodeRecord
 from taskq_broker.model.submissions import Outline, Submission
 from taskq_broker.model.tally import Tally
 from taskq_broker.scheduler.budgets import Spending
-from taskq_broker.scheduler.fair_share import Usage
+from taskq_broker.scheduler.queue.fair_share import Usage
 from taskq_broker.scheduler.reservation import SavedReservation
 from taskq_broker.scheduler.run_times import History, Kind, Runs
 from taskq_protocol import limits

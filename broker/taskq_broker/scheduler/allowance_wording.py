@@ -7,7 +7,7 @@ from taskq_broker.model.jobs import Job
 from taskq_broker.model.policy import Quota
 from taskq_broker.scheduler import allowances
 from taskq_broker.scheduler.budgets import LEAST_RUN, covers
-from taskq_broker.scheduler.ordering import QueueEntry
+from taskq_broker.scheduler.queue.ordering import QueueEntry
 from taskq_broker.scheduler.state import Scheduler
 from taskq_protocol.errors import Refused
 from taskq_protocol.values.units import format_duration, format_hours, rough_duration

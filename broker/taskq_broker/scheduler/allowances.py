@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterable, Iterator
 from taskq_broker.model.demand import Demand
 from taskq_broker.model.policy import GPU_ROUNDING, Quota, account_of
 from taskq_broker.scheduler.budgets import covers
-from taskq_broker.scheduler.fair_share import FairShare
-from taskq_broker.scheduler.families import Family
-from taskq_broker.scheduler.filtering import suits
-from taskq_broker.scheduler.ordering import Line, ProjectLine, QueueEntry, Queues
+from taskq_broker.scheduler.queue.fair_share import FairShare
+from taskq_broker.scheduler.queue.families import Family
+from taskq_broker.scheduler.queue.ordering import Line, ProjectLine, QueueEntry, Queues
+from taskq_broker.scheduler.room.filtering import suits
 from taskq_broker.scheduler.state import Scheduler
 
 

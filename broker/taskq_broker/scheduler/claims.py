@@ -11,8 +11,8 @@ from taskq_broker.model.demand import Demand
 from taskq_broker.model.jobs import Attempt
 from taskq_broker.model.policy import GPU_ROUNDING, account_of
 from taskq_broker.scheduler import allowances
-from taskq_broker.scheduler.ordering import QueueEntry
 from taskq_broker.scheduler.plan import Claim
+from taskq_broker.scheduler.queue.ordering import QueueEntry
 from taskq_broker.scheduler.state import Scheduler
 
 _CouldRun = Callable[[QueueEntry, Demand], bool]

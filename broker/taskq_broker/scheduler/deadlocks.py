@@ -12,9 +12,9 @@ from taskq_broker.model.nodes import Tenant
 from taskq_broker.model.policy import Policy
 from taskq_broker.model.submissions import Submission
 from taskq_broker.scheduler.cluster_view import ClusterView
-from taskq_broker.scheduler.fleet import Fleet
-from taskq_broker.scheduler.placing import Spot
-from taskq_broker.scheduler.together import Holding, Together
+from taskq_broker.scheduler.room.fleet import Fleet
+from taskq_broker.scheduler.room.placing import Spot
+from taskq_broker.scheduler.room.together import Holding, Together
 
 
 class Party(NamedTuple):

@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from taskq_broker.model.demand import Demand
-from taskq_broker.scheduler.ordering import QueueEntry
+from taskq_broker.scheduler.queue.ordering import QueueEntry
 from taskq_broker.scheduler.reservation import Reservation
 from taskq_broker.scheduler.run_times import RunTime
 from taskq_broker.scheduler.state import Scheduler

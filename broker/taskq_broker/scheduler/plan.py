@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 from taskq_broker.model.demand import Demand
 from taskq_broker.model.nodes import Node
-from taskq_broker.scheduler import booked
-from taskq_broker.scheduler.capacity import Capacity, Projection
-from taskq_broker.scheduler.families import Blocked
-from taskq_broker.scheduler.fleet import Fleet
-from taskq_broker.scheduler.ordering import QueueEntry
+from taskq_broker.scheduler.queue.families import Blocked
+from taskq_broker.scheduler.queue.ordering import QueueEntry
 from taskq_broker.scheduler.reservation import Reservation
+from taskq_broker.scheduler.room import booked
+from taskq_broker.scheduler.room.capacity import Capacity, Projection
+from taskq_broker.scheduler.room.fleet import Fleet
 from taskq_protocol.messages.attempts import Allocation
 
 

@@ -13,13 +13,13 @@ from msgspec import Struct
 from taskq_broker.model.demand import Demand
 from taskq_broker.model.jobs import Attempt
 from taskq_broker.model.nodes import Node
-from taskq_broker.scheduler import booked
-from taskq_broker.scheduler.capacity import Capacity, Projection
-from taskq_broker.scheduler.clearing import besides, clear, staying
-from taskq_broker.scheduler.filtering import fitting_gpus, objection, shortage
-from taskq_broker.scheduler.fleet import Fleet
-from taskq_broker.scheduler.ordering import Front, QueueEntry
-from taskq_broker.scheduler.placing import Spot
+from taskq_broker.scheduler.queue.ordering import Front, QueueEntry
+from taskq_broker.scheduler.room import booked
+from taskq_broker.scheduler.room.capacity import Capacity, Projection
+from taskq_broker.scheduler.room.clearing import besides, clear, staying
+from taskq_broker.scheduler.room.filtering import fitting_gpus, objection, shortage
+from taskq_broker.scheduler.room.fleet import Fleet
+from taskq_broker.scheduler.room.placing import Spot
 from taskq_protocol.messages.attempts import Allocation
 from taskq_protocol.values.ids import JobId
 

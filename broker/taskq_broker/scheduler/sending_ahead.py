@@ -8,8 +8,8 @@ from collections.abc import Iterator
 
 from taskq_broker.model.demand import Demand
 from taskq_broker.model.nodes import Node
-from taskq_broker.scheduler.filtering import objection
-from taskq_broker.scheduler.placing import Spot
+from taskq_broker.scheduler.room.filtering import objection
+from taskq_broker.scheduler.room.placing import Spot
 
 _QUICK_SECONDS = 0.02
 _MOST_AHEAD = 32

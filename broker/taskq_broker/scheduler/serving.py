@@ -8,7 +8,7 @@ from taskq_broker.model.jobs import Job
 from taskq_broker.scheduler.allowance_wording import why_stranded
 from taskq_broker.scheduler.allowances import is_out_of_budget
 from taskq_broker.scheduler.cluster_view import ClusterView
-from taskq_broker.scheduler.placing import Spot
+from taskq_broker.scheduler.room.placing import Spot
 from taskq_broker.scheduler.state import Scheduler
 from taskq_protocol.messages.specs import GpuExclusion
 from taskq_protocol.values.ids import parse_id

@@ -7,19 +7,19 @@ from taskq_broker.model.demand import Demand
 from taskq_broker.model.jobs import Attempt, Job
 from taskq_broker.model.policy import Policy
 from taskq_broker.model.submissions import Submission
-from taskq_broker.scheduler.backlog import Backlog
 from taskq_broker.scheduler.budgets import Budgets
 from taskq_broker.scheduler.cluster_view import ClusterView
 from taskq_broker.scheduler.deadlocks import Deadlocks
-from taskq_broker.scheduler.fair_share import FairShare
-from taskq_broker.scheduler.families import Families
-from taskq_broker.scheduler.fleet import Fleet
-from taskq_broker.scheduler.ordering import QueueEntry
 from taskq_broker.scheduler.packing.ranking import Packer
-from taskq_broker.scheduler.placing import learn
 from taskq_broker.scheduler.plan import Plan
+from taskq_broker.scheduler.queue.backlog import Backlog
+from taskq_broker.scheduler.queue.fair_share import FairShare
+from taskq_broker.scheduler.queue.families import Families
+from taskq_broker.scheduler.queue.ordering import QueueEntry
 from taskq_broker.scheduler.relaying import names_machines
 from taskq_broker.scheduler.reservation import NEVER, Reservation, SavedReservation
+from taskq_broker.scheduler.room.fleet import Fleet
+from taskq_broker.scheduler.room.placing import learn
 from taskq_broker.scheduler.run_times import RunTime, RunTimes
 from taskq_broker.scheduler.sending_ahead import Streak
 from taskq_protocol.values.ids import JobId

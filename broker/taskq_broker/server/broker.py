@@ -5,11 +5,12 @@ import os
 from collections.abc import Callable
 from contextlib import suppress
 
-from taskq_broker.core import adopting, blocking, revoked_users, silence, singletons
+from taskq_broker.core import adopting, blocking, revoked_users, singletons
 from taskq_broker.core.after_restore import on_restored, on_revoked_since
 from taskq_broker.core.changes import Changes
 from taskq_broker.core.cluster import Cluster
 from taskq_broker.core.event_wording import log_line
+from taskq_broker.core.news import silence
 from taskq_broker.core.scheduling import schedule
 from taskq_broker.core.steps import Pace
 from taskq_broker.ledger.errors import UNAVAILABLE

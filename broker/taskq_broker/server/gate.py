@@ -6,7 +6,7 @@ Keys are looked up for every message, so a revocation holds on a connection that
 from collections.abc import Callable
 
 from taskq_broker.core.cluster import Cluster
-from taskq_broker.core.head_agents import is_anothers, nodes_of_other_heads
+from taskq_broker.core.requests.head_agents import is_anothers, nodes_of_other_heads
 from taskq_broker.model.callers import Caller
 from taskq_broker.model.members import Member
 from taskq_broker.server.calls import OpenCall, Recipient, encode_refusal

@@ -4,16 +4,17 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from taskq_broker.core import administering, blocking, commands, retrying, updating
-from taskq_broker.core.admission import on_submit
-from taskq_broker.core.batches import on_submit_many
-from taskq_broker.core.booking import on_book, on_unbook
+from taskq_broker.core import blocking
 from taskq_broker.core.cluster import Cluster
-from taskq_broker.core.head_agents import on_join_as_head
 from taskq_broker.core.node_wording import driver_awaited
-from taskq_broker.core.recalling import recall
-from taskq_broker.core.requeue_requests import on_requeue, on_stop_for_requeue
-from taskq_broker.core.signalling import on_signal
+from taskq_broker.core.requests import administering, commands, retrying, updating
+from taskq_broker.core.requests.admission import on_submit
+from taskq_broker.core.requests.batches import on_submit_many
+from taskq_broker.core.requests.booking import on_book, on_unbook
+from taskq_broker.core.requests.head_agents import on_join_as_head
+from taskq_broker.core.requests.recalling import recall
+from taskq_broker.core.requests.requeue_requests import on_requeue, on_stop_for_requeue
+from taskq_broker.core.requests.signalling import on_signal
 from taskq_broker.core.steps import Steps
 from taskq_broker.ledger.store import Ledger
 from taskq_broker.model.callers import Caller

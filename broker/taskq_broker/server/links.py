@@ -4,8 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 
-from taskq_broker.core import attempts, node_lifecycle, services, waste
+from taskq_broker.core import services
 from taskq_broker.core.cluster import Cluster
+from taskq_broker.core.news import attempts, node_lifecycle, waste
 from taskq_broker.model.demand import ANY_NODE
 from taskq_broker.server.calls import Recipient
 from taskq_protocol.messages.attempts import (

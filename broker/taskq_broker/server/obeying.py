@@ -5,7 +5,7 @@ from functools import partial
 
 from taskq_broker.core.changes import Receipt
 from taskq_broker.core.cluster import Cluster
-from taskq_broker.core.commands import Begun
+from taskq_broker.core.requests.commands import Begun
 from taskq_broker.core.steps import Pace, Unfinished, step
 from taskq_broker.ledger.store import Ledger
 from taskq_broker.server.calls import OpenCall, encode_refusal, encode_result

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable
 
-from taskq_broker.core import admission, blocking
+from taskq_broker.core import blocking
 from taskq_broker.core.cluster import Cluster
+from taskq_broker.core.requests import admission
 from taskq_broker.core.steps import Steps
 from taskq_broker.model.callers import Caller
 from taskq_broker.model.jobs import Job

@@ -9,8 +9,8 @@ from taskq_broker.core import adjusting
 from taskq_broker.core.cluster import Cluster
 from taskq_broker.ledger.store import Ledger
 from taskq_broker.model.submissions import Submission
-from taskq_broker.scheduler.filtering import objection
 from taskq_broker.scheduler.relaying import named_relays, relay_objection
+from taskq_broker.scheduler.room.filtering import objection
 from taskq_protocol.errors import NotReady
 from taskq_protocol.messages import events
 from taskq_protocol.messages.administration import Pruned

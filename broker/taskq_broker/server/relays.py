@@ -4,9 +4,9 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from taskq_broker.core import node_lifecycle
 from taskq_broker.core.cluster import Cluster
 from taskq_broker.core.event_wording import describe_removal
+from taskq_broker.core.news import node_lifecycle
 from taskq_broker.model.callers import Caller
 from taskq_broker.model.demand import ANY_NODE
 from taskq_broker.model.nodes import Node, NodeRecord, RelayRecord

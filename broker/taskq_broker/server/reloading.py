@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
-from taskq_broker.core import reconfiguring
 from taskq_broker.core.cluster import Cluster
 from taskq_broker.core.node_wording import unknown_node
+from taskq_broker.core.requests import reconfiguring
 from taskq_broker.model.callers import Caller
 from taskq_broker.server.automatic_backups import AutomaticBackups
 from taskq_broker.server.identities import Accounts

@@ -5,8 +5,8 @@ from typing import ClassVar
 
 from msgspec.structs import replace
 
-from taskq_broker.core.administering import keys_of
 from taskq_broker.core.cluster import Cluster
+from taskq_broker.core.requests.administering import keys_of
 from taskq_broker.model.callers import Caller
 from taskq_broker.model.jobs import Attempt
 from taskq_broker.server.calls import OpenCall

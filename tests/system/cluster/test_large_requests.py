@@ -8,7 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from taskq_broker.core import admission, steps
+from taskq_broker.core import steps
+from taskq_broker.core.requests import admission
 from taskq_broker.ledger.opening import open_database
 from taskq_broker.ledger.store import Ledger
 from taskq_broker.model.instant import Instant

@@ -5,8 +5,9 @@ from contextlib import closing
 import pytest
 import zmq
 
-from taskq_broker.core import blocking, commands, retrying
-from taskq_broker.core.admission import on_submit
+from taskq_broker.core import blocking
+from taskq_broker.core.requests import commands, retrying
+from taskq_broker.core.requests.admission import on_submit
 from taskq_broker.ledger.opening import open_database
 from taskq_broker.ledger.store import Ledger
 from taskq_broker.model.callers import Caller

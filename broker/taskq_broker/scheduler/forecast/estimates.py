@@ -12,7 +12,7 @@ from taskq_broker.model.submissions import Submission
 from taskq_broker.scheduler.forecast.ends import SOON, length, likely_end, run_time
 from taskq_broker.scheduler.forecast.extrapolating import Extrapolation
 from taskq_broker.scheduler.forecast.play import Play
-from taskq_broker.scheduler.ordering import QueueEntry
+from taskq_broker.scheduler.queue.ordering import QueueEntry
 from taskq_broker.scheduler.state import Scheduler
 from taskq_protocol.values.ids import JobId
 

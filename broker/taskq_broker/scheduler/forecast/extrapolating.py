@@ -9,7 +9,7 @@ from taskq_broker.model.demand import Demand
 from taskq_broker.scheduler.allowances import is_ruled_out
 from taskq_broker.scheduler.forecast.machines import Needs
 from taskq_broker.scheduler.forecast.play import Play
-from taskq_broker.scheduler.ordering import QueueEntry
+from taskq_broker.scheduler.queue.ordering import QueueEntry
 from taskq_broker.scheduler.state import Scheduler
 
 _BATCHES_A_QUEUE = 8

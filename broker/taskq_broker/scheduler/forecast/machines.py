@@ -6,16 +6,16 @@ from typing import NamedTuple
 
 from taskq_broker.model.demand import Demand
 from taskq_broker.model.nodes import Node, Tenant
-from taskq_broker.scheduler.booked import barring
-from taskq_broker.scheduler.capacity import ram_of
-from taskq_broker.scheduler.filtering import (
+from taskq_broker.scheduler.room.booked import barring
+from taskq_broker.scheduler.room.capacity import ram_of
+from taskq_broker.scheduler.room.filtering import (
     fitting_gpus,
     objection,
     ram_needed,
     shortage,
     unavailability,
 )
-from taskq_broker.scheduler.fleet import Fleet
+from taskq_broker.scheduler.room.fleet import Fleet
 
 Room = list[int]  # the MiB of each GPU, then CPUs, memory and each resource
 Share = list[tuple[int, int]]  # places in a room, and how much of each

@@ -19,7 +19,7 @@ from taskq_broker.scheduler.forecast.releases import Releases
 from taskq_broker.scheduler.forecast.runs import Places, Run, Runs
 from taskq_broker.scheduler.forecast.spending import PlayedBudgets
 from taskq_broker.scheduler.forecast.vacancies import STEPS_A_JOB, Kept, Vacancies
-from taskq_broker.scheduler.ordering import QueueEntry, Queues
+from taskq_broker.scheduler.queue.ordering import QueueEntry, Queues
 from taskq_broker.scheduler.run_times import RunTime
 from taskq_broker.scheduler.state import Scheduler
 from taskq_protocol.values.ids import JobId

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from taskq_broker.model.demand import Demand
 from taskq_broker.scheduler.forecast.machines import Machine, Machines, Needs, Room, add
 from taskq_broker.scheduler.forecast.runs import Run
-from taskq_broker.scheduler.ordering import QueueEntry
+from taskq_broker.scheduler.queue.ordering import QueueEntry
 
 # A step is about as much work as trying one job on one machine.
 STEPS_A_JOB = 10

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from taskq_broker.core.cluster import Cluster
 from taskq_broker.model.jobs import Job
-from taskq_broker.scheduler.blockers import Holdup
+from taskq_broker.scheduler.reasons.blockers import Holdup
 from taskq_broker.scheduler.reservation import NEVER
 from taskq_protocol.messages.checkups import Finding
 from taskq_protocol.values.units import counted, format_duration, rough_duration

@@ -7,18 +7,18 @@ from msgspec.structs import astuple
 
 from taskq_broker.core.cluster import Cluster
 from taskq_broker.core.concluding import has_retries_left
+from taskq_broker.core.news.silence import LEASE_MARGIN_SECONDS
 from taskq_broker.core.service_wording import why_not_ready
-from taskq_broker.core.silence import LEASE_MARGIN_SECONDS
 from taskq_broker.model.dependencies import TOO_EARLY, Edge, describe_wait
 from taskq_broker.model.jobs import Attempt, Job
 from taskq_broker.model.nodes import Node
 from taskq_broker.model.returning import why_confined
 from taskq_broker.model.submissions import Submission
-from taskq_broker.scheduler.blockers import Holdup, holding_quotas
-from taskq_broker.scheduler.explaining import Explainer, Explanation
 from taskq_broker.scheduler.forecast.ends import SOON
-from taskq_broker.scheduler.ordering import QueueEntry
-from taskq_broker.scheduler.refusing import impossibility
+from taskq_broker.scheduler.queue.ordering import QueueEntry
+from taskq_broker.scheduler.reasons.blockers import Holdup, holding_quotas
+from taskq_broker.scheduler.reasons.explaining import Explainer, Explanation
+from taskq_broker.scheduler.reasons.refusing import impossibility
 from taskq_broker.server.views import blockers
 from taskq_broker.server.views.asked import as_submitted, say_what_it_asks, say_what_tasks_ask
 from taskq_broker.server.views.attempts import attempt_view, say_how_it_ran

@@ -10,7 +10,7 @@ from taskq_broker.model.bookings import Booking
 from taskq_broker.model.callers import Caller
 from taskq_broker.model.nodes import Node
 from taskq_broker.model.suspects import GpuId
-from taskq_broker.scheduler.capacity import Projection
+from taskq_broker.scheduler.room.capacity import Projection
 from taskq_broker.server.views.bookings import booking_view
 from taskq_broker.server.views.privacy import sees_all_of
 from taskq_broker.server.views.warnings import gpu_warnings

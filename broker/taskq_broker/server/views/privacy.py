@@ -8,7 +8,7 @@ from taskq_broker.core.cluster import Cluster
 from taskq_broker.model.callers import Caller
 from taskq_broker.model.jobs import Attempt, Job
 from taskq_broker.model.submissions import Submission
-from taskq_broker.scheduler.explaining import Explanation
+from taskq_broker.scheduler.reasons.explaining import Explanation
 from taskq_broker.server.views.jobs import JobViews
 from taskq_protocol.messages.attempts import Outcome
 from taskq_protocol.messages.jobs import AttemptInfo, JobInfo, PlacementInfo

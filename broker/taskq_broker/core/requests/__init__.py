@@ -1,0 +1,1 @@
+"""One rule for each request of a client."""

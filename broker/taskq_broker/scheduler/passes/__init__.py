@@ -1,0 +1,1 @@
+"""The scheduling pass, which makes every decision."""

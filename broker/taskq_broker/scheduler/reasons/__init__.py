@@ -1,0 +1,1 @@
+"""Why a job waits, or could never run. Nothing here decides."""

@@ -1,0 +1,1 @@
+"""What nodes have free, and where a demand fits. It knows nothing of the queue."""
