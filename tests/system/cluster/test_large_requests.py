@@ -97,7 +97,7 @@ class Head:
 def short_steps():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(steps, "_LEAST_WORK", 1)
-        patch.setattr("taskq_broker.core.cluster._JOBS_A_READ", 7)
+        patch.setattr("taskq_broker.core.adopting._JOBS_A_READ", 7)
         yield
 
 
