@@ -9,6 +9,7 @@ import pytest
 
 from taskq_protocol.wire.sockets import has_gone_silent, tune_for_stream
 from tests.harness import eventually
+from tests.harness.requirements import require
 
 SO_ATTACH_FILTER, BPF_RET = 26, 6
 
@@ -25,7 +26,10 @@ def ends():
 def drop_all_packets_to(end):
     program = ctypes.create_string_buffer(struct.pack("HBBI", BPF_RET, 0, 0, 0))
     pointer = struct.pack("HP", 1, ctypes.addressof(program))
-    end.setsockopt(socket.SOL_SOCKET, SO_ATTACH_FILTER, pointer)
+    try:
+        end.setsockopt(socket.SOL_SOCKET, SO_ATTACH_FILTER, pointer)
+    except PermissionError:
+        require(False, "root, on this kernel, to filter a TCP socket")
 
 
 def probes_so_far(end):

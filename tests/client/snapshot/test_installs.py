@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+from importlib.util import find_spec
 
 import pytest
 
@@ -77,6 +78,7 @@ def test_installing_in_a_job_leaves_the_real_environment_on_the_real_tree(
         require(shutil.which("uv"), "uv")
         command = ["uv", "run", "--offline", "--python", PYTHON, "python", "version.py"]
     else:
+        require(find_spec("ensurepip"), "Python's ensurepip")
         output(PYTHON, "-m", "venv", ".venv")
         command = "source .venv/bin/activate; pip install --no-index -e . && python version.py"
     job = run(command, lambda: edit(project), env={"UV_CACHE_DIR": sandbox.work / "uv"})

@@ -20,6 +20,7 @@ LAB = 45200
 def test_snapshot_is_its_owners_alone_whatever_the_umask(cluster, project):
     write(project, {"keys/token": "hush"})
     (project / "keys/token").chmod(0o640)
+    project.chmod(0o755)
     id = cluster.shell.submit("--snapshot", "true", cwd=project, umask=0)
     copy = Path(cluster.client.job(id).info().snapshot)
     assert stat.S_IMODE(copy.parent.stat().st_mode) == 0o700
