@@ -3,6 +3,7 @@
 import msgspec
 from msgspec import inspect
 
+from taskq.dask.briefing import Briefing
 from taskq_agent.local import spool
 from taskq_agent.local.hooks.runner import Verdict
 from taskq_agent.local.hooks.subjects import Subject
@@ -54,6 +55,7 @@ STORED = {
     "farewell": Farewell,
     "hook_subject": Subject,
     "hook_verdict": Verdict,
+    "dask_worker": Briefing,
     "relay": Definition,
     "relayed": Record,
 }

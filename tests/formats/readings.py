@@ -55,7 +55,8 @@ def from_the_files(root, url):
 
 
 def heads(client):
-    return sorted(head.address for head in client.heads())
+    """For a moment, the last leader is listed beside the one that has its address now."""
+    return sorted({head.address for head in client.heads()})
 
 
 def timed_log(shell, id):

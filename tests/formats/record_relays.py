@@ -48,6 +48,7 @@ def record(sandbox, monkeypatch, target):
         "endpoint": volcengine.endpoint,
         "volcengine": volcengine.show(in_volcengine),
         "slurm_name": slurm.show(in_slurm)["JobName"],
+        "slurm_script_name": os.path.basename(slurm.show(in_slurm)["Command"]),
         "slurm_script": slurm.run("scontrol", "write", "batch_script", in_slurm, "-"),
         "slurm_files": {
             os.path.relpath(path, slurm.home): path.read_text()

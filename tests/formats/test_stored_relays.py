@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import subprocess
 
 import pytest
 
@@ -28,8 +27,10 @@ def start_again(sites, slurm, volcengine):
     for name, text in sites["slurm_files"].items():
         (slurm.home / name).parent.mkdir(parents=True)
         (slurm.home / name).write_text(text)
-    sbatch = ["sbatch", "-J", sites["slurm_name"], "-o", "/dev/null"]
-    subprocess.run(sbatch, input=sites["slurm_script"], text=True, check=True)
+    # The relay's mark is in the script's name, or under 0.1.0 in the job's.
+    script = slurm.home / sites.get("slurm_script_name", "script")
+    script.write_text(sites["slurm_script"])
+    slurm.run("sbatch", "-J", sites["slurm_name"], "-o", "/dev/null", script)
 
 
 @pytest.mark.parametrize(
