@@ -7,10 +7,10 @@ from types import SimpleNamespace
 import pytest
 
 from taskq.labels import Labeller
-from taskq_agent import log_times
 from taskq_agent.children import MESSAGE_BYTES
-from taskq_agent.log_pieces import read_piece
-from taskq_agent.log_times import UNKNOWN, Times, TimesWriter
+from taskq_agent.logs import times as log_times
+from taskq_agent.logs.pieces import read_piece
+from taskq_agent.logs.times import UNKNOWN, Times, TimesWriter
 from taskq_protocol.messages.attempts import FetchLog, LogExtent
 from taskq_protocol.messages.requests import LogChunk
 from taskq_protocol.wire.codec import pack

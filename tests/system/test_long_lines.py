@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from taskq_agent import log_tails
+from taskq_agent.logs import tails as log_tails
 from taskq_protocol import limits
 
 ERROR = "torch.OutOfMemoryError: CUDA out of memory"

@@ -12,13 +12,13 @@ from contextlib import closing
 
 from taskq_agent import processes
 from taskq_agent.account import Account
-from taskq_agent.local.account_login import AccountLogin
-from taskq_agent.local.agent_link import CHANNEL_VARIABLE, AgentLink
-from taskq_agent.local.confinement import Confinement
-from taskq_agent.local.kept_attempt import KeptAttempt
-from taskq_agent.local.supervision import WAKE
-from taskq_agent.local.temporary_folder import TemporaryFolder
-from taskq_agent.local.watchdog import Watchdog
+from taskq_agent.local.keeping.account_login import AccountLogin
+from taskq_agent.local.keeping.agent_link import CHANNEL_VARIABLE, AgentLink
+from taskq_agent.local.keeping.confinement import Confinement
+from taskq_agent.local.keeping.kept_attempt import KeptAttempt
+from taskq_agent.local.keeping.supervision import WAKE
+from taskq_agent.local.keeping.temporary_folder import TemporaryFolder
+from taskq_agent.local.keeping.watchdog import Watchdog
 from taskq_protocol.host.spawning import adopt_orphans, close_all_but, set_process_name
 
 _SURVIVED = {signal.SIGUSR1, signal.SIGIO, signal.SIGTERM, signal.SIGINT, signal.SIGHUP}

@@ -6,10 +6,10 @@ from contextlib import suppress
 
 from taskq_agent.account import Account
 from taskq_agent.children import Child, least_environment
-from taskq_agent.local.agent_link import CHANNEL_VARIABLE
 from taskq_agent.local.cgroups import Cgroups
 from taskq_agent.local.cgroups.lodging import Lodging
 from taskq_agent.local.channels import Channels
+from taskq_agent.local.keeping.agent_link import CHANNEL_VARIABLE
 from taskq_agent.loop import Loop
 
 _IDLE_SECONDS = 5.0

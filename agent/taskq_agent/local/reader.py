@@ -11,8 +11,8 @@ from contextlib import ExitStack, suppress
 
 from taskq_agent.account import Account
 from taskq_agent.local.user_files import Files
-from taskq_agent.log_pieces import CHUNK_BYTES, LOG_NAME, from_copy, read_piece
-from taskq_agent.log_times import Times, log_name
+from taskq_agent.logs.pieces import CHUNK_BYTES, LOG_NAME, from_copy, read_piece
+from taskq_agent.logs.times import Times, log_name
 from taskq_protocol.host import snapshots
 from taskq_protocol.host.log_rests import name_rest
 from taskq_protocol.host.spawning import set_process_name

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from taskq_agent.account import Account
 from taskq_agent.executor import Declined, Tell
-from taskq_agent.log_pieces import LOG_NAME
+from taskq_agent.logs.pieces import LOG_NAME
 from taskq_agent.loop import Loop
 from taskq_agent.relays.calls import ReadLog
 from taskq_agent.relays.definition import Definition

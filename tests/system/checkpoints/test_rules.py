@@ -10,7 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from taskq_agent.local import setup
+from taskq_agent.local.keeping import setup
 from taskq_agent.local.signals.forewarning import Forewarning
 from taskq_agent.local.signals.stopping import Stopping
 from taskq_agent.processes import read_status

@@ -15,7 +15,7 @@ from functools import partial
 
 from taskq_agent.account import Account
 from taskq_agent.local.forks import fork
-from taskq_agent.local.reserve import check_room
+from taskq_agent.local.logs.reserve import check_room
 from taskq_agent.local.terms import LAUNCH_SECONDS
 from taskq_agent.local.user_files import Files
 from taskq_protocol.host.spawning import end_with_parent, set_process_name

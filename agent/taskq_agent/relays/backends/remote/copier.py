@@ -1,4 +1,4 @@
-"""Shell text that takes a job's output to $taskq_log, as `local/job_log.py` does on a node.
+"""Shell text that takes a job's output to $taskq_log, as `local/logs/job_log.py` does on a node.
 
 Between START and FINISH, descriptor 9 is the job's end of a pipe. If $taskq_errors names a file
 for standard error, 7 leads there and to what `taskq logs` reads; otherwise it is the same as 9.
@@ -6,7 +6,7 @@ The job calls `taskq_attach`, to write to those and so that its processes can be
 `taskq_note` and `taskq_fail` are the script's own, and $taskq_copy names taskq's copy, if any.
 """
 
-from taskq_agent.log_copies import CHECKED_BYTES, COPY_BYTES
+from taskq_agent.logs.copies import CHECKED_BYTES, COPY_BYTES
 from taskq_agent.relays.backends.remote.forwarding import SIGNALS
 
 # A copy that grows too large, or finds no room, is deleted, and readers turn to the user's file.
@@ -60,7 +60,7 @@ while [ $((taskq_turns * taskq_quiet)) != 0 ] && sleep 0.05; do
     fi
 done"""
 
-# gzip ends what it writes with the CRC-32 that `log_copies.checksum` gives.
+# gzip ends what it writes with the CRC-32 that `logs.copies.checksum` gives.
 CHECKSUM = f"""taskq_count=$((taskq_end - taskq_start))
 [ "$taskq_count" -le {CHECKED_BYTES} ] || taskq_count={CHECKED_BYTES}
 [ -z "$taskq_copy" ] || [ ! -f "$taskq_log" ] || [ "$taskq_count" -le 0 ] || taskq_note checksum $(

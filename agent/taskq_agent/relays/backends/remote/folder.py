@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from functools import cached_property
 from shlex import join, quote
 
-from taskq_agent.log_pieces import from_copy, read_piece
+from taskq_agent.logs.pieces import from_copy, read_piece
 from taskq_agent.relays.backends.remote import result_files
 from taskq_agent.relays.backends.remote.shell import Shell
 from taskq_agent.relays.backends.remote.traces import Trace, read_traces

@@ -8,9 +8,9 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 
 from taskq_agent.descriptors import write_all
-from taskq_agent.local.reserve import room_for_log
-from taskq_agent.log_copies import COPY_BYTES
-from taskq_agent.log_times import TimesWriter
+from taskq_agent.local.logs.reserve import room_for_log
+from taskq_agent.logs.copies import COPY_BYTES
+from taskq_agent.logs.times import TimesWriter
 
 PIECE_BYTES = 64 << 10
 

@@ -4,9 +4,9 @@ import re
 
 from msgspec.structs import replace
 
-from taskq_agent.log_copies import Read, checksum
-from taskq_agent.log_tails import Tail, find_tail
-from taskq_agent.log_times import UNKNOWN, Times
+from taskq_agent.logs.copies import Read, checksum
+from taskq_agent.logs.tails import Tail, find_tail
+from taskq_agent.logs.times import UNKNOWN, Times
 from taskq_protocol.messages.attempts import FetchLog, LogData
 
 CHUNK_BYTES = 180 << 10  # with its envelope, it fits one message to the agent

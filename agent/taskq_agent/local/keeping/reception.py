@@ -6,10 +6,10 @@ from contextlib import closing
 from functools import partial
 
 from taskq_agent.local import surroundings
-from taskq_agent.local.confinement import Confinement
-from taskq_agent.local.dossier import Dossier
 from taskq_agent.local.forks import Adjustments, fork_inside, fork_with_line
 from taskq_agent.local.json_line import JsonLine
+from taskq_agent.local.keeping.confinement import Confinement
+from taskq_agent.local.keeping.dossier import Dossier
 from taskq_agent.local.programs import LaunchFailure
 from taskq_agent.local.visits.after_setup import AfterSetup
 from taskq_agent.local.visits.host import Host

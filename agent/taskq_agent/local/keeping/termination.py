@@ -1,4 +1,4 @@
-"""Ending the processes of an attempt. Part of the keeper process."""
+"""Ending the processes of an attempt."""
 
 import os
 import signal
@@ -8,7 +8,7 @@ from contextlib import suppress
 from typing import Protocol
 
 from taskq_agent import processes
-from taskq_agent.local.job_log import JobLog
+from taskq_agent.local.logs.job_log import JobLog
 from taskq_agent.local.signals.family import Scan, reads_a_pipe, unread_bytes
 from taskq_agent.local.signals.stopping import Stopping
 from taskq_agent.processes import Status

@@ -1,4 +1,4 @@
-"""A keeper's line to its agent, which needs no disk. Part of the keeper process.
+"""A keeper's line to its agent, which needs no disk.
 
 It begins as the keeper's standard input. A later agent calls the keeper's channel, which is a
 name in the abstract socket namespace. Each end takes only a peer with the agent's own uid.

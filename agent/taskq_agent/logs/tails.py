@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from taskq_agent.log_copies import Read
+from taskq_agent.logs.copies import Read
 from taskq_protocol.limits import LOG_LINE_BYTES
 
 _LEAD_BYTES = 2 * LOG_LINE_BYTES

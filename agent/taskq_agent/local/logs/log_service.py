@@ -9,7 +9,7 @@ from typing import SupportsFloat
 from taskq_agent.account import Account
 from taskq_agent.errands import Lookups, Unanswered
 from taskq_agent.executor import Declined, Tell
-from taskq_agent.local.readers import Readers
+from taskq_agent.local.logs.readers import Readers
 from taskq_agent.loop import Loop
 from taskq_protocol.messages.attempts import DropLogs, FetchLog, LogData
 

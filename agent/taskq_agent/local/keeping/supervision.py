@@ -1,4 +1,4 @@
-"""A command from its start until the job's last process is gone. Part of the keeper process."""
+"""A command from its start until the job's last process is gone."""
 
 import math
 import os
@@ -8,19 +8,24 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from taskq_agent.local.confinement import is_out_of_memory
-from taskq_agent.local.dossier import Dossier
-from taskq_agent.local.job_log import JobLog
+from taskq_agent.local.keeping.confinement import is_out_of_memory
+from taskq_agent.local.keeping.dossier import Dossier
+from taskq_agent.local.keeping.reception import Reception
+from taskq_agent.local.keeping.termination import (
+    Stopper,
+    Termination,
+    is_from_systemd,
+    job_processes,
+)
+from taskq_agent.local.keeping.watchdog import Watchdog
+from taskq_agent.local.logs.job_log import JobLog
 from taskq_agent.local.signals.family import Scan
 from taskq_agent.local.signals.forewarning import Forewarning
 from taskq_agent.local.signals.stopping import Stopping
-from taskq_agent.local.termination import Stopper, Termination, is_from_systemd, job_processes
 from taskq_agent.local.terms import Deadlines, deadlines
-from taskq_agent.local.visits.reception import Reception
-from taskq_agent.local.watchdog import Watchdog
 
 if TYPE_CHECKING:
-    from taskq_agent.local.batch.keeping import BatchAttempt
+    from taskq_agent.local.keeping.batch_attempt import BatchAttempt
 
 WAKE = {signal.SIGCHLD, signal.SIGUSR1, signal.SIGIO, signal.SIGTERM}
 WAKE_SECONDS = 1.0

@@ -12,7 +12,7 @@ from contextlib import suppress
 
 from taskq_agent.descriptors import PIPE_BYTES
 from taskq_agent.local.forks import rename_fork
-from taskq_agent.local.log_writer import PIECE_BYTES, LogWriter
+from taskq_agent.local.logs.log_writer import PIECE_BYTES, LogWriter
 from taskq_agent.processes import COPIER_NAME
 from taskq_protocol.host.spawning import close_all_but
 

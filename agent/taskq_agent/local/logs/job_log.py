@@ -14,14 +14,14 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from taskq_agent.local import copier
 from taskq_agent.local.forks import fork
-from taskq_agent.local.log_writer import LogFile, LogWriter
+from taskq_agent.local.logs import copier
+from taskq_agent.local.logs.log_writer import LogFile, LogWriter
+from taskq_agent.local.logs.reserve import check_room
 from taskq_agent.local.programs import LaunchFailure
-from taskq_agent.local.reserve import check_room
 from taskq_agent.local.user_files import Files
-from taskq_agent.log_copies import checksum
-from taskq_agent.log_times import TimesWriter, times_name
+from taskq_agent.logs.copies import checksum
+from taskq_agent.logs.times import TimesWriter, times_name
 
 _RESTART_SECONDS = 1.0
 # With these, an --output may only have met what ails the node's own disk.

@@ -1,12 +1,12 @@
-"""The login environment, for a job that brings none of its own. Part of the keeper process."""
+"""The login environment, for a job that brings none of its own."""
 
 import time
 from collections.abc import Callable
 from typing import Any
 
 from taskq_agent import processes
+from taskq_agent.local.keeping.termination import Termination
 from taskq_agent.local.programs import LaunchFailure
-from taskq_agent.local.termination import Termination
 from taskq_agent.shell_text import conda_functions
 from taskq_protocol.host.login import LoginFailed, login_variables
 from taskq_protocol.values.job_variables import ARRAY_ID, ATTEMPT

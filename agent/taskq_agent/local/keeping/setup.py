@@ -1,4 +1,4 @@
-"""`--setup`: a shell that runs it, and then becomes the job's command. Part of the keeper."""
+"""`--setup`: a shell that runs it, and then becomes the job's command."""
 
 import os
 from contextlib import suppress

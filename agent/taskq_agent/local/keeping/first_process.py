@@ -1,19 +1,19 @@
-"""What a keeper starts for each kind of attempt, and where. Part of the keeper process."""
+"""What a keeper starts for each kind of attempt, and where."""
 
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Protocol
 
 from taskq_agent.local.devices.naming import needs_numbers
-from taskq_agent.local.dossier import Dossier
 from taskq_agent.local.forks import Adjustments
+from taskq_agent.local.keeping.dossier import Dossier
+from taskq_agent.local.keeping.reception import Reception
 from taskq_agent.local.programs import find_program, spawn
 from taskq_agent.local.visits.interior import Interior
-from taskq_agent.local.visits.reception import Reception
 from taskq_protocol.values.job_variables import VISIBLE_DEVICES
 
 if TYPE_CHECKING:
-    from taskq_agent.local.batch.keeping import BatchAttempt
     from taskq_agent.local.containers.container import Container
+    from taskq_agent.local.keeping.batch_attempt import BatchAttempt
 
 Claim = dict[str, Any]
 Touch = Callable[[str, str], None]

@@ -11,7 +11,6 @@ from typing import Any
 import msgspec
 
 from taskq_agent import processes
-from taskq_agent.local import setup
 from taskq_agent.local.batch.doors import open_doors
 from taskq_agent.local.batch.hosts import hosts_of
 from taskq_agent.local.batch.job import BatchJob
@@ -22,6 +21,7 @@ from taskq_agent.local.batch.steward import Steward
 from taskq_agent.local.batch.tasks import Site
 from taskq_agent.local.forks import Adjustments, fork_with_line
 from taskq_agent.local.json_line import JsonLine
+from taskq_agent.local.keeping import setup
 from taskq_agent.local.programs import LaunchFailure
 from taskq_agent.local.signals.family import Scan, family_of
 from taskq_agent.local.signals.forewarning import Forewarning

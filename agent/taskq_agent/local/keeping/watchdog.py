@@ -1,4 +1,4 @@
-"""A second thread, for when the first hangs on a path. Part of the keeper process.
+"""A second thread, for when the first hangs on a path.
 
 Nothing but a fatal signal interrupts such a call, and handing every call to another thread
 would slow short jobs. So the main thread only notes what it is about to touch.

@@ -1,4 +1,4 @@
-"""Each job's own folders, for temporary files and its result. Part of the keeper process."""
+"""Each job's own folders, for temporary files and its result."""
 
 import fcntl
 import os

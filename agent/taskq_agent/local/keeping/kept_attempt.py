@@ -1,4 +1,4 @@
-"""One attempt in its keeper's hands, from the claim to the result. Part of the keeper process."""
+"""One attempt in its keeper's hands, from the claim to the result."""
 
 import math
 import os
@@ -9,27 +9,27 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 from taskq_agent import processes
 from taskq_agent.account import Account
-from taskq_agent.local import setup
-from taskq_agent.local.account_login import AccountLogin
-from taskq_agent.local.agent_link import AgentLink
-from taskq_agent.local.confinement import Confinement
-from taskq_agent.local.dossier import Dossier
-from taskq_agent.local.first_process import first_process
-from taskq_agent.local.job_log import JobLog
+from taskq_agent.local.keeping import setup
+from taskq_agent.local.keeping.account_login import AccountLogin
+from taskq_agent.local.keeping.agent_link import AgentLink
+from taskq_agent.local.keeping.confinement import Confinement
+from taskq_agent.local.keeping.dossier import Dossier
+from taskq_agent.local.keeping.first_process import first_process
+from taskq_agent.local.keeping.reception import Reception
+from taskq_agent.local.keeping.supervision import WAKE, WAKE_SECONDS, Supervision
+from taskq_agent.local.keeping.temporary_folder import TemporaryFolder
+from taskq_agent.local.keeping.termination import Termination
+from taskq_agent.local.keeping.watchdog import TICK_SECONDS, Touch, Watchdog
+from taskq_agent.local.logs.job_log import JobLog
 from taskq_agent.local.programs import LaunchFailure
-from taskq_agent.local.supervision import WAKE, WAKE_SECONDS, Supervision
 from taskq_agent.local.surroundings import adjustments, open_stdin, usable_environment
-from taskq_agent.local.temporary_folder import TemporaryFolder
-from taskq_agent.local.termination import Termination
 from taskq_agent.local.terms import LAUNCH_SECONDS, PATH_SECONDS, deadlines
 from taskq_agent.local.user_files import Files
 from taskq_agent.local.visits.after_setup import AfterSetup
-from taskq_agent.local.visits.reception import Reception
-from taskq_agent.local.watchdog import TICK_SECONDS, Touch, Watchdog
 
 if TYPE_CHECKING:
-    from taskq_agent.local.batch.keeping import BatchAttempt
     from taskq_agent.local.containers.container import Container
+    from taskq_agent.local.keeping.batch_attempt import BatchAttempt
 
 # For an agent to return with Go. The broker withdraws a silent node's placement far sooner.
 _GO_SECONDS = 60.0
@@ -95,7 +95,7 @@ class KeptAttempt:
 
             self._container = Container(claim)
         if claim.get("facts"):
-            from taskq_agent.local.batch.keeping import BatchAttempt
+            from taskq_agent.local.keeping.batch_attempt import BatchAttempt
 
             self._batch = BatchAttempt(claim)
 

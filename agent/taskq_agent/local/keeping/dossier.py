@@ -1,4 +1,4 @@
-"""An attempt's claim, orders and record, as its keeper has them. Part of the keeper process."""
+"""An attempt's claim, orders and record, as its keeper has them."""
 
 import json
 import os
@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from taskq_agent.local.agent_link import AgentLink
+from taskq_agent.local.keeping.agent_link import AgentLink
 from taskq_agent.local.terms import Terms
 
 # These may not fit in a message, and an agent that has lost the claim does without them.

@@ -1,4 +1,4 @@
-"""Holding a job to its memory, and near its GPUs. Part of the keeper process."""
+"""Holding a job to its memory, and near its GPUs."""
 
 import os
 from collections.abc import Callable, Iterator
