@@ -26,6 +26,7 @@ class Unit:
         self.name = f"taskq-{role}"
         self.file = (user_folder or SYSTEM_FOLDER) / f"{self.name}.service"
         self._scope = "--user" if user_folder else "--system"
+        self._in_journal = f"--user-unit={self.name}" if user_folder else f"--unit={self.name}"
         # NeedDaemonReload will not do alone: any `enable`, as by a snap, sets it for all units.
         self.change_marker = Home.of_system().runtime / f"{self.name}.changed"
 
@@ -81,7 +82,7 @@ class Unit:
             said = self._last_words(since)
             raise TaskqError(
                 f"{self.name} cannot start" + (f": {said['error']}" if "error" in said else ""),
-                said.get("hint", f"see `journalctl {self._scope} -u {self.name}`"),
+                said.get("hint", f"see `journalctl {self._in_journal}`"),
             ) from None
 
     def stop(self) -> None:
@@ -112,7 +113,7 @@ class Unit:
             run("journalctl", "--sync")
         log = ""
         with suppress(TaskqError):
-            log = run("journalctl", "-q", "-o", "cat", "-u", self.name, f"--since=@{since:.6f}")
+            log = run("journalctl", "-q", "-o", "cat", self._in_journal, f"--since=@{since:.6f}")
         said = dict(line.partition(": ")[::2] for line in log.splitlines())
         last = re.search(r"(.+)\n.*: Main process exited", log)
         return {"error": last[1], **said} if last else said

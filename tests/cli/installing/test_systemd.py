@@ -267,6 +267,13 @@ def test_a_user_unit_takes_the_personal_server_over(box, venv):
         "systemd-run --unit user --uid alice -p Type=notify -p Delegate=yes "
         "-E XDG_RUNTIME_DIR=/run/user/1000 /usr/lib/systemd/systemd --user"
     )
+    changes = "~/.config/systemd/user/taskq-server.service.d"
+    alice(f"mkdir -p {changes}; printf '[Service]\\nExecStartPre=/bin/false' >{changes}/fail.conf")
+    assert "journalctl --user-unit=taskq-server" in box.refusal(
+        f"{taskq} install server", user="alice"
+    )
+    alice(f"rm -r {changes}; {taskq} uninstall server")
+
     job = start_job(box, taskq)
     alice(f"{taskq} install server; {systemctl} reload taskq-server")
     eventually(lambda: " reloaded" in alice(f"{taskq} events"))
