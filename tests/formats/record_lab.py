@@ -50,7 +50,7 @@ def _record(sandbox, target, url):
     submit = partial(_submit, lab, ids)
     _finish_some(lab, submit)
     _administer(lab, url)
-    token = lab.client.admin.invite(uses=2, expires="10y")
+    token = lab.client.admin.invite(uses=2, expires="100y")
     _queue_some(lab, submit)
     if not url:  # it is large, and the same on any engine
         words = "--hold", "--clean-env", "--snapshot", "--on", "head", "sh", "code.sh"
