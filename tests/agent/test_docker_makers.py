@@ -13,7 +13,7 @@ from taskq_agent import processes
 from taskq_agent.local.docker.commands import Command
 from taskq_agent.local.docker.engine import Container
 from taskq_agent.local.docker.watch import Sighting
-from taskq_agent.local.spool import End
+from taskq_agent.local.records import End
 from taskq_agent.local.steps import docker
 
 OWN = "--name=a -e SEED=1 -v /home/alice:/work --gpus device=2"

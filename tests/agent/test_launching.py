@@ -8,8 +8,10 @@ import pytest
 
 from taskq_agent.account import Account
 from taskq_agent.executor import Declined
+from taskq_agent.local.claims import Claim
 from taskq_agent.local.launcher import Launcher
-from taskq_agent.local.spool import Claim, End, Spool
+from taskq_agent.local.records import End
+from taskq_agent.local.spool import Spool
 from taskq_agent.local.steps.step import Step
 from taskq_agent.processes import NO_PROCESS
 from taskq_agent.state import Identity

@@ -4,7 +4,7 @@ import msgspec
 from msgspec import inspect
 
 from taskq.dask.briefing import Briefing
-from taskq_agent.local import spool
+from taskq_agent.local import claims, records
 from taskq_agent.local.hooks.runner import Verdict
 from taskq_agent.local.hooks.subjects import Subject
 from taskq_agent.relays.definition import Definition
@@ -49,8 +49,8 @@ STORED = {
     "whereabouts": Note,
     "credentials": Credentials,
     "manifest": Manifest,
-    "claim": spool.Claim,
-    "record": spool.Entry,
+    "claim": claims.Claim,
+    "record": records.Entry,
     "figures": Consumption,
     "farewell": Farewell,
     "hook_subject": Subject,

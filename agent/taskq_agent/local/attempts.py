@@ -13,22 +13,22 @@ from taskq_agent.account import Account
 from taskq_agent.children import Line
 from taskq_agent.local import channels
 from taskq_agent.local.batch.signalling import Dismissal
+from taskq_agent.local.claims import Claim
 from taskq_agent.local.orders import Orders
 from taskq_agent.local.orphans import Orphans
-from taskq_agent.local.signals.stopping import Stopping
-from taskq_agent.local.spool import (
-    Claim,
+from taskq_agent.local.records import (
     Detached,
     End,
     Entry,
     Greeting,
     LogTrouble,
     Prepared,
-    Spool,
     Start,
     Waiting,
     parse_entry,
 )
+from taskq_agent.local.signals.stopping import Stopping
+from taskq_agent.local.spool import Spool
 from taskq_agent.local.terms import PATH_SECONDS, deadlines
 from taskq_agent.loop import Loop
 
@@ -252,8 +252,7 @@ class LocalAttempt:
             self._stopping = self._stopping or kind(self._processes)
             self._stopping.advance(kill_at)
             return
-        for each in self._processes():
-            each.process.signal(signal.SIGKILL)
+        processes.signal_each(self._processes(), signal.SIGKILL)
 
     def _processes(self) -> list[processes.Status]:
         keeper = self.claim.keeper

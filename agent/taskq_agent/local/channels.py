@@ -13,7 +13,8 @@ import msgspec
 
 from taskq_agent import processes
 from taskq_agent.lines import MESSAGE_BYTES
-from taskq_agent.local.spool import Claim, Greeting, parse_entry
+from taskq_agent.local.claims import Claim
+from taskq_agent.local.records import Greeting, parse_entry
 from taskq_protocol.host.peers import peer_of
 
 _GREETING_SECONDS = 3.0

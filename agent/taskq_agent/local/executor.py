@@ -13,6 +13,7 @@ from taskq_agent.local import cgroups
 from taskq_agent.local.arrivals import Arrivals
 from taskq_agent.local.attempts import LocalAttempt
 from taskq_agent.local.checkup import Checkups
+from taskq_agent.local.claims import Claim
 from taskq_agent.local.equipment import Equipment
 from taskq_agent.local.hooks.subjects import subject_of
 from taskq_agent.local.logs.log_service import LogService
@@ -21,7 +22,6 @@ from taskq_agent.local.progress import as_held, news_of
 from taskq_agent.local.readiness.probers import Probers
 from taskq_agent.local.recovery import survivors
 from taskq_agent.local.results import Results
-from taskq_agent.local.spool import Claim
 from taskq_agent.local.uploads.copies import Copies
 from taskq_agent.logs.age import LogAge
 from taskq_agent.loop import Loop, Timer

@@ -6,7 +6,9 @@ from collections.abc import Callable, Sequence
 from taskq_agent.account import Account
 from taskq_agent.executor import Declined
 from taskq_agent.local.attempts import LocalAttempt
-from taskq_agent.local.spool import Claim, End, Spool, parse_entry
+from taskq_agent.local.claims import Claim
+from taskq_agent.local.records import End, parse_entry
+from taskq_agent.local.spool import Spool
 from taskq_agent.local.steps.step import Draft, Step
 from taskq_agent.processes import NO_PROCESS
 from taskq_agent.settings import Settings

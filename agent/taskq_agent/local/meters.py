@@ -11,7 +11,9 @@ from taskq_agent import inspection, processes
 from taskq_agent.executor import Tell
 from taskq_agent.local.attempts import LocalAttempt
 from taskq_agent.local.cgroups.memory import in_use
-from taskq_agent.local.spool import Claim, End, Spool
+from taskq_agent.local.claims import Claim
+from taskq_agent.local.records import End
+from taskq_agent.local.spool import Spool
 from taskq_agent.processes import Status
 from taskq_agent.settings import Settings
 from taskq_protocol.messages.attempts import Measured

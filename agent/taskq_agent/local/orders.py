@@ -6,7 +6,8 @@ import signal
 from contextlib import suppress
 
 from taskq_agent.children import Line
-from taskq_agent.local.spool import Claim, Spool
+from taskq_agent.local.claims import Claim
+from taskq_agent.local.spool import Spool
 
 log = logging.getLogger(__name__)
 

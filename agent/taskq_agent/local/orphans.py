@@ -6,9 +6,9 @@ import time
 from taskq_agent import inspection, processes
 from taskq_agent.local import cgroups
 from taskq_agent.local.batch.signalling import Dismissal
+from taskq_agent.local.claims import UNKNOWN_UID, Claim
 from taskq_agent.local.signals.forewarning import Forewarning
 from taskq_agent.local.signals.stopping import Stopping
-from taskq_agent.local.spool import UNKNOWN_UID, Claim
 from taskq_agent.processes import Process, Status
 from taskq_protocol.values.job_variables import ATTEMPT_KEY
 

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from taskq_agent.local import oom_kills
 from taskq_agent.local.cgroups import memory
-from taskq_agent.local.spool import Claim, End
+from taskq_agent.local.claims import Claim
+from taskq_agent.local.records import End
 from taskq_protocol.messages.attempts import Outcome
 from taskq_protocol.messages.reasons import EndReason
 from taskq_protocol.values.units import format_duration, format_size

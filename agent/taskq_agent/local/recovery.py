@@ -8,8 +8,9 @@ from typing import NamedTuple
 import msgspec
 
 from taskq_agent.local.channels import Channels
+from taskq_agent.local.claims import Claim, Unreadable
 from taskq_agent.local.salvage import salvage
-from taskq_agent.local.spool import Claim, Spool, Unreadable
+from taskq_agent.local.spool import Spool
 from taskq_agent.state import Identity
 
 log = logging.getLogger(__name__)

@@ -14,7 +14,7 @@ from taskq_agent.local.health.faults import Faults, Suspect
 from taskq_agent.local.hooks.hooks import Hooks
 from taskq_agent.local.hooks.subjects import ending_of
 from taskq_agent.local.outcomes import outcome_of
-from taskq_agent.local.spool import End
+from taskq_agent.local.records import End
 from taskq_protocol.messages.attempts import Allocation, Ended, HandedBack, Held, Outcome, Started
 from taskq_protocol.messages.reasons import EndReason
 from taskq_protocol.messages.usage import Consumption

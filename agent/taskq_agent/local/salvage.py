@@ -8,7 +8,9 @@ import psutil
 
 from taskq_agent import directory, inspection, processes
 from taskq_agent.gpus.locks import locked_by
-from taskq_agent.local.spool import UNKNOWN_UID, Claim, Prepared, Spool, Start, Unreadable
+from taskq_agent.local.claims import UNKNOWN_UID, Claim, Unreadable
+from taskq_agent.local.records import Prepared, Start
+from taskq_agent.local.spool import Spool
 from taskq_agent.processes import NO_PROCESS, Process
 from taskq_agent.state import Identity
 from taskq_protocol.messages.attempts import Allocation

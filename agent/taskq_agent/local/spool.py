@@ -2,7 +2,6 @@
 
 For each attempt, the agent writes a claim and the keeper a record, both as lines of JSON.
 Of one that lasts, the agent also keeps the figures that it has measured.
-A keeper runs as the job's user, so a record is checked like any other input.
 """
 
 import json
@@ -12,172 +11,24 @@ from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple
+from typing import Any
 
 import msgspec
-from msgspec import Meta, Struct
 
+from taskq_agent.descriptors import write_all
 from taskq_agent.errands import Lane
 from taskq_agent.local.bursts import Burst
-from taskq_agent.local.containers.plan import Plan
-from taskq_agent.processes import Process
+from taskq_agent.local.claims import SPOOL_VERSION, Claim, Unreadable, is_sound
+from taskq_agent.local.records import Entry, Starting, parse_entry
 from taskq_agent.shortages import is_shortage
 from taskq_protocol.errors import ConfigError
-from taskq_protocol.messages.attempts import Allocation, Key, LogExtent
-from taskq_protocol.messages.batch_facts import BatchFacts
-from taskq_protocol.messages.specs import Count, Execution, Seconds
+from taskq_protocol.messages.attempts import Key
 from taskq_protocol.messages.usage import Consumption
-from taskq_protocol.values.results import Written
-from taskq_protocol.wire.codec import pack
-
-SPOOL_VERSION = 2  # version 1 had no `execution`, and its `umask` stood among the other fields
-UNKNOWN_UID = -1
 
 _KINDS = ("claim", "record", "figures")
 _ANSWER_SECONDS = 2.0
 _LONGEST_RECORD = 64 << 10
 _FIGURES_BYTES = 512  # always, so that one write replaces them whole
-
-
-class Claim(Struct, kw_only=True):
-    """An attempt as the agent gave it to a keeper. Later lines amend it."""
-
-    version: int = SPOOL_VERSION
-    boot: str
-    node: str
-    key: str
-    job: str
-    user: str
-    project: str | None = None
-    uid: int
-    allocation: Allocation
-    keeper: Process
-    cgroup: str | None
-    command: tuple[str, ...]
-    environment: dict[str, str]
-    cwd: str
-    execution: Execution = Execution()
-    log_path: str
-    copy_path: str | None = None
-    grace: float  # the job's own, or else the node's
-    time_limit: float | None
-    wait: bool = False  # for the attempt's other placements to be ready
-    start_by: float | None = None  # on the monotonic clock; later, it would run into a booking
-    stop: bool = False
-    shutdown: bool = False  # it is stopped because the machine is going down
-    kill_at: float | None = None  # when a Stop's grace is over, on the monotonic clock
-    lease: float | None = None
-    lease_until: float | None = None  # on CLOCK_BOOTTIME; renewals are never written here
-    channel: str | None = None  # where its keeper takes orders; an older one reads them here
-    temporary_folders: tuple[str, ...] = ()  # the keeper makes the first that it can
-    temporary_variables: tuple[str, ...] = ()  # which then name it
-    state_devices: tuple[int, ...] = ()  # the file systems that its log must not fill
-    memory_cgroup: str | None = None  # the command's own if it has a limit, or else its keeper's
-    oom_bias: int = 0  # added to the command's oom_score_adj
-    near_cpus: tuple[int, ...] = ()  # where the command starts
-    stays_near: bool = False
-    gpu_numbers: str | None = None  # in place of UUIDs, if the command turns out to need them
-    container: Plan | None = None
-    service_port: int | None = None  # to be probed
-    # Of a batch job.
-    facts: BatchFacts | None = None
-    rank: int = 0
-    gpu_indices: tuple[int, ...] = ()
-    error_path: str | None = None  # if its errors have a file of their own
-    truncates: bool = False  # its files are emptied first
-
-
-class Unreadable(NamedTuple):
-    """What is left of a claim."""
-
-    key: str
-    why: str
-    fields: dict[str, Any]
-    cut_short: bool  # it has no whole line, as when the agent died while writing it
-
-    def over(self, guess: Claim) -> Claim:
-        """`guess`, but for the fields that are sound."""
-        kinds = {each.name: each.type for each in msgspec.structs.fields(Claim)}
-        sound = {k: v for k, v in self.fields.items() if k in kinds and _is(v, kinds[k])}
-        return msgspec.convert(msgspec.to_builtins(guess) | sound, Claim)
-
-
-class _Entry(Struct, tag_field="event", kw_only=True):
-    pass
-
-
-class Prepared(_Entry, tag="ready"):
-    pass
-
-
-class Waiting(_Entry, tag="waiting"):
-    """For its container. That is no part of the time that a launch may take."""
-
-    message: str | None  # None once it is there
-
-
-class Starting(_Entry, tag="starting"):
-    pass
-
-
-class Start(_Entry, tag="started"):
-    at: Seconds  # on the monotonic clock
-    process: Process
-    log: LogExtent
-
-
-class LogTrouble(_Entry, tag="warning"):
-    message: str
-
-
-class Detached(_Entry, tag="detached"):
-    until: Seconds | None  # when its shell is hung up, on the monotonic clock; None once attached
-
-
-class Greeting(_Entry, tag="greeting"):
-    """What a keeper first tells a new agent: the claim, as orders have left it."""
-
-    claim: dict[str, Any]
-
-
-class End(_Entry, tag="ended"):
-    """Without a `duration` it never started, and `cause` may also be one of these:
-
-    launch: the job's own fault. unfit: another node may do better. stale: try again.
-    spool, logs, output, users, shortage, unstarted: a trial decides whose fault it is.
-    """
-
-    at: Seconds
-    status: Annotated[int, Meta(ge=-64, le=255)] | None = None  # negative for a signal
-    cause: str | None = None  # stopped, shutdown, systemd, timeout, lease or memory
-    message: str | None = None
-    duration: Seconds | None = None
-    log: LogExtent | None = None
-    log_problem: str | None = None
-    cpu: Seconds | None = None
-    memory: Count | None = None  # the peak of its largest process
-    written: Written | None = None
-    stored: Count | None = None  # bytes that its processes wrote to files
-    warned: bool = False  # one of them was given --signal
-    heeded: bool = False  # one of them handled the SIGTERM that ended it
-    cleared: bool = False  # nothing is left of its temporary folder
-    spent: bool = False  # its keeper takes no other attempt
-
-
-Entry = Waiting | Prepared | Starting | Start | LogTrouble | Detached | Greeting | End
-
-
-class _Line(Struct):
-    entry: Entry
-
-
-def parse_entry(line: bytes) -> Entry | None:
-    try:
-        entry = msgspec.convert({"entry": json.loads(line)}, _Line).entry
-        pack(entry)  # JSON can hold text and numbers that the wire cannot
-    except (ValueError, OverflowError, RecursionError, msgspec.ValidationError):
-        return None
-    return entry
 
 
 class Spool:
@@ -273,7 +124,7 @@ class Spool:
 
     def claims(self) -> list[Claim | Unreadable]:
         names = (name.rpartition(".") for name in os.listdir(self._folder))
-        keys = {key for key, _, kind in names if kind in _KINDS and _is(key, Key)}
+        keys = {key for key, _, kind in names if kind in _KINDS and is_sound(key, Key)}
         found = [self._read_claim(key) for key in sorted(keys)]
         self._unreadable = {each.key for each in found if isinstance(each, Unreadable)}
         return found
@@ -324,7 +175,7 @@ class Spool:
         for line in lines:
             with suppress(ValueError, TypeError, RecursionError):
                 fields.update(json.loads(line))
-        if _is(fields.get("version"), int) and fields["version"] > SPOOL_VERSION:
+        if is_sound(fields.get("version"), int) and fields["version"] > SPOOL_VERSION:
             raise ConfigError(f"{self._folder} was written by a newer taskq", "upgrade taskq")
         if fields.get("key", key) != key:
             return Unreadable(key, "it names another attempt", {}, cut_short=False)
@@ -342,15 +193,6 @@ class Spool:
             self.path(key, "claim", folder), os.O_WRONLY | os.O_APPEND, dir_fd=folder
         )
         try:
-            while line:
-                line = line[os.write(descriptor, line) :]
+            write_all(descriptor, line)
         finally:
             os.close(descriptor)
-
-
-def _is(value: object, kind: Any) -> bool:
-    try:
-        msgspec.convert(value, kind)
-    except msgspec.ValidationError:
-        return False
-    return True

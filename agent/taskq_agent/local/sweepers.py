@@ -6,8 +6,8 @@ import os
 from collections import defaultdict
 
 from taskq_agent.children import Child
+from taskq_agent.local.claims import Claim
 from taskq_agent.local.result_file import folder_beside
-from taskq_agent.local.spool import Claim
 from taskq_agent.loop import Callback, Loop
 
 log = logging.getLogger(__name__)

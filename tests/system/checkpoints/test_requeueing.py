@@ -10,7 +10,7 @@ import pytest
 from taskq import TaskqError
 from taskq.submit.options import read_fields
 from taskq_agent.local.outcomes import outcome_of
-from taskq_agent.local.spool import End
+from taskq_agent.local.records import End
 from taskq_broker.core.requeueing import requeue
 from taskq_broker.model.jobs import Attempt, Job
 from taskq_protocol import limits

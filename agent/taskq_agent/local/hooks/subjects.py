@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
-from taskq_agent.local.spool import Claim
+from taskq_agent.local.claims import Claim
 from taskq_protocol.messages.attempts import Allocation, Ended, HandedBack, Launch
 from taskq_protocol.messages.nodes import GpuInfo
 from taskq_protocol.values import job_variables as names

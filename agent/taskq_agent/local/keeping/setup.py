@@ -55,7 +55,8 @@ def words_of(text: str | None) -> list[str]:
 
 def explain_ending(ending: dict[str, Any], temporary_folder: str | None) -> None:
     """If that shell gave up. The command may exit with the same code, but leaves no note."""
-    if ending.get("status") == shell_text.CANNOT_START and not ending.get("cause"):
+    gave_up = ending.get("status") == shell_text.CANNOT_START and not ending.get("cause")
+    if gave_up and temporary_folder:
         with suppress(OSError):
             note = os.open(f"{temporary_folder}/{_NOTE}", os.O_RDONLY | os.O_NONBLOCK)
             with open(note, "rb", buffering=0) as file:

@@ -5,7 +5,8 @@ import os
 from taskq_agent.gpus.monitor import GpuMonitor
 from taskq_agent.local import cgroups, numa
 from taskq_agent.local.cgroups.lodging import MOST_WEIGHT, USUAL_WEIGHT
-from taskq_agent.local.spool import Claim, End
+from taskq_agent.local.claims import Claim
+from taskq_agent.local.records import End
 from taskq_agent.local.steps.step import Draft, Step
 from taskq_agent.settings import Settings
 from taskq_protocol.messages.nodes import Enforcement

@@ -7,10 +7,11 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from taskq_agent.local.claims import Claim
 from taskq_agent.local.docker.commands import began
 from taskq_agent.local.docker.engine import TROUBLE, Container, Engine
 from taskq_agent.local.docker.watch import Sighting, Watch
-from taskq_agent.local.spool import Claim, End
+from taskq_agent.local.records import End
 from taskq_agent.local.steps.step import Draft, Step
 from taskq_protocol.messages.nodes import GpuInfo
 

@@ -6,8 +6,9 @@ from taskq_agent.executor import Declined
 from taskq_agent.gpus.inventory import from_zero
 from taskq_agent.gpus.locks import GpuLocks
 from taskq_agent.gpus.monitor import GpuMonitor
+from taskq_agent.local.claims import Claim
 from taskq_agent.local.devices.isolation import GpuIsolation
-from taskq_agent.local.spool import Claim, End
+from taskq_agent.local.records import End
 from taskq_agent.local.steps.step import Draft, Step
 from taskq_agent.settings import Settings
 from taskq_protocol.messages.attempts import Allocation

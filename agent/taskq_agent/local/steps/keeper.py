@@ -4,8 +4,9 @@ from taskq_agent.children import GroupRefused
 from taskq_agent.executor import Declined
 from taskq_agent.local import oom_kills
 from taskq_agent.local.cgroups import Cgroups, memory
+from taskq_agent.local.claims import Claim
 from taskq_agent.local.keepers import Keeper, Keepers
-from taskq_agent.local.spool import Claim, End
+from taskq_agent.local.records import End
 from taskq_agent.local.steps.step import Draft, Step
 from taskq_protocol.values.units import MIB
 

@@ -3,7 +3,8 @@
 import math
 
 from taskq_agent.local import cgroups
-from taskq_agent.local.spool import Claim, End
+from taskq_agent.local.claims import Claim
+from taskq_agent.local.records import End
 from taskq_agent.local.steps.step import Draft, Step
 from taskq_protocol.messages.nodes import Enforcement
 from taskq_protocol.values.units import MIB

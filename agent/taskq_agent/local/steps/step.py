@@ -5,8 +5,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from taskq_agent.account import Account
+from taskq_agent.local.claims import Claim
 from taskq_agent.local.keepers import Keeper
-from taskq_agent.local.spool import Claim, End
+from taskq_agent.local.records import End
 from taskq_protocol.messages.attempts import Launch
 from taskq_protocol.messages.nodes import Enforcement
 

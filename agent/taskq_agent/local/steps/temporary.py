@@ -3,7 +3,8 @@
 import os
 
 from taskq_agent import logind
-from taskq_agent.local.spool import UNKNOWN_UID, Claim, End
+from taskq_agent.local.claims import UNKNOWN_UID, Claim
+from taskq_agent.local.records import End
 from taskq_agent.local.steps.step import Draft, Step
 from taskq_agent.local.sweepers import Sweepers
 from taskq_protocol.values.temporary import RUNTIME_DIR, TMPDIR, new_name, without_own_folder
