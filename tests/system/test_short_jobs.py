@@ -26,13 +26,16 @@ def test_no_task_that_was_sent_ahead_escapes_a_hold(cluster, gate):
     text = f"i=$TASKQ_ARRAY_INDEX; echo $i >>journal; [ $i -lt 300 ] || {{ {gate.wait}; }}"
     array = cluster.submit(["/bin/sh", "-c", text], array=range(COUNT))
     eventually(lambda: len(gate.arrivals) == 2)
-    assert cluster.client.hold(array).count == 98
+    # Usually 302, but on a slow machine an earlier task may have been handed back meanwhile.
+    begun = (cluster.work / "journal").read_text().split()
+    left = COUNT - len(begun)
+    assert cluster.client.hold(array).count == left >= 98
 
     gate.open()
-    eventually(lambda: array.info().task_counts.succeeded == 302)
-    assert [job.reason for job in cluster.client.jobs("pending")] == ["held"] * 98
-    assert len((cluster.work / "journal").read_text().split()) == 302
-    assert cluster.client.release(array).count == 98
+    eventually(lambda: array.info().task_counts.succeeded == len(begun))
+    assert [job.reason for job in cluster.client.jobs("pending")] == ["held"] * left
+    assert (cluster.work / "journal").read_text().split() == begun
+    assert cluster.client.release(array).count == left
     assert array.wait().state == "succeeded"
 
 

@@ -65,9 +65,10 @@ class Lineup:
             self._cpus = news.report.cpus
 
     def advance(self, now: float) -> None:
+        overdue = False
         while self._waiting:
             launch, since = next(iter(self._waiting.values()))
-            overdue = now - since > _PATIENCE_SECONDS
+            overdue |= now - since > _PATIENCE_SECONDS  # those behind it must not overtake it
             if not overdue and sum(self._cpus_taken.values()) + launch.allocation.cpus > self._cpus:
                 return
             del self._waiting[launch.key]
