@@ -22,6 +22,7 @@ from taskq.submit.command import shell_argv
 from taskq_cli.notices.wording import message_for
 from taskq_cli.output import to_json
 from taskq_protocol.errors import BrokerUnavailable, NotReady
+from taskq_protocol.host import config  # noqa: F401  (likewise)
 from taskq_protocol.host.accounts import user_name
 from taskq_protocol.host.home import Home
 from taskq_protocol.host.login import login_variables
@@ -31,6 +32,7 @@ from taskq_protocol.messages.requests import BrokerInfo, Ping
 from taskq_protocol.messages.specs import DEFAULT_PRIORITY
 from taskq_protocol.values import job_variables, targets
 from taskq_protocol.values.homes import rehomed
+from taskq_protocol.wire import head_dealer  # noqa: F401  (likewise)
 from taskq_protocol.wire.codec import unpack
 
 _LOG_SECONDS = 20.0  # for a broker or an agent that is restarting
