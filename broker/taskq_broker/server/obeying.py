@@ -44,7 +44,8 @@ class Commands:
         self._handler, self._health, self._ledger = handler, handler.health, ledger
         self._pace, self._roll_back = pace, roll_back
         self._errands = Errands()
-        self._in_steps: set[tuple[str, str]] = set()  # calls that were errands, until answered
+        # Calls that were errands, until they are answered while the ledger is well.
+        self._in_steps: set[tuple[str, str]] = set()
         self._replies: list[tuple[OpenCall, bytes]] = []
 
     @property
@@ -69,7 +70,7 @@ class Commands:
             unsaved = self._cluster.changes.receipts.get(call.key)
             reply = unsaved.reply if unsaved else self._ledger.receipt(*call.key)
             if self._health.gone or (reply is None and self._health.trouble):
-                raise self._health.refusal(written=reply is not None)
+                raise self._refusal(call, written=reply is not None)
             if reply is not None:
                 self._ledger.check()  # no commit will, and it is as much an acknowledgement
             else:
@@ -89,7 +90,9 @@ class Commands:
         except Exception as error:
             self._errands.remove(call)
             self._roll_back(error)
-            reply = encode_refusal(call.id, self._health.refusal_for(error))
+            is_ours = not self._health.trouble
+            refusal = self._health.refusal_for(error) if is_ours else self._refusal(call)
+            reply = encode_refusal(call.id, refusal)
         self._errands.remove(call)
         self._replies.append((call, reply))
 
@@ -103,7 +106,8 @@ class Commands:
     def send_replies(self) -> None:
         for call, reply in self._replies:
             call.recipient.send(reply)
-            self._in_steps.discard(call.key)
+            if not self._health.trouble:  # or its repeat would hear that nothing was changed
+                self._in_steps.discard(call.key)
         self._replies.clear()
 
     def answer_after_fault(self) -> None:
@@ -133,15 +137,18 @@ class Commands:
         stored = self._ledger.receipt(*call.key)
         if stored and not self._health.gone:
             return stored
-        if call.key in self._in_steps:  # of which the earlier ones may be committed
-            cut_short = Refused(
+        return encode_refusal(call.id, self._refusal(call, written=stored is not None))
+
+    def _refusal(self, call: OpenCall, *, written: bool = False) -> Refused:
+        """For a fault, which may have come after some of the call's steps were committed."""
+        if call.key in self._in_steps:
+            return Refused(
                 f"{self._health.trouble or _INTERNAL_ERROR}, so this may be done only in part",
                 "look at `taskq list`, and repeat it",
             )
-            return encode_refusal(call.id, cut_short)
         if self._health.trouble:
-            return encode_refusal(call.id, self._health.refusal(written=stored is not None))
-        return encode_refusal(call.id, NotReady(_INTERNAL_ERROR, "see its log"))
+            return self._health.refusal(written=written)
+        return NotReady(_INTERNAL_ERROR, "see its log")
 
 
 def _cut_short(request: Command) -> Refused:

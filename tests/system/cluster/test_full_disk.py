@@ -8,11 +8,14 @@ from contextlib import contextmanager, suppress
 import pytest
 
 from taskq_protocol.errors import Refused
+from taskq_protocol.messages.requests import Cancel
+from taskq_protocol.wire.frames import Call
 from tests.harness import eventually, processes, until
 from tests.harness.cluster import Cluster
 from tests.harness.machines import Machine
 from tests.harness.personal import PersonalServer
 from tests.harness.shell import Shell
+from tests.harness.wire import Wire
 from tests.system.cluster.refusals import refused
 
 pytestmark = pytest.mark.on_sqlite
@@ -122,6 +125,20 @@ def test_reserve_that_is_used_up_stops_all_changes_until_there_is_room(sandbox):
         assert "only in part" in error or ("nothing was changed" in error and left == 20000)
     eventually(lambda: try_to_submit(cluster))
     assert array.cancel().count == left > 0
+
+
+def test_repeat_of_a_request_that_was_cut_short_is_not_told_that_nothing_changed(sandbox):
+    machine, cluster = on_a_small_disk(sandbox)
+    array = cluster.submit("true", array="1-20000", hold=True, wait_for_node=True)
+    folder, wire = cluster.home / "broker", Wire(sandbox, cluster.home / "broker.sock")
+    os.truncate(machine.path(folder / "reserve"), 0)
+    said = []
+    with kept_full(machine, folder):
+        for _ in range(2):
+            wire.send(Call("large", Cancel(ids=[array.id])))
+            said.append(wire.receive().refusal.message)
+    assert "disk is full" in said[0]
+    assert said[1] == said[0]
 
 
 def test_broker_starts_on_a_disk_that_has_no_files_left(sandbox):
