@@ -181,6 +181,7 @@ def it_outlives_its_keeper_and_leaves_nothing_if_its_holder_is_killed(site, sand
     first, second = sandbox.gate(), sandbox.gate()
     mount = f"--mount={sandbox.root}"
     job = site.submit(image, mount, "-c", f"{first.wait}; greet >greeting")
+    job.wait_to_start()  # until then, its parent may be the fork that enters the container
     processes.end(first.reached().parent())
     eventually(lambda: "was killed" in site.node.agent.log)
     first.open()
