@@ -67,8 +67,7 @@ class Commands:
 
     def obey(self, call: OpenCall, act: Callable[[], object]) -> None:
         try:
-            unsaved = self._cluster.changes.receipts.get(call.key)
-            reply = unsaved.reply if unsaved else self._ledger.receipt(*call.key)
+            reply = self._receipt(call.key)
             if self._health.gone or (reply is None and self._health.trouble):
                 raise self._refusal(call, written=reply is not None)
             if reply is not None:
@@ -122,16 +121,21 @@ class Commands:
         if not isinstance(request, Cancel | Retry | Requeue | SignalJobs):
             return self._handler.obey(self._cluster, call.caller, request)
         # Other changes are simply done over if they are cut short, and these must know of it.
-        key, receipts = (f"{call.id}+", call.caller.user), self._cluster.changes.receipts
-        stored = receipts[key].reply if key in receipts else self._ledger.receipt(*key)
+        key = f"{call.id}+", call.caller.user
+        stored = self._receipt(key)
         if stored and not isinstance(request, Cancel):  # a job may have run again since
             raise _cut_short(request)
         begun = codec.unpack(stored, Begun) if stored else None
         result = self._handler.obey(self._cluster, call.caller, request, begun)
         if isinstance(result, Unfinished) and not stored:
             now = Begun(self._cluster.now.wall, self._cluster.clock.now)
-            receipts[key] = Receipt(now.steady, codec.pack(now))
+            self._cluster.changes.receipts[key] = Receipt(now.steady, codec.pack(now))
         return result
+
+    def _receipt(self, key: tuple[str, str]) -> bytes | None:
+        """This round's, or else a committed one."""
+        unsaved = self._cluster.changes.receipts.get(key)
+        return unsaved.reply if unsaved else self._ledger.receipt(*key)
 
     def _reply_after_fault(self, call: OpenCall) -> bytes:
         stored = self._ledger.receipt(*call.key)
